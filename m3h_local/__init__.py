@@ -1,0 +1,60 @@
+"""Label memes with the anxiety or depression symptoms they express. It describes posts and diagnoses no one."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from m3h_local.api.demonstration import demo
+    from m3h_local.api.evaluation import Evaluation, evaluate
+    from m3h_local.api.inspection import Inspection, inspect
+    from m3h_local.api.prediction import predict
+    from m3h_local.api.preparation import Preparation, prepare
+    from m3h_local.api.training import train
+    from m3h_local.classifier.run import Run, load_run
+    from m3h_local.data.sources import Source
+    from m3h_local.errors import M3HError
+    from m3h_local.records import Neighbor, Prediction
+    from m3h_local.settings import Settings, load_settings
+
+__all__ = [
+    "Evaluation",
+    "Inspection",
+    "M3HError",
+    "Neighbor",
+    "Prediction",
+    "Preparation",
+    "Run",
+    "Settings",
+    "Source",
+    "demo",
+    "evaluate",
+    "inspect",
+    "load_run",
+    "load_settings",
+    "predict",
+    "prepare",
+    "train",
+]
+
+# Imported on first use, so that `m3h --help` does not wait for torch.
+_HOMES = {
+    "api.demonstration": ("demo",),
+    "api.evaluation": ("Evaluation", "evaluate"),
+    "api.inspection": ("Inspection", "inspect"),
+    "api.prediction": ("predict",),
+    "api.preparation": ("Preparation", "prepare"),
+    "api.training": ("train",),
+    "classifier.run": ("Run", "load_run"),
+    "data.sources": ("Source",),
+    "errors": ("M3HError",),
+    "records": ("Neighbor", "Prediction"),
+    "settings": ("Settings", "load_settings"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,66 @@
+"""Where models run, and in which precision."""
+
+import gc
+import os
+from dataclasses import dataclass
+
+import torch
+
+from m3h_local.errors import M3HError
+from m3h_local.settings import Settings
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return DTYPES[self.precision]
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.precision != "fp32")
+
+
+def choose_hardware(settings: Settings) -> Hardware:
+    device = _choose_device(settings.device)
+    return Hardware(device, _native_precision(device) if settings.precision == "auto" else settings.precision)
+
+
+def release_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def _choose_device(wanted: str) -> torch.device:
+    if wanted == "auto":
+        usable = torch.cuda.is_available() and os.environ.get("DS_ACCELERATOR") != "cpu"
+        wanted = "cuda" if usable else "cpu"
+    if wanted == "cpu":
+        return torch.device("cpu")
+    device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if wanted == "cuda" else wanted)
+    if device.index >= torch.cuda.device_count():
+        raise M3HError(f"torch sees no GPU {device}. Check the driver, or use --set device=cpu.")
+    _check_torch_supports(device)
+    return device
+
+
+def _check_torch_supports(device: torch.device) -> None:
+    major, minor = torch.cuda.get_device_capability(device)
+    built = [int(arch[3:].rstrip("af")) for arch in torch.cuda.get_arch_list() if arch.startswith("sm_")]
+    if built and 10 * major + minor < min(built):
+        raise M3HError(
+            f"This torch build has no kernels for your GPU (sm_{major}{minor}; its oldest is "
+            f"sm_{min(built)}). For a V100, install torch 2.14 from PyTorch's CUDA 12.6 index."
+        )
+
+
+def _native_precision(device: torch.device) -> str:
+    if device.type == "cuda":
+        # A V100 only emulates bf16, slowly; it is native from compute capability 8.
+        return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
+    features = torch.cpu.get_capabilities()
+    return "bf16" if features.get("avx512_bf16") or features.get("amx_bf16") else "fp32"

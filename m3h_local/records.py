@@ -1,0 +1,68 @@
+"""The records that pass between stages and out to the user."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Indicators = NDArray[np.bool_]
+
+
+class Sections(NamedTuple):
+    cause_effect: str = ""
+    figurative_understanding: str = ""
+    mental_state: str = ""
+
+    @property
+    def text(self) -> str:
+        return " ".join(section for section in self if section)
+
+
+@dataclass(frozen=True, slots=True)
+class Meme:
+    """One input row. Stages fill it in; an empty source means that its stage has not happened."""
+
+    id: str
+    place: str = ""
+    labels: tuple[str, ...] = ()
+    image: str | None = None
+    image_hash: str = ""
+    ocr_text: str = ""
+    ocr_source: str = ""
+    unparsed_reasoning: str = ""
+    sections: Sections = Sections()
+    reasoning_source: str = ""
+    group: str = ""
+    # Matters only if a stage needs the picture.
+    image_error: str = ""
+    error: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Neighbor:
+    id: str
+    labels: list[str]
+    similarity: float
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """What a post expresses. It says nothing about the health of whoever made or shared it."""
+
+    id: str
+    image: str | None
+    status: Literal["ok", "error"]
+    error: str | None
+    labels: list[str]
+    scores: dict[str, float]
+    unfamiliar: bool | None
+    group: str
+    ocr_text: str
+    ocr_source: str | None
+    cause_effect: str
+    figurative_understanding: str
+    mental_state: str
+    reasoning_source: str | None
+    neighbors: list[Neighbor]

@@ -1,0 +1,167 @@
+"""Settings: a preset, then a config file, then single overrides. They validate when built."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import platformdirs
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from m3h_local.errors import M3HError, describe_invalid, suggestion
+from m3h_local.storage import RESOURCES, checkout, read_toml
+
+PRESETS = ("gpu", "cpu", "paper")
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Head = Literal["blend", "bart", "linear"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class OcrSettings(Section):
+    engine: Literal["auto", "paddle", "vlm"] = "auto"
+    detection_model: str = "PaddlePaddle/PP-OCRv6_small_det_onnx"
+    recognition_model: str = "PaddlePaddle/PP-OCRv6_small_rec_onnx"
+    min_confidence: float = Field(0.7, ge=0, le=1)
+    max_tokens: int = Field(96, ge=1)
+
+
+class ReasonerSettings(Section):
+    engine: Literal["local", "none"] = "local"
+    model: str
+    quantization: Literal["none", "nf4"] = "none"
+    tiling: bool = False
+    section_tokens: int = Field(64, ge=1)
+    batch_size: int = Field(8, ge=1)
+
+
+class EmbedderSettings(Section):
+    model: str
+    batch_size: int = Field(16, ge=1)
+
+
+class RetrievalSettings(Section):
+    examples: int = Field(2, ge=0)
+    neighbors: int = Field(5, ge=0)
+
+
+class ClassifierSettings(Section):
+    head: Head = "blend"
+    model: str
+    layout: Literal["compact", "paper"] = "compact"
+    decoder: Literal["cue", "stock"] = "cue"
+    meme_tokens: int = Field(176, ge=32)
+    example_tokens: int = Field(20, ge=8)
+    max_tokens: int = Field(216, ge=32)
+    lora_rank: int = Field(16, ge=1)
+    lora_alpha: int = Field(32, ge=1)
+    dropout: float = Field(0.1, ge=0, lt=1)
+    inner_dropout: bool = False
+
+    @model_validator(mode="after")
+    def _meme_fits(self) -> Self:
+        if self.meme_tokens > self.max_tokens:
+            raise ValueError(f"meme_tokens ({self.meme_tokens}) exceeds max_tokens ({self.max_tokens})")
+        return self
+
+
+class TrainingSettings(Section):
+    epochs: int = Field(3, ge=1)
+    batch_size: int = Field(16, ge=1)
+    device_batch_size: int = Field(16, ge=1)
+    learning_rate: float = Field(7e-4, gt=0)
+    schedule: Literal["linear", "constant"] = "linear"
+    weight_decay: float = Field(0.01, ge=0)
+    max_grad_norm: float = Field(1.0, gt=0)
+    batch_by_length: bool = True
+    validation_share: float = Field(0.125, gt=0, le=0.5)
+    linear_c: float = Field(4.0, gt=0)
+
+
+def default_cache() -> Path:
+    root = checkout()
+    return root / "cache" if root else platformdirs.user_cache_path("m3h")
+
+
+class Settings(Section):
+    """Build with `load_settings`."""
+
+    preset: str
+    seed: int = Field(0, ge=0, lt=2**32)
+    cache: Path = Field(default_factory=default_cache)
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    precision: Precision = "auto"
+    redo: tuple[Literal["ocr", "reasoning"], ...] = ()
+    ocr: OcrSettings = OcrSettings()
+    reasoner: ReasonerSettings
+    embedder: EmbedderSettings
+    retrieval: RetrievalSettings = RetrievalSettings()
+    classifier: ClassifierSettings
+    training: TrainingSettings = TrainingSettings()
+    # The keys that the user gave, as opposed to the preset: only these can contradict a run.
+    chosen: frozenset[str] = Field(frozenset(), exclude=True)
+
+    @field_validator("redo", mode="before")
+    @classmethod
+    def _split_commas(cls, value: object) -> object:
+        return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @field_validator("cache")
+    @classmethod
+    def _expand_home(cls, value: Path) -> Path:
+        return value.expanduser()
+
+    def flat(self) -> dict[str, Any]:
+        return dict(_flatten(self.model_dump(mode="json")))
+
+    def updated(self, values: Mapping[str, object]) -> "Settings":
+        """A copy with other values under the given dotted keys."""
+        return _build(self.flat() | dict(values), self.chosen)
+
+
+def load_settings(
+    preset: str | None = None,
+    config: str | Path | None = None,
+    overrides: Mapping[str, object] | None = None,
+) -> Settings:
+    """Resolve settings. Overrides have dotted keys, as in `{"training.epochs": 2}`."""
+    chosen = dict(_flatten(read_toml(Path(config)))) if config else {}
+    chosen |= _flatten(overrides or {})
+    configured = chosen.pop("preset", None)
+    preset = preset or configured or _machine_preset(chosen.get("device", "auto"))
+    if preset not in PRESETS:
+        raise M3HError(f"There is no preset '{preset}'. Use one of {', '.join(PRESETS)}.")
+    values = dict(_flatten(read_toml(RESOURCES / "presets" / f"{preset}.toml")), preset=preset)
+    base = _build(values, frozenset(chosen))
+    known = base.flat()
+    for key in chosen:
+        if key not in known:
+            hint = suggestion(key, known) or " See docs/settings.md for the list."
+            raise M3HError(f"There is no setting '{key}'.{hint}")
+    return base.updated(chosen)
+
+
+def _machine_preset(device: str) -> str:
+    import torch
+
+    return "gpu" if device != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _build(values: Mapping[str, Any], chosen: frozenset[str]) -> Settings:
+    nested: dict[str, Any] = {"chosen": chosen}
+    for key, value in values.items():
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    try:
+        return Settings.model_validate(nested)
+    except ValidationError as error:
+        raise M3HError(f"Invalid setting: {describe_invalid(error)}. Correct its value.") from None

@@ -1,0 +1,71 @@
+"""A task: the labels to choose among, and whether a meme can have several."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from m3h_local.errors import M3HError, describe_invalid
+from m3h_local.storage import RESOURCES, read_toml
+
+BUILT_IN = ("anxiety", "depression")
+
+
+def fold(name: str) -> str:
+    """The form in which labels and headers are compared: case, spaces, hyphens and underscores aside."""
+    return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
+
+
+class Task(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    multi_label: bool = False
+    ignore: tuple[str, ...] = ()
+    labels: dict[str, str] = Field(min_length=2)
+    aliases: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _names_are_distinct(self) -> Self:
+        folded = [fold(name) for name in (*self.labels, *self.ignore, *self.aliases)]
+        for name in folded:
+            if not name or folded.count(name) > 1:
+                raise ValueError(f"'{name}' is blank or occurs twice among labels, ignore and aliases")
+        for alias, label in self.aliases.items():
+            if label not in self.labels and label not in self.ignore:
+                raise ValueError(f"the alias '{alias}' points to '{label}', which is not a label")
+        return self
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        names = {name: name for name in (*self.labels, *self.ignore)} | self.aliases
+        return {fold(spelling): name for spelling, name in names.items()}
+
+    def canonical(self, spelling: str) -> str | None:
+        """The label, or ignored label, that a user's spelling stands for."""
+        return self._spellings.get(fold(spelling))
+
+    def indicators(self, label_sets: Iterable[Sequence[str]]) -> NDArray[np.bool_]:
+        rows = [[name in labels for name in self.labels] for labels in label_sets]
+        return np.array(rows, dtype=bool).reshape(-1, len(self.labels))
+
+
+def load_task(task: str | Path | Task) -> Task:
+    """Load `anxiety`, `depression` or a TOML file."""
+    if isinstance(task, Task):
+        return task
+    path = RESOURCES / "tasks" / f"{task}.toml" if task in BUILT_IN else Path(task)
+    if not path.is_file():
+        raise M3HError(f"There is no task '{task}'. Use {', '.join(BUILT_IN)} or the path of a TOML file.")
+    try:
+        return Task.model_validate(read_toml(path))
+    except ValidationError as error:
+        raise M3HError(
+            f"{path} is not a valid task ({describe_invalid(error)}). "
+            "It needs a name and a [labels] table of at least two names with descriptions."
+        ) from None
