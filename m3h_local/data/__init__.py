@@ -1,0 +1,1 @@
+"""Reading and writing memes: tables, images, labels, groups and splits."""

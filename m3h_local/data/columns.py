@@ -1,0 +1,84 @@
+"""Decides which of a table's columns holds which field."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from m3h_local.data.tables import Table
+from m3h_local.errors import M3HError, suggestion
+from m3h_local.records import Sections
+from m3h_local.tasks import Task, fold
+
+# Where a table has several names for one field, the earliest here wins.
+ACCEPTED_NAMES = {
+    "id": ("id", "sample_id"),
+    "image": ("image", "image_path", "file_name"),
+    "text": ("ocr_text", "text", "caption"),
+    "reasoning": ("reasoning", "triples", "figurative_reasoning"),
+    "labels": (
+        "label",
+        "labels",
+        "meme_anxiety_category",
+        "meme_anxiety_categories",
+        "meme_depressive_categories",
+    ),
+    **{name: (name,) for name in (*Sections._fields, "ocr_source", "reasoning_source")},
+}
+CONTENT_FIELDS = ("image", "text", "reasoning", *Sections._fields)
+
+
+@dataclass(frozen=True)
+class Columns:
+    by_field: dict[str, str]
+    # One 0/1 column a label, where there is no label column.
+    by_label: dict[str, str]
+
+
+def field_names(chosen: Mapping[str, str]) -> set[str]:
+    for field in chosen:
+        if field not in ACCEPTED_NAMES:
+            raise M3HError(f"--column knows no field '{field}'. Use one of {', '.join(ACCEPTED_NAMES)}.")
+    return {fold(name) for names in (*ACCEPTED_NAMES.values(), chosen.values()) for name in names}
+
+
+def match_columns(table: Table, chosen: Mapping[str, str], task: Task, *, has_images: bool) -> Columns:
+    by_field = {}
+    for field, accepted in ACCEPTED_NAMES.items():
+        if field in chosen:
+            by_field[field] = _named_column(table, chosen[field])
+        elif column := _first_column(table, accepted, taken={fold(name) for name in chosen.values()}):
+            by_field[field] = column
+    if not by_field.keys() & set(CONTENT_FIELDS) and not (has_images and "id" in by_field):
+        raise missing_column(
+            table, "text", "; or name the pictures with an image column, or ids and --images"
+        )
+    by_label = {}
+    if "labels" not in by_field:
+        others = [column for column in table.columns if column not in by_field.values()]
+        by_label = {label: column for column in others if (label := task.canonical(column))}
+    return Columns(by_field, by_label)
+
+
+def missing_column(table: Table, field: str, alternative: str = "") -> M3HError:
+    return M3HError(
+        f"{table.name} has no {field} column: expected one of {', '.join(ACCEPTED_NAMES[field])}, but found "
+        f"{', '.join(table.columns)[:300]}. Rename it or pass --column {field}=NAME{alternative}."
+    )
+
+
+def _named_column(table: Table, name: str) -> str:
+    if column := (name if name in table.columns else _first_column(table, (fold(name),), taken=set())):
+        return column
+    raise M3HError(
+        f"{table.name} has no column '{name}'.{suggestion(name, table.columns)} "
+        f"Give --column one of {', '.join(table.columns)}."
+    )
+
+
+def _first_column(table: Table, names: tuple[str, ...], taken: set[str]) -> str | None:
+    for name in names:
+        matches = [column for column in table.columns if fold(column) == name and name not in taken]
+        if len(matches) > 1:
+            raise M3HError(f"{table.name} has both '{matches[0]}' and '{matches[1]}'. Rename one.")
+        if matches:
+            return matches[0]
+    return None

@@ -1,0 +1,68 @@
+"""Writes predictions as JSON Lines, CSV or Parquet."""
+
+import csv
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from pathlib import Path
+
+import pyarrow
+import pyarrow.parquet
+
+from m3h_local.errors import M3HError
+from m3h_local.records import Prediction
+from m3h_local.storage import check_writable, staged
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def check_output_file(path: Path, data: object) -> None:
+    if path.suffix.lower() not in _WRITERS or path.is_dir():
+        raise M3HError(f"Cannot write predictions to {path}. Give --out a {', '.join(_WRITERS)} file.")
+    if isinstance(data, str | Path) and Path(data).resolve() == path.resolve():
+        raise M3HError(f"{path} is the input, and its labels would be lost. Choose another --out.")
+    check_writable(path)
+
+
+def write_predictions(path: Path, predictions: Sequence[Prediction], labels: Sequence[str]) -> None:
+    with staged(path) as draft:
+        _WRITERS[path.suffix.lower()](draft, predictions, labels)
+
+
+def _write_json_lines(path: Path, predictions: Sequence[Prediction], _: Sequence[str]) -> None:
+    with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        file.writelines(json.dumps(asdict(row), ensure_ascii=False) + "\n" for row in predictions)
+
+
+def _write_csv(path: Path, predictions: Sequence[Prediction], labels: Sequence[str]) -> None:
+    # The byte-order mark is what makes Excel read UTF-8.
+    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+        names = [field.name for field in fields(Prediction) if field.name != "scores"]
+        writer = csv.writer(file)
+        writer.writerow([*names, *(f"score_{label}" for label in labels)])
+        for prediction in predictions:
+            row = asdict(prediction)
+            row["labels"] = "; ".join(prediction.labels)
+            row["neighbors"] = json.dumps(row["neighbors"], ensure_ascii=False)
+            writer.writerow([*(_inert(row[name]) for name in names), *map(prediction.scores.get, labels)])
+
+
+def _inert(cell: object) -> object:
+    """Stop a spreadsheet from running a caption as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+
+
+def _write_parquet(path: Path, predictions: Sequence[Prediction], labels: Sequence[str]) -> None:
+    text, number = pyarrow.string(), pyarrow.float64()
+    neighbor = pyarrow.struct({"id": text, "labels": pyarrow.list_(text), "similarity": number})
+    types = {field.name: text for field in fields(Prediction)} | {
+        "labels": pyarrow.list_(text),
+        "scores": pyarrow.struct(dict.fromkeys(labels, number)),
+        "unfamiliar": pyarrow.bool_(),
+        "neighbors": pyarrow.list_(neighbor),
+    }
+    rows = [asdict(prediction) for prediction in predictions]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, schema=pyarrow.schema(types)), path)
+
+
+_WRITERS = {".jsonl": _write_json_lines, ".csv": _write_csv, ".parquet": _write_parquet}

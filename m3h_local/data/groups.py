@@ -1,0 +1,35 @@
+"""A group is a meme and its reposts: the same picture, or the same caption of five words or more."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from m3h_local.records import Meme
+from m3h_local.storage import digest
+
+MIN_CAPTION_WORDS = 5
+
+
+def normalised_words(caption: str) -> list[str]:
+    text = unicodedata.normalize("NFKC", caption).casefold()
+    return re.findall(r"[^\W_]+", re.sub("['’‘]", "", text))
+
+
+def repost_keys(meme: Meme) -> list[str]:
+    """Two memes that share a key are reposts of each other."""
+    keys = [meme.image_hash] if meme.image_hash else []
+    words = normalised_words(meme.ocr_text)
+    return [*keys, digest(words)] if len(words) >= MIN_CAPTION_WORDS else keys
+
+
+def assign_groups(memes: Sequence[Meme]) -> list[Meme]:
+    """Name each group by a digest of its content, which does not depend on the order of rows."""
+    keys = [repost_keys(meme) or [digest([meme.id, meme.ocr_text, meme.sections])] for meme in memes]
+    linked = DisjointSet(key for own in keys for key in own)
+    for own in keys:
+        linked.merge(own[0], own[-1])
+    names = {linked[next(iter(subset))]: min(subset)[:16] for subset in linked.subsets()}
+    return [replace(meme, group=names[linked[own[0]]]) for meme, own in zip(memes, keys, strict=True)]

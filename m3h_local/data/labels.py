@@ -1,0 +1,102 @@
+"""Reads label cells, and sorts rows into those that can be trained or scored on and those left out."""
+
+import ast
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from m3h_local.data.tables import is_blank
+from m3h_local.errors import M3HError, suggestion
+from m3h_local.notices import count, log, some
+from m3h_local.records import Meme
+from m3h_local.tasks import Task
+
+_MARKS = {"1": True, "1.0": True, "true": True, "yes": True, "x": True}
+_MARKS |= {"0": False, "0.0": False, "false": False, "no": False}
+
+
+@dataclass
+class LeftOut:
+    ids_by_reason: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, reason: str, meme: Meme) -> None:
+        self.ids_by_reason[reason].append(meme.id)
+
+    def keep_usable(self, memes: Iterable[Meme]) -> list[Meme]:
+        usable = []
+        for meme in memes:
+            if meme.error:
+                self.add(meme.error, meme)
+            else:
+                usable.append(meme)
+        return usable
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {reason: len(ids) for reason, ids in self.ids_by_reason.items()}
+
+    def announce(self) -> None:
+        for reason, ids in self.ids_by_reason.items():
+            log.warning(f"Left out {count(len(ids), 'row')}, {reason}: {some(ids)}.")
+
+
+def split_label_cell(cell: object, task: Task) -> tuple[str, ...]:
+    """The spellings in a list, a Python-style list, or separated text."""
+    if isinstance(cell, list | tuple):
+        return tuple(name for item in cell for name in split_label_cell(item, task))
+    if is_blank(cell):
+        return ()
+    text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+    if task.canonical(text):
+        return (text,)
+    # Quoted items first: numpy prints its lists without commas.
+    if text[0] in "[({" and (quoted := re.findall(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", text)):
+        try:
+            return split_label_cell([ast.literal_eval(item) for item in quoted], task)
+        except (SyntaxError, ValueError):
+            return (text,)
+    names = []
+    for part in re.split(r"[;|\n]", text.strip("[]")):
+        names += [part] if task.canonical(part) else part.split(",")
+    return tuple(name.strip() for name in names if name.strip())
+
+
+def is_marked(cell: object, where: str) -> bool:
+    mark = False if is_blank(cell) else _MARKS.get(str(cell).strip().lower())
+    if mark is None:
+        raise M3HError(f"{where}: expected 0 or 1 in a label's column, but found '{cell}'. Correct the cell.")
+    return mark
+
+
+def resolve_labels(memes: Sequence[Meme], task: Task, origin: str, left_out: LeftOut) -> list[Meme]:
+    """The memes with a label of the task, spelled the task's way. An unknown label is an error."""
+    labelled = []
+    for meme in memes:
+        names = {_known(spelling, meme, task, origin) for spelling in meme.labels}
+        labels = tuple(label for label in task.labels if label in names)
+        if len(labels) > 1 and not task.multi_label:
+            raise M3HError(
+                f"{origin}, {meme.place}: the task '{task.name}' takes one label, but found "
+                f"{', '.join(labels)}. Keep one, or use a task with multi_label = true."
+            )
+        if labels:
+            labelled.append(replace(meme, labels=labels))
+        else:
+            left_out.add(f"ignored label {', '.join(sorted(names))}" if names else "no label", meme)
+    return labelled
+
+
+def label_counts(memes: Iterable[Meme], task: Task) -> dict[str, int]:
+    counts = Counter(label for meme in memes for label in meme.labels)
+    return {label: counts[label] for label in task.labels}
+
+
+def _known(spelling: str, meme: Meme, task: Task, origin: str) -> str:
+    if name := task.canonical(spelling):
+        return name
+    raise M3HError(
+        f"{origin}, {meme.place}: '{spelling[:80]}' is not a label of the task '{task.name}', which has "
+        f"{', '.join(task.labels)}.{suggestion(spelling, task.labels)} "
+        "Correct it, or use a task file that lists it under labels or ignore."
+    )

@@ -1,0 +1,77 @@
+"""The folder that `prepare` writes: a Parquet table of memes with their vectors, and a manifest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pyarrow
+import pyarrow.parquet
+from pydantic import BaseModel
+
+from m3h_local.errors import M3HError, first_line
+from m3h_local.records import Floats, Meme, Sections
+from m3h_local.storage import read_manifest, staged, write_manifest
+
+KIND = "m3h-prepared"
+TABLE = "memes.parquet"
+_PLAIN = ("id", "image_hash", "ocr_text", "ocr_source", "reasoning_source", "group", "error")
+_VECTORS = ("text_embedding", "reasoning_embedding")
+_SCHEMA = pyarrow.schema(
+    [(name, pyarrow.string()) for name in (*_PLAIN, "image", *Sections._fields)]
+    + [("labels", pyarrow.list_(pyarrow.string()))]
+    + [(name, pyarrow.list_(pyarrow.float32())) for name in _VECTORS]
+)
+
+
+class PreparedManifest(BaseModel):
+    format: Literal["m3h-prepared"] = "m3h-prepared"
+    format_version: int = 1
+    task: str
+    labels_from_folders: bool
+    embedder: str
+    embedder_revision: str
+
+
+@dataclass(frozen=True)
+class KnownVectors:
+    revision: str
+    by_text: Mapping[str, Floats]
+
+
+def write_prepared(folder: Path, memes: Sequence[Meme], vectors: Floats, manifest: PreparedManifest) -> None:
+    rows = [
+        {name: getattr(meme, name) for name in _PLAIN}
+        | {"image": meme.image and str(Path(meme.image).resolve()), "labels": list(meme.labels)}
+        | meme.sections._asdict()
+        | dict(zip(_VECTORS, pair, strict=True))
+        for meme, pair in zip(memes, vectors, strict=True)
+    ]
+    with staged(folder) as draft:
+        draft.mkdir()
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, schema=_SCHEMA), draft / TABLE)
+        write_manifest(draft, manifest)
+
+
+def read_prepared(folder: Path) -> tuple[list[Meme], KnownVectors, PreparedManifest]:
+    manifest = read_manifest(folder, PreparedManifest)
+    try:
+        table = pyarrow.parquet.read_table(folder / TABLE).select(_SCHEMA.names)
+    except (OSError, KeyError, pyarrow.ArrowException) as error:
+        raise M3HError(f"{folder / TABLE} is damaged ({first_line(error)}). Prepare it again.") from error
+    memes = [
+        Meme(
+            **{name: row[name] for name in (*_PLAIN, "image")},
+            place=f"row {number}",
+            labels=tuple(row["labels"]),
+            sections=Sections(*(row[name] for name in Sections._fields)),
+        )
+        for number, row in enumerate(table.drop_columns(list(_VECTORS)).to_pylist(), start=1)
+    ]
+    by_text: dict[str, Floats] = {}
+    for meme, *pair in zip(memes, *(table[name].to_numpy() for name in _VECTORS), strict=True):
+        for text, vector in zip((meme.ocr_text, meme.sections.text), pair, strict=True):
+            if text:
+                by_text[text] = np.asarray(vector, dtype=np.float32)
+    return memes, KnownVectors(manifest.embedder_revision, by_text), manifest

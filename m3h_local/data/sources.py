@@ -1,0 +1,176 @@
+"""Loads memes from whatever the user has: images, a folder, a table, prepared data or a Dataset."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeAlias
+
+import datasets
+from PIL import Image
+
+from m3h_local.data import prepared
+from m3h_local.data.columns import field_names, match_columns, missing_column
+from m3h_local.data.images import ImageFolder, is_image_name, list_images, store_image
+from m3h_local.data.rows import RowReader
+from m3h_local.data.tables import Table, from_records, is_blank, numbered, read_table
+from m3h_local.errors import M3HError
+from m3h_local.notices import log, some
+from m3h_local.records import Meme
+from m3h_local.settings import Settings
+from m3h_local.storage import file_digest, stored_format
+from m3h_local.tasks import Task, fold
+
+Picture: TypeAlias = str | Path | Image.Image
+Data: TypeAlias = Picture | Sequence[Picture] | datasets.Dataset
+
+
+@dataclass(frozen=True)
+class Source:
+    """Data, with options for reading it. `columns` maps a field to the column that holds it."""
+
+    data: Data
+    images: str | Path | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    limit: int | None = None
+    sample: int | None = None
+
+
+@dataclass(frozen=True)
+class Loaded:
+    name: str
+    memes: list[Meme]
+    # Why there are no labels, for the commands that need them.
+    unlabelled: M3HError | None = None
+    labels_from_folders: bool = False
+    vectors: tuple[prepared.KnownVectors, ...] = ()
+
+    def require_labels(self) -> None:
+        if self.unlabelled:
+            raise self.unlabelled
+
+    def is_labelled(self, task: Task) -> bool:
+        """Subfolders of a scrape name its origin, not its labels."""
+        names = {name for meme in self.memes for name in meme.labels}
+        return any(map(task.canonical, names)) if self.labels_from_folders else bool(names)
+
+
+def load(data: Data | Source, task: Task, settings: Settings, *, with_labels: bool = True) -> Loaded:
+    source = data if isinstance(data, Source) else Source(data)
+    loaded = _read(source, task, settings, with_labels)
+    if not loaded.memes:
+        raise M3HError(f"{loaded.name} holds no memes. Give a table with rows, or a folder with images.")
+    memes = _select(loaded.memes, source, settings.seed)
+    _warn_of_repeated_ids(memes, loaded.name)
+    memes = [_hash_image(meme if with_labels else replace(meme, labels=())) for meme in memes]
+    return replace(loaded, memes=memes)
+
+
+def _read(source: Source, task: Task, settings: Settings, with_labels: bool) -> Loaded:
+    data = source.data
+    if isinstance(data, str | Path):
+        path = Path(data).expanduser()
+        if not path.exists():
+            raise M3HError(f"{path} does not exist. Check the path of the image, folder or table.")
+        if path.is_dir():
+            return (
+                _read_prepared(path, source) if stored_format(path) == prepared.KIND else _read_folder(path)
+            )
+        if is_image_name(path):
+            return _read_pictures([path], settings.cache)
+        known = field_names(source.columns)
+        table, base = read_table(path, lambda name: fold(name) in known), path.parent
+    elif isinstance(data, datasets.Dataset):
+        field_names(source.columns)
+        table, base = _dataset_table(data), Path()
+    elif isinstance(data, Image.Image | list | tuple):
+        return _read_pictures([data] if isinstance(data, Image.Image) else data, settings.cache)
+    else:
+        raise M3HError(f"Expected a path, images or a datasets.Dataset, but got a {type(data).__name__}.")
+    if not table.rows:
+        return Loaded(table.name, [])
+    images = ImageFolder(Path(source.images).expanduser()) if source.images else None
+    columns = match_columns(table, source.columns, task, has_images=images is not None)
+    reader = RowReader(table.name, columns, task, with_labels, base, images, settings.cache)
+    rows = [(place, row) for place, row in table.rows if not all(map(is_blank, row.values()))]
+    memes = [reader.read(number, place, row) for number, (place, row) in enumerate(rows, start=1)]
+    has_labels = "labels" in columns.by_field or columns.by_label
+    return Loaded(table.name, memes, None if has_labels else missing_column(table, "labels"))
+
+
+def _dataset_table(dataset: datasets.Dataset) -> Table:
+    # Arrow's own rows leave images undecoded, so that a corrupt one fails alone and later.
+    records = dataset.with_format("arrow")[:].to_pylist()
+    for column, feature in dataset.features.items():
+        classes = getattr(feature, "feature", feature)
+        if isinstance(classes, datasets.ClassLabel):
+            for record in records:
+                numbers = record[column] if isinstance(record[column], list) else [record[column]]
+                record[column] = [classes.names[n] for n in numbers if n is not None and n >= 0]
+    return from_records("The dataset", numbered(records))
+
+
+def _read_folder(folder: Path) -> Loaded:
+    memes = []
+    for path in list_images(folder):
+        relative = path.relative_to(folder)
+        name = relative.as_posix().encode(errors="backslashreplace").decode()
+        memes.append(Meme(id=name, place=name, labels=relative.parts[:-1][:1], image=str(path)))
+    unlabelled = M3HError(
+        f"{folder} has no labels. Put its images in one subfolder a label, or give a table."
+    )
+    has_labels = any(meme.labels for meme in memes)
+    return Loaded(str(folder), memes, None if has_labels else unlabelled, labels_from_folders=True)
+
+
+def _read_pictures(pictures: Sequence[Picture], cache: Path) -> Loaded:
+    memes = [
+        Meme(id=str(number), image=str(store_image(picture, cache)))
+        if isinstance(picture, Image.Image)
+        else Meme(id=Path(picture).name, image=str(picture))
+        for number, picture in enumerate(pictures, start=1)
+    ]
+    unlabelled = M3HError("Single images have no labels. Give a table, or a folder with a subfolder a label.")
+    return Loaded("The list of images", memes, unlabelled)
+
+
+def _read_prepared(folder: Path, source: Source) -> Loaded:
+    memes, vectors, manifest = prepared.read_prepared(folder)
+    images = ImageFolder(Path(source.images).expanduser()) if source.images else None
+    for position, meme in enumerate(memes):
+        if images and (found := images.find(meme.image or meme.id)):
+            memes[position] = replace(meme, image=str(found))
+    unlabelled = M3HError(f"{folder} was prepared from data without labels. Prepare labelled data.")
+    has_labels = any(meme.labels for meme in memes)
+    return Loaded(
+        str(folder), memes, None if has_labels else unlabelled, manifest.labels_from_folders, (vectors,)
+    )
+
+
+def _select(memes: list[Meme], source: Source, seed: int) -> list[Meme]:
+    if any(number is not None and number < 1 for number in (source.limit, source.sample)):
+        raise M3HError("--limit and --sample count rows. Give a number of at least 1.")
+    memes = memes[: source.limit]
+    if source.sample is None or source.sample >= len(memes):
+        return memes
+    return [memes[i] for i in sorted(random.Random(seed).sample(range(len(memes)), source.sample))]
+
+
+def _warn_of_repeated_ids(memes: Sequence[Meme], name: str) -> None:
+    first: dict[str, Meme] = {}
+    repeats = [
+        f"'{meme.id}' ({first[meme.id].place} and {meme.place})"
+        for meme in memes
+        if first.setdefault(meme.id, meme) is not meme
+    ]
+    if repeats:
+        log.warning(f"{name} repeats ids, and every row is kept: {some(repeats)}.")
+
+
+def _hash_image(meme: Meme) -> Meme:
+    if meme.image is None:
+        return meme
+    try:
+        return replace(meme, image_hash=file_digest(Path(meme.image)))
+    except OSError as error:
+        return replace(meme, image_error=f"its image cannot be read: {error.strerror}")
