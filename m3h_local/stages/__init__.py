@@ -1,0 +1,1 @@
+"""The cached steps between an image and the classifier."""

@@ -1,0 +1,1 @@
+"""Engines that read a meme's text."""
