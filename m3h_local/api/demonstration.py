@@ -1,0 +1,41 @@
+"""The whole method on memes of our own."""
+
+from pathlib import Path
+
+from m3h_local.api.prediction import predict, starter_table
+from m3h_local.api.training import train
+from m3h_local.data.samples import draw_samples
+from m3h_local.errors import M3HError
+from m3h_local.notices import log
+from m3h_local.records import Prediction
+from m3h_local.settings import Settings, load_settings
+from m3h_local.tasks import load_task
+
+MARKER = ".m3h-demo"
+# Just enough training to show every stage within a few minutes on a laptop.
+SHORT_RECIPE = {
+    "training.epochs": 1,
+    "training.batch_size": 8,
+    "classifier.meme_tokens": 48,
+    "classifier.example_tokens": 16,
+    "classifier.max_tokens": 64,
+    "retrieval.examples": 1,
+    "retrieval.neighbors": 3,
+}
+
+
+def demo(out: str | Path = "demo", *, settings: Settings | None = None) -> list[Prediction]:
+    """Train a small run on the starter examples, draw a few memes into `out`, and label them."""
+    out, settings = Path(out).expanduser(), settings or load_settings()
+    if out.exists() and not (out / MARKER).exists() and (out.is_file() or any(out.iterdir())):
+        raise M3HError(f"{out} holds other files. Give --out a new or empty folder.")
+    memes = draw_samples(out / "memes")
+    (out / MARKER).touch()
+    settings = settings.updated({k: v for k, v in SHORT_RECIPE.items() if k not in settings.chosen})
+    task = load_task("anxiety")
+    log.info("First, a short training on the starter examples, which are model-written and model-labelled.")
+    train(
+        starter_table(task), task=task, out=out / "run", settings=settings.updated({"redo": []}), force=True
+    )
+    log.info(f"Now the {len(memes)} memes: text, reasoning, neighbours, label.")
+    return predict(memes, run=out / "run", out=out / "predictions.jsonl", settings=settings)

@@ -1,0 +1,48 @@
+"""Runs the costly stages ahead of training or prediction, and stores their results."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from m3h_local.data.groups import assign_groups
+from m3h_local.data.labels import LeftOut, resolve_labels
+from m3h_local.data.prepared import KIND, PreparedManifest, write_prepared
+from m3h_local.data.sources import Data, Source, load
+from m3h_local.settings import Settings, load_settings
+from m3h_local.stages.embedding import Embedder
+from m3h_local.stages.pipeline import Pipeline
+from m3h_local.storage import check_output_folder
+from m3h_local.tasks import Task, load_task
+
+
+@dataclass(frozen=True)
+class Preparation:
+    folder: Path
+    n: int
+    # Id to cause. These rows are stored too, and tried again wherever their image is at hand.
+    failed: dict[str, str]
+
+
+def prepare(
+    data: Data | Source,
+    *,
+    task: str | Path | Task,
+    out: str | Path,
+    settings: Settings | None = None,
+    force: bool = False,
+) -> Preparation:
+    """Write every row with its text, reasoning and embeddings to `out`, which then serves as data."""
+    task, settings, out = load_task(task), settings or load_settings(), Path(out).expanduser()
+    loaded = load(data, task, settings)
+    check_output_folder(out, KIND, replace=force)
+    if loaded.is_labelled(task):
+        resolve_labels(loaded.memes, task, loaded.name, LeftOut())  # A bad label fails before the long work.
+    embedder = Embedder(settings)
+    memes = assign_groups(Pipeline(settings).complete(loaded.memes))
+    manifest = PreparedManifest(
+        task=task.name,
+        labels_from_folders=loaded.labels_from_folders,
+        embedder=embedder.stored.title,
+        embedder_revision=embedder.stored.revision,
+    )
+    write_prepared(out, memes, embedder.embed(memes, loaded.vectors), manifest)
+    return Preparation(out, len(memes), {meme.id: meme.error for meme in memes if meme.error})

@@ -1,0 +1,117 @@
+"""Trains a run, in one process or as one rank of a DeepSpeed launch."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from m3h_local.classifier.fitting import RunFitter, Split
+from m3h_local.classifier.manifest import KIND
+from m3h_local.classifier.run import Run, load_run
+from m3h_local.data.groups import assign_groups
+from m3h_local.data.labels import LeftOut, label_counts, resolve_labels
+from m3h_local.data.sources import Data, Loaded, Source, load
+from m3h_local.data.splits import split_validation
+from m3h_local.devices import choose_hardware
+from m3h_local.errors import M3HError
+from m3h_local.notices import count, log
+from m3h_local.ranks import Ranks, join_launch
+from m3h_local.records import Meme, Sections
+from m3h_local.settings import Settings, load_settings
+from m3h_local.stages.embedding import Embedder
+from m3h_local.stages.pipeline import Pipeline
+from m3h_local.storage import check_output_folder, digest
+from m3h_local.tasks import Task, load_task
+
+
+def train(
+    data: Data | Source,
+    *,
+    task: str | Path | Task,
+    out: str | Path,
+    validation: Data | Source | None = None,
+    settings: Settings | None = None,
+    force: bool = False,
+    deepspeed_config: str | Path | None = None,
+) -> Run | None:
+    """Train on labelled memes and write the run to `out`.
+
+    Without `validation`, part of `data` is held out. With `deepspeed_config`, the process must have been
+    started by the `deepspeed` launcher; every rank calls this, and all but the first get None.
+    """
+    task, settings, out = load_task(task), settings or load_settings(), Path(out).expanduser()
+    check_output_folder(out, KIND, replace=force)
+    ranks, zero_config = Ranks(), None
+    if deepspeed_config is not None:
+        from m3h_local.classifier.engines import read_zero_config
+
+        zero_config = read_zero_config(Path(deepspeed_config))
+        ranks = join_launch(choose_hardware(settings).device)
+    run = fit_run(data, validation, task, settings, ranks, zero_config)
+    if run is None:
+        return None
+    run.save(out)
+    return load_run(out)
+
+
+def fit_run(
+    data: Data | Source,
+    validation_data: Data | Source | None,
+    task: Task,
+    settings: Settings,
+    ranks: Ranks,
+    zero_config: dict[str, Any] | None = None,
+) -> Run | None:
+    left_out = LeftOut()
+    sources = [load(given, task, settings) for given in (data, validation_data) if given is not None]
+    labelled = [_labelled(source, task, left_out) for source in sources]
+    _check_labels(labelled[0], task, sources[0].name)
+    embedder = Embedder(settings)
+    fitter = RunFitter(task, settings, ranks, zero_config)
+
+    completed = ranks.share([meme for part in labelled for meme in part], Pipeline(settings).complete, _owner)
+    training = assign_groups(left_out.keep_usable(completed[: len(labelled[0])]))
+    validation = left_out.keep_usable(completed[len(labelled[0]) :])
+    left_out.announce()
+    _check_labels(training, task, sources[0].name)
+    if missing := [label for label, number in label_counts(training, task).items() if not number]:
+        log.warning(f"No training row has the label {', '.join(missing)}, so the run cannot learn it.")
+    if validation_data is None:
+        training, validation = split_validation(training, settings.training.validation_share, settings.seed)
+    elif not validation:
+        raise M3HError(f"{sources[1].name} has no usable row. Mend those left out, or drop --validation.")
+    if not any(meme.reasoning_source for meme in training):
+        validation = [replace(meme, sections=Sections(), reasoning_source="") for meme in validation]
+    log.info(f"Training on {count(len(training), 'row')} and validating on {len(validation):,}.")
+
+    known = [vectors for source in sources for vectors in source.vectors]
+    rows = ranks.share([*training, *validation], lambda part: list(embedder.embed(part, known)))
+    embedder.unload()
+    return fitter.fit(
+        Split(training, np.array(rows[: len(training)])),
+        Split(validation, np.array(rows[len(training) :])),
+        embedder.stored,
+        left_out.counts,
+        refit=validation_data is None,
+    )
+
+
+def _labelled(source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]:
+    source.require_labels()
+    return resolve_labels(source.memes, task, source.name, left_out)
+
+
+def _check_labels(memes: Sequence[Meme], task: Task, name: str) -> None:
+    present = [label for label, number in label_counts(memes, task).items() if number]
+    if len(present) < 2:
+        raise M3HError(
+            f"Training needs usable rows of two labels or more, but {name} has {', '.join(present) or 'none'}. "
+            "See what is left out with `m3h inspect`; for a table sorted by label, use --sample, not --limit."
+        )
+
+
+def _owner(meme: Meme) -> int:
+    """Copies of one picture go to one rank, which computes it once."""
+    return int(meme.image_hash or digest(meme.id), 16)

@@ -1,0 +1,136 @@
+"""BART with LoRA on its attention projections, under a classification head."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from transformers import AutoConfig, AutoModel
+from transformers.models.bart.modeling_bart import BartClassificationHead
+
+from m3h_local.classifier.prompt import DECODER_CUE, Tokens
+from m3h_local.devices import Hardware
+from m3h_local.errors import M3HError
+from m3h_local.model_store import StoredModel
+from m3h_local.records import Floats
+from m3h_local.settings import ClassifierSettings
+
+# BART calls its output projection out_proj; peft would ignore o_proj without a word.
+LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "out_proj"]
+ADAPTER_FILE = "adapter_model.safetensors"
+HEAD_FILE = "head.safetensors"
+
+
+class BartClassifier(nn.Module):
+    """With the `cue` decoder, the decoder reads a few fixed tokens, which halves the arithmetic, and the
+    head also sees the mean encoder state. With `stock`, it equals `BartForSequenceClassification`."""
+
+    def __init__(
+        self, stored: StoredModel, tokenizer: Any, labels: int, settings: ClassifierSettings
+    ) -> None:
+        super().__init__()
+        backbone = _load_backbone(stored, settings)
+        config = backbone.config
+        self.pad_token = config.pad_token_id
+        self.cue = None
+        if settings.decoder == "cue":
+            self.cue = [config.decoder_start_token_id, *tokenizer(DECODER_CUE).input_ids[:-1]]
+        lora = LoraConfig(r=settings.lora_rank, lora_alpha=settings.lora_alpha, target_modules=LORA_TARGETS)
+        self.backbone = get_peft_model(backbone, lora)
+        lora.base_model_name_or_path = stored.name
+        self.lora = lora
+        width = config.d_model * (2 if self.cue else 1)
+        self.head = BartClassificationHead(width, config.d_model, labels, settings.dropout)
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        cue = input_ids.new_tensor(self.cue).repeat(len(input_ids), 1) if self.cue else None
+        output = self.backbone(
+            input_ids, attention_mask=attention_mask, decoder_input_ids=cue, use_cache=False
+        )
+        lengths = attention_mask.sum(dim=1, keepdim=True)
+        if cue is None:
+            rows = torch.arange(len(input_ids), device=input_ids.device)
+            features = output.last_hidden_state[rows, lengths[:, 0] - 1]
+        else:
+            states = output.encoder_last_hidden_state
+            # Dividing first keeps the sum within fp16's range.
+            mean = (states * (attention_mask / lengths).to(states.dtype)[..., None]).sum(dim=1)
+            features = torch.cat([output.last_hidden_state[:, -1], mean], dim=1)
+        logits: Tensor = self.head(features)
+        return logits.float()
+
+    def place(self, hardware: Hardware) -> None:
+        """Frozen weights take the working precision; trained ones stay in fp32."""
+        self.to(hardware.device)
+        for module in self.modules():
+            if isinstance(module, nn.Linear | nn.Embedding) and not module.weight.requires_grad:
+                module.to(hardware.dtype)
+
+    def pad(self, prompts: Sequence[Tokens], device: torch.device) -> tuple[Tensor, Tensor]:
+        width = max(map(len, prompts))
+        tokens = [prompt + [self.pad_token] * (width - len(prompt)) for prompt in prompts]
+        mask = [[1] * len(prompt) + [0] * (width - len(prompt)) for prompt in prompts]
+        return torch.tensor(tokens, device=device), torch.tensor(mask, device=device)
+
+    @torch.no_grad()
+    def logits(self, prompts: Sequence[Tokens], hardware: Hardware, batch_size: int) -> Floats:
+        self.eval()
+        result = np.zeros((len(prompts), self.head.out_proj.out_features), dtype=np.float32)
+        order = sorted(range(len(prompts)), key=lambda row: len(prompts[row]))
+        for start in range(0, len(order), batch_size):
+            rows = order[start : start + batch_size]
+            with hardware.autocast():
+                result[rows] = self(*self.pad([prompts[row] for row in rows], hardware.device)).cpu().numpy()
+        if not np.isfinite(result).all():
+            raise M3HError("BART's output is not finite. Try --set precision=fp32, or a lower learning rate.")
+        return result
+
+    def trained_weights(self) -> dict[str, dict[str, Tensor]]:
+        """A copy of all that training changes, by the file in which it is stored."""
+        files = {
+            ADAPTER_FILE: get_peft_model_state_dict(self.backbone, save_embedding_layers=False),
+            HEAD_FILE: self.head.state_dict(),
+        }
+        return {
+            file: {
+                name: tensor.detach().to("cpu", torch.float32, copy=True) for name, tensor in weights.items()
+            }
+            for file, weights in files.items()
+        }
+
+    def save(self, folder: Path, weights: dict[str, dict[str, Tensor]]) -> None:
+        self.lora.save_pretrained(str(folder))
+        for file, tensors in weights.items():
+            save_file(tensors, folder / file, metadata={"format": "pt"})
+
+    def restore(self, folder: Path) -> None:
+        saved = {file: load_file(folder / file) for file in (ADAPTER_FILE, HEAD_FILE)}
+        for file, expected in self.trained_weights().items():
+            if {k: v.shape for k, v in saved[file].items()} != {k: v.shape for k, v in expected.items()}:
+                raise M3HError(
+                    f"{folder / file} does not fit {self.lora.base_model_name_or_path}. "
+                    "Use the base model that the run was trained on."
+                )
+        set_peft_model_state_dict(self.backbone, saved[ADAPTER_FILE])
+        self.head.load_state_dict(saved[HEAD_FILE])
+
+
+def _load_backbone(stored: StoredModel, settings: ClassifierSettings) -> Any:
+    with stored.loading() as folder:
+        config = AutoConfig.from_pretrained(folder, local_files_only=True)
+        if config.model_type != "bart":
+            raise ValueError(f"it is a {config.model_type} model, not BART")
+        if settings.max_tokens > config.max_position_embeddings:
+            raise M3HError(
+                f"{stored.name} reads at most {config.max_position_embeddings} tokens. "
+                "Lower the setting classifier.max_tokens."
+            )
+        config.dropout = settings.dropout
+        config.attention_dropout = config.activation_dropout = settings.dropout * settings.inner_dropout
+        # Ranks that skipped different layers would wait for each other's gradients.
+        config.encoder_layerdrop = config.decoder_layerdrop = 0.0
+        return AutoModel.from_pretrained(folder, config=config, dtype=torch.float32, local_files_only=True)

@@ -1,0 +1,164 @@
+"""BART as one of a run's heads: fitted once for given inputs, and scored as a cached stage."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from datasets import Dataset, List, Value
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+from transformers import AutoTokenizer
+
+from m3h_local.classifier.bart import ADAPTER_FILE, HEAD_FILE, BartClassifier
+from m3h_local.classifier.batches import BatchPlan
+from m3h_local.classifier.loop import Rows, Trainer
+from m3h_local.classifier.manifest import BartFit
+from m3h_local.classifier.prompt import PromptBuilder, Tokens
+from m3h_local.devices import choose_hardware, release_memory
+from m3h_local.errors import M3HError, first_line
+from m3h_local.model_store import StoredModel
+from m3h_local.notices import log
+from m3h_local.ranks import Ranks
+from m3h_local.records import Floats, Meme
+from m3h_local.settings import Settings
+from m3h_local.stages.mapping import Columns, Stage, cached_map
+from m3h_local.stages.retrieval import Match
+from m3h_local.storage import digest, file_digest, staged
+from m3h_local.tasks import Task
+
+# Raise it when the loop or the model would give other weights for the same inputs.
+FIT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class FittedBart:
+    folder: Path
+    record: BartFit
+    validation_logits: Floats
+
+
+class BartHead:
+    def __init__(self, stored: StoredModel, task: Task, settings: Settings) -> None:
+        self.stored, self.task, self.settings = stored, task, settings
+        self.hardware = choose_hardware(settings)
+        self._restored: BartClassifier | None = None
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        with self.stored.loading() as folder:
+            return AutoTokenizer.from_pretrained(folder, local_files_only=True)
+
+    def check(self) -> None:
+        """Fail now, and not after hours of reasoning, if the model does not load."""
+        self.new_model()
+
+    def new_model(self) -> BartClassifier:
+        return BartClassifier(self.stored, self.tokenizer, len(self.task.labels), self.settings.classifier)
+
+    def prompts(self, memes: Sequence[Meme], matches: Sequence[Sequence[Match]]) -> list[Tokens]:
+        builder = PromptBuilder(self.tokenizer, self.task, self.settings.classifier)
+        shown = self.settings.retrieval.examples
+        return [
+            builder.build(meme, [match.example for match in nearest[:shown]])
+            for meme, nearest in zip(memes, matches, strict=True)
+        ]
+
+    def fit(
+        self, training: Rows, validation: Rows, ranks: Ranks, zero_config: dict[str, Any] | None
+    ) -> FittedBart | None:
+        """Train, unless the cache holds this very fit. Only the first rank gets the result."""
+        folder = self.settings.cache / "bart-fits" / self._fit_key(training, validation, ranks, zero_config)
+        if ranks.gather(folder.exists())[0]:
+            log.info("BART was already fitted on these rows with these settings; using that fit.")
+        else:
+            self._train(folder, training, validation, ranks, zero_config)
+        if not ranks.is_first:
+            return None
+        record = BartFit.model_validate_json((folder / "fit.json").read_bytes())
+        return FittedBart(folder / "bart", record, load_file(folder / "validation.safetensors")["logits"])
+
+    def logits(self, folder: Path, prompts: Sequence[Tokens]) -> Floats:
+        batch_size = self.settings.training.device_batch_size
+        stage = Stage(
+            name="classification",
+            version=1,
+            identity={
+                "revision": self.stored.revision,
+                "weights": [file_digest(folder / file) for file in (ADAPTER_FILE, HEAD_FILE)],
+                "classifier": self.settings.classifier.model_dump(exclude={"model", "head"}),
+                "precision": self.hardware.precision,
+            },
+            columns={"logits": List(Value("float32"))},
+            batch_size=4 * batch_size,
+        )
+
+        def add_logits(batch: Columns) -> Columns:
+            return {"logits": self._model(folder).logits(batch["prompt"], self.hardware, batch_size)}
+
+        table = Dataset.from_dict({"prompt": prompts})
+        rows = cached_map(stage, table, add_logits, prompts, self.settings.cache)
+        return np.array(rows.to_dict()["logits"], dtype=np.float32)
+
+    def _model(self, folder: Path) -> BartClassifier:
+        if self._restored is None:
+            model = self.new_model()
+            try:
+                model.restore(folder)
+            except SafetensorError as error:
+                raise M3HError(f"{folder} is damaged ({first_line(error)}). Copy the run again.") from error
+            model.place(self.hardware)
+            self._restored = model
+        return self._restored
+
+    def _fit_key(self, training: Rows, validation: Rows, ranks: Ranks, zero_config: object) -> str:
+        rows = [[part.prompts, part.targets.tolist()] for part in (training, validation)]
+        recipe = [
+            self.settings.classifier.model_dump(exclude={"model", "head"}),
+            self.settings.training.model_dump(exclude={"validation_share", "linear_c"}),
+            self.task.multi_label,
+            self.settings.seed,
+        ]
+        machine = [self.hardware.device.type, self.hardware.precision, ranks.size, zero_config]
+        return digest([FIT_VERSION, self.stored.revision, rows, recipe, machine])
+
+    def _train(
+        self, folder: Path, training: Rows, validation: Rows, ranks: Ranks, zero_config: dict[str, Any] | None
+    ) -> None:
+        settings = self.settings
+        batch = BatchPlan.nearest(settings.training, ranks.size).global_batch
+        if batch != settings.training.batch_size:
+            log.warning(
+                f"A batch of {settings.training.batch_size} does not divide among {ranks.size} ranks; using {batch}."
+            )
+        log.info(f"Training {self.stored.title} on {self.hardware.device.type} in {self.hardware.precision}.")
+        release_memory()
+        torch.manual_seed(settings.seed)
+        model = self.new_model()
+        trainer = Trainer(
+            model, settings.training, self.hardware, ranks, zero_config, self.task.multi_label, settings.seed
+        )
+        try:
+            outcome = trainer.fit(training, validation)
+        except torch.OutOfMemoryError as error:
+            raise M3HError(
+                "The GPU ran out of memory while training. Lower training.device_batch_size; "
+                "the global batch stays the same."
+            ) from error
+        if not ranks.is_first:
+            return
+        record = BartFit(
+            engine="torch" if zero_config is None else "deepspeed",
+            ranks=ranks.size,
+            global_batch=batch,
+            precision=self.hardware.precision,
+            epochs=outcome.epochs,
+            best_epoch=outcome.best_epoch,
+        )
+        with staged(folder) as draft:
+            model.save(draft / "bart", outcome.weights)
+            save_file({"logits": outcome.validation_logits}, draft / "validation.safetensors")
+            (draft / "fit.json").write_text(record.model_dump_json(), encoding="utf-8")

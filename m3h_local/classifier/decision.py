@@ -1,0 +1,74 @@
+"""Turns the heads' logits into probabilities and labels. Weights and thresholds come from validation."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+from scipy.optimize import minimize
+from scipy.special import expit, log_expit, log_softmax, softmax
+
+from m3h_local.metrics import f1_by_label, f1_scores
+from m3h_local.records import Floats, Indicators
+
+Logits = Mapping[str, Floats]
+Probabilities = NDArray[np.float64]
+THRESHOLD_GRID = np.arange(1, 96) / 100
+
+
+class Decision(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    # Each head's logits are multiplied by its weight and summed, so the weights also set the temperature.
+    weights: dict[str, float]
+    # One for each label when a meme can have several; None when it has exactly one.
+    thresholds: list[float] | None
+
+    @classmethod
+    def fit(cls, logits: Logits, truth: Indicators, multi_label: bool) -> "Decision":
+        weights = _likeliest_weights(logits, truth, multi_label)
+        if not multi_label:
+            return cls(weights=weights, thresholds=None)
+        probabilities = cls(weights=weights, thresholds=[]).probabilities(logits)
+        return cls(weights=weights, thresholds=list(map(best_threshold, probabilities.T, truth.T)))
+
+    def probabilities(self, logits: Logits) -> Probabilities:
+        blended = sum(weight * logits[head].astype(np.float64) for head, weight in self.weights.items())
+        return np.asarray(softmax(blended, axis=1) if self.thresholds is None else expit(blended))
+
+    def choose(self, probabilities: Probabilities) -> Indicators:
+        """With several labels a meme, one that passes no threshold gets none."""
+        if self.thresholds is None:
+            return np.asarray(np.eye(probabilities.shape[1], dtype=bool)[probabilities.argmax(axis=1)])
+        return probabilities > np.array(self.thresholds)
+
+    def macro_f1(self, logits: Logits, truth: Indicators) -> float:
+        return f1_scores(truth, self.choose(self.probabilities(logits))).macro_f1
+
+
+def best_threshold(probabilities: Probabilities, truth: Indicators) -> float:
+    """The middle of the thresholds that give the best F1; one half for a label that validation lacks."""
+    if not truth.any():
+        return 0.5
+    predicted = probabilities[:, None] > THRESHOLD_GRID
+    scores = f1_by_label(np.broadcast_to(truth[:, None], predicted.shape), predicted)
+    best = THRESHOLD_GRID[scores == scores.max()]
+    return float(best[len(best) // 2])
+
+
+def _likeliest_weights(logits: Logits, truth: Indicators, multi_label: bool) -> dict[str, float]:
+    """Likelihood is smooth where F1 is not, so a few hundred rows settle the weights without overfitting."""
+    stacked = np.stack(list(logits.values()), axis=-1).astype(np.float64)
+    even = np.full(len(logits), 1 / len(logits))
+
+    def cost(weights: Probabilities) -> float:
+        blended = stacked @ weights
+        if multi_label:
+            likelihood = log_expit(np.where(truth, blended, -blended)).sum()
+        else:
+            likelihood = log_softmax(blended, axis=1)[truth].sum()
+        # The pull towards even weights matters only for tiny validation sets.
+        return float(-likelihood + ((weights - even) ** 2).sum())
+
+    best = minimize(cost, even, bounds=[(0.01, 10)] * len(even)).x
+    return dict(zip(logits, map(float, best), strict=True))

@@ -1,0 +1,101 @@
+"""The two ways to take an optimiser step: plain torch, and DeepSpeed ZeRO-2."""
+
+import json
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from m3h_local.classifier.bart import BartClassifier
+from m3h_local.classifier.batches import BatchPlan
+from m3h_local.devices import Hardware
+from m3h_local.errors import M3HError, first_line
+
+
+class Engine(Protocol):
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor: ...
+
+    def learn(self, loss: Tensor) -> None:
+        """Take one micro-batch's loss. Gradients are averaged over ranks and accumulation steps."""
+
+
+class TorchEngine:
+    def __init__(
+        self,
+        model: BartClassifier,
+        optimizer: torch.optim.Optimizer,
+        hardware: Hardware,
+        plan: BatchPlan,
+        clip: float,
+    ) -> None:
+        model.place(hardware)
+        self.model, self.optimizer, self.hardware = model, optimizer, hardware
+        self.accumulation, self.clip = plan.accumulation, clip
+        self.scaler = torch.GradScaler(hardware.device.type, 2.0**12, enabled=hardware.precision == "fp16")
+        self.micro_steps = 0
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        with self.hardware.autocast():
+            logits: Tensor = self.model(input_ids, attention_mask)
+        return logits
+
+    def learn(self, loss: Tensor) -> None:
+        self.scaler.scale(loss / self.accumulation).backward()
+        self.micro_steps += 1
+        if self.micro_steps % self.accumulation == 0:
+            self.scaler.unscale_(self.optimizer)
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.clip)
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+            self.optimizer.zero_grad()
+
+
+class ZeroEngine:
+    def __init__(
+        self, model: BartClassifier, optimizer: torch.optim.Optimizer, config: dict[str, Any]
+    ) -> None:
+        import deepspeed
+
+        try:
+            self.engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
+        except (ValueError, AssertionError) as error:
+            raise M3HError(
+                f"DeepSpeed refuses its configuration: {first_line(error)}. "
+                "Correct --deepspeed-config, or the setting precision."
+            ) from error
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        logits: Tensor = self.engine(input_ids, attention_mask)
+        return logits
+
+    def learn(self, loss: Tensor) -> None:
+        self.engine.backward(loss)
+        self.engine.step()
+
+
+def read_zero_config(path: Path) -> dict[str, Any]:
+    try:
+        config = dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise M3HError(
+            f"{path} is not a DeepSpeed JSON file: {first_line(error)}. Check the path."
+        ) from error
+    if config.get("zero_optimization", {}).get("stage", 0) > 2:
+        raise M3HError(f"{path} asks for ZeRO stage 3, which splits the weights. Use stage 2.")
+    if config.keys() & {"optimizer", "scheduler"}:
+        raise M3HError(f"{path} has an optimizer or scheduler. Remove it and use the training.* settings.")
+    return config
+
+
+def complete_zero_config(
+    config: dict[str, Any], hardware: Hardware, plan: BatchPlan, clip: float
+) -> dict[str, Any]:
+    """Add what depends on the machine and the settings, so that one file serves every server."""
+    return config | {
+        "train_batch_size": plan.global_batch,
+        "train_micro_batch_size_per_gpu": plan.micro_batch,
+        "gradient_accumulation_steps": plan.accumulation,
+        "gradient_clipping": clip,
+        **{name: config.get(name, {}) | {"enabled": hardware.precision == name} for name in ("fp16", "bf16")},
+    }

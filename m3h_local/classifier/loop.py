@@ -1,0 +1,129 @@
+"""The training loop, the same in one process and under DeepSpeed."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from tqdm import tqdm
+
+from m3h_local.classifier.bart import BartClassifier
+from m3h_local.classifier.batches import BatchPlan
+from m3h_local.classifier.decision import Decision
+from m3h_local.classifier.engines import Engine, TorchEngine, ZeroEngine, complete_zero_config
+from m3h_local.classifier.manifest import Epoch
+from m3h_local.classifier.prompt import Tokens
+from m3h_local.devices import Hardware
+from m3h_local.notices import log
+from m3h_local.ranks import Ranks
+from m3h_local.records import Floats, Indicators
+from m3h_local.settings import TrainingSettings
+
+WARMUP_SHARE = 0.08
+
+
+@dataclass(frozen=True)
+class Rows:
+    prompts: list[Tokens]
+    targets: Indicators
+
+
+@dataclass(frozen=True)
+class Outcome:
+    epochs: list[Epoch]
+    best_epoch: int
+    weights: dict[str, dict[str, Tensor]]
+    validation_logits: Floats
+
+
+@dataclass(frozen=True)
+class Trainer:
+    model: BartClassifier
+    settings: TrainingSettings
+    hardware: Hardware
+    ranks: Ranks
+    zero_config: dict[str, Any] | None
+    multi_label: bool
+    seed: int
+
+    def fit(self, training: Rows, validation: Rows) -> Outcome:
+        """Train for every epoch, and return the weights of the best by validation macro-F1."""
+        plan = BatchPlan.nearest(self.settings, self.ranks.size)
+        trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        optimizer = torch.optim.AdamW(
+            trained, self.settings.learning_rate, weight_decay=self.settings.weight_decay
+        )
+        engine = self._engine(optimizer, plan)
+        torch.manual_seed(self.seed + self.ranks.index)  # Ranks drop out different units.
+        shuffler = random.Random(self.seed)
+        lengths = [len(prompt) for prompt in training.prompts]
+        steps = plan.steps(len(lengths))
+        epochs: list[Epoch] = []
+        for number in range(1, self.settings.epochs + 1):
+            self.model.train()
+            batches = plan.epoch(lengths, shuffler, by_length=self.settings.batch_by_length)
+            title = f"epoch {number}/{self.settings.epochs}"
+            loss = 0.0
+            progress = tqdm(batches, desc=title, unit="step", smoothing=0.05, disable=not self.ranks.is_first)
+            for step, batch in enumerate(progress, start=(number - 1) * steps):
+                for group in optimizer.param_groups:
+                    group["lr"] = learning_rate(self.settings, step, steps * self.settings.epochs)
+                loss += self._step(engine, plan, training, batch)
+
+            logits = self._logits(validation.prompts)
+            score = Decision.fit({"bart": logits}, validation.targets, self.multi_label).macro_f1(
+                {"bart": logits}, validation.targets
+            )
+            loss = sum(self.ranks.gather(loss)) / len(lengths)
+            if not epochs or score > max(epoch.validation_macro_f1 for epoch in epochs):
+                best = (number, self.model.trained_weights(), logits)
+            epochs.append(Epoch(loss=loss, validation_macro_f1=score))
+            log.info(f"{title}: loss {loss:.3f}, validation macro-F1 {100 * score:.1f}")
+        return Outcome(epochs, *best)
+
+    def _engine(self, optimizer: torch.optim.Optimizer, plan: BatchPlan) -> Engine:
+        clip = self.settings.max_grad_norm
+        if self.zero_config is None:
+            return TorchEngine(self.model, optimizer, self.hardware, plan, clip)
+        zero = ZeroEngine(
+            self.model, optimizer, complete_zero_config(self.zero_config, self.hardware, plan, clip)
+        )
+        log.info(
+            f"DeepSpeed runs ZeRO stage {int(zero.engine.zero_optimization_stage())} on {plan.ranks} ranks."
+        )
+        return zero
+
+    def _step(self, engine: Engine, plan: BatchPlan, rows: Rows, batch: Sequence[int]) -> float:
+        total = 0.0
+        for part in plan.micro_batches(batch, self.ranks.index):
+            # Every rank must take every backward pass; one with no rows repeats a row at no weight.
+            chosen = part or [batch[0]]
+            logits = engine.forward(
+                *self.model.pad([rows.prompts[row] for row in chosen], self.hardware.device)
+            )
+            targets = torch.from_numpy(rows.targets[chosen]).to(logits)
+            if self.multi_label:
+                loss = functional.binary_cross_entropy_with_logits(logits, targets) * len(part)
+            else:
+                loss = functional.cross_entropy(logits, targets) * len(part)
+            # After the engine's averaging, each row weighs the same however the batch was divided.
+            engine.learn(loss * plan.ranks * plan.accumulation / len(batch))
+            total += loss.item()
+        return total
+
+    def _logits(self, prompts: list[Tokens]) -> Floats:
+        def score(part: list[Tokens]) -> list[Floats]:
+            return list(self.model.logits(part, self.hardware, self.settings.device_batch_size))
+
+        return np.array(self.ranks.share(prompts, score))
+
+
+def learning_rate(settings: TrainingSettings, step: int, total: int) -> float:
+    if settings.schedule == "constant":
+        return settings.learning_rate
+    warmup = max(1, round(WARMUP_SHARE * total))
+    return settings.learning_rate * min((step + 1) / warmup, (total - step) / max(1, total - warmup))

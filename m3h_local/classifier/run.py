@@ -1,0 +1,108 @@
+"""A run: everything that was learned, in a folder that can be moved and that executes nothing."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError
+from usearch.index import Index
+
+from m3h_local.classifier.linear import LinearHead
+from m3h_local.classifier.manifest import KIND, RunManifest
+from m3h_local.errors import M3HError, first_line
+from m3h_local.notices import log
+from m3h_local.records import Meme, Sections
+from m3h_local.settings import Settings
+from m3h_local.stages.retrieval import Retriever
+from m3h_local.storage import read_manifest, staged, stored_format, write_manifest
+from m3h_local.tasks import Task
+
+_EXAMPLE_FIELDS = ("id", "group", "image_hash", "ocr_text")
+_BART_FILES = ("adapter_config.json", "adapter_model.safetensors", "head.safetensors")
+# A user may point these at a copy of the same model.
+_MODEL_LOCATIONS = ("embedder.model", "classifier.model")
+
+
+@dataclass(frozen=True)
+class Run:
+    manifest: RunManifest
+    retriever: Retriever
+    linear: LinearHead | None
+    bart_folder: Path | None
+
+    @property
+    def task(self) -> Task:
+        return self.manifest.task
+
+    @property
+    def uses_reasoning(self) -> bool:
+        return bool(self.manifest.reasoning_sources)
+
+    def settings_on(self, machine: Settings) -> Settings:
+        """The machine's settings, with those that define the model taken from the run."""
+        values = {
+            key: value
+            for key, value in self.manifest.settings.items()
+            if key.startswith("classifier.") or key in ("embedder.model", "retrieval.examples")
+        }
+        values |= {f"{role}.model": model.name for role, model in self.manifest.models.items()}
+        asked = machine.flat()
+        for key in sorted(machine.chosen & values.keys()):
+            if key in _MODEL_LOCATIONS:
+                del values[key]
+            elif asked[key] != values[key]:
+                log.warning(f"The run was trained with {key}={values[key]}, so {asked[key]} is not used.")
+        if not self.uses_reasoning and "reasoner.engine" not in machine.chosen:
+            values["reasoner.engine"] = "none"
+        return machine.updated(values)
+
+    def save(self, folder: Path) -> None:
+        with staged(folder) as draft:
+            draft.mkdir()
+            write_manifest(draft, self.manifest)
+            (draft / "index.usearch").write_bytes(self.retriever.index.save() or b"")
+            with (draft / "examples.jsonl").open("w", encoding="utf-8") as file:
+                for meme in self.retriever.examples:
+                    row = {name: getattr(meme, name) for name in (*_EXAMPLE_FIELDS, "labels")}
+                    file.write(json.dumps(row | meme.sections._asdict()) + "\n")
+            if self.linear:
+                self.linear.save(draft / "linear")
+            if self.bart_folder:
+                shutil.copytree(self.bart_folder, draft / "bart")
+            # safetensors writes files that only their owner can read, and runs are shared.
+            for weights in draft.rglob("*.safetensors"):
+                shutil.copymode(draft / "index.usearch", weights)
+
+
+def load_run(folder: str | Path) -> Run:
+    """Open a folder that `train` wrote."""
+    folder = Path(folder).expanduser().resolve()
+    if stored_format(folder) != KIND:
+        cause = "has no run's manifest.json" if folder.exists() else "does not exist"
+        raise M3HError(f"{folder} {cause}. Give --run a folder that `m3h train` wrote.")
+    manifest = read_manifest(folder, RunManifest)
+    heads = manifest.decision.weights
+    try:
+        for name in _BART_FILES if "bart" in heads else ():
+            (folder / "bart" / name).stat()
+        linear = LinearHead.load(folder / "linear") if "linear" in heads else None
+        retriever = _load_retriever(folder)
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        raise M3HError(f"The run {folder} is damaged ({first_line(error)}). Copy it again.") from error
+    return Run(manifest, retriever, linear, folder / "bart" if "bart" in heads else None)
+
+
+def _load_retriever(folder: Path) -> Retriever:
+    examples = [
+        Meme(
+            **{name: row[name] for name in _EXAMPLE_FIELDS},
+            labels=tuple(row["labels"]),
+            sections=Sections(*(row[name] for name in Sections._fields)),
+        )
+        for row in map(json.loads, (folder / "examples.jsonl").read_bytes().splitlines())
+    ]
+    index = Index.restore((folder / "index.usearch").read_bytes())
+    if index is None or len(index) != len(examples):
+        raise ValueError("its index does not match its examples")
+    return Retriever(examples, index)

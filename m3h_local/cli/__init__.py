@@ -1,0 +1,36 @@
+"""The `m3h` command."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from m3h_local.cli import demo, evaluate, inspect, predict, prepare, train
+from m3h_local.cli.console import route_notices
+from m3h_local.cli.options import with_shared_options
+from m3h_local.errors import M3HError
+
+app = typer.Typer(
+    help="Label memes with the anxiety or depression symptoms they express. "
+    "m3h describes posts and diagnoses no one.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo.demo, inspect.inspect, prepare.prepare, train.train, evaluate.evaluate, predict.predict):
+    app.command()(with_shared_options(command))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments and arguments[0].startswith("--local_rank="):
+        arguments.append(arguments.pop(0))  # DeepSpeed's launcher puts it before the command's name.
+    route_notices()
+    try:
+        app(arguments, prog_name="m3h")
+    except M3HError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        print(f"Error: {error}. Check the path, its permissions and the free disk space.", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,35 @@
+import json
+from dataclasses import asdict
+
+import m3h_local
+from m3h_local.cli.console import print_counts
+from m3h_local.cli.options import DataArgument, DataFlags, JsonOption, SettingFlags, TaskOption
+from m3h_local.notices import count, some
+
+
+def inspect(
+    flags: SettingFlags, reading: DataFlags, data: DataArgument, task: TaskOption, as_json: JsonOption = False
+) -> None:
+    """Show what was read, left out and duplicated. No model is loaded.
+
+    Example: m3h inspect labelled.csv --task anxiety
+    """
+    found = m3h_local.inspect(reading.source(data), task=task, settings=flags.settings())
+    if as_json:
+        print(json.dumps(asdict(found), indent=2))
+        return
+    print(
+        f"{count(found.n, 'row')}: {found.with_text:,} with text, "
+        f"{found.with_reasoning:,} with reasoning, {found.with_image:,} with an image."
+    )
+    if any(found.labels.values()):
+        print_counts(found.labels)
+    if found.left_out:
+        print("Left out:")
+        print_counts(found.left_out)
+    if found.reposts:
+        print(
+            f"{count(len(found.reposts), 'meme')} reposted, "
+            f"{found.reposts_with_conflicting_labels:,} with conflicting labels. The most repeated:"
+        )
+        print_counts({some(ids): len(ids) for ids in found.reposts[:3]})

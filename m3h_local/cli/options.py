@@ -1,0 +1,108 @@
+"""The flags that commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from m3h_local.errors import M3HError
+
+if TYPE_CHECKING:
+    from m3h_local.data.sources import Source
+    from m3h_local.settings import Settings
+
+DataArgument = Annotated[
+    Path, typer.Argument(metavar="DATA", help="An image, a folder, a table or the output of prepare.")
+]
+TaskOption = Annotated[str, typer.Option("--task", help="anxiety, depression or a TOML file.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ForceOption = Annotated[bool, typer.Option("--force", help="Replace an earlier result in --out.")]
+
+
+def _option(panel: str, text: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+
+_setting = functools.partial(_option, "Settings")
+_reading = functools.partial(_option, "Reading data")
+
+
+@dataclass(frozen=True)
+class SettingFlags:
+    preset: Annotated[
+        Literal["gpu", "cpu", "paper"] | None, _setting("Default: gpu with CUDA, else cpu.")
+    ] = None
+    config: Annotated[Path | None, _setting("A TOML file of settings.")] = None
+    overrides: Annotated[list[str] | None, _setting("Change one setting.", "--set", metavar="KEY=VALUE")] = (
+        None
+    )
+    cache: Annotated[Path | None, _setting("Where stages keep their results.")] = None
+    ocr: Annotated[Literal["auto", "paddle", "vlm"] | None, _setting("What reads a meme's text.")] = None
+    reasoner: Annotated[Literal["local", "none"] | None, _setting("none classifies from the text alone.")] = (
+        None
+    )
+    redo: Annotated[str | None, _setting("Ignore what a table supplies.", metavar="ocr,reasoning")] = None
+    seed: Annotated[int | None, _setting("Seeds splits, samples and training.")] = None
+
+    def settings(self, more: Mapping[str, object] | None = None) -> "Settings":
+        from m3h_local.settings import load_settings
+
+        flags = {
+            "cache": self.cache,
+            "ocr.engine": self.ocr,
+            "reasoner.engine": self.reasoner,
+            "redo": self.redo,
+            "seed": self.seed,
+            **(more or {}),
+        }
+        given = {key: value for key, value in flags.items() if value is not None}
+        return load_settings(self.preset, self.config, {**_pairs("--set", self.overrides), **given})
+
+
+@dataclass(frozen=True)
+class DataFlags:
+    images: Annotated[Path | None, _reading("The folder that holds a table's images, at any depth.")] = None
+    column: Annotated[list[str] | None, _reading("Name a field's column.", metavar="FIELD=NAME")] = None
+    limit: Annotated[int | None, _reading("Take the first N rows.", metavar="N")] = None
+    sample: Annotated[int | None, _reading("Take a seeded draw of N rows.", metavar="N")] = None
+
+    def source(self, data: Path, *, whole: bool = False) -> "Source":
+        from m3h_local.data.sources import Source
+
+        selection = (None, None) if whole else (self.limit, self.sample)
+        return Source(data, self.images, _pairs("--column", self.column), *selection)
+
+
+def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer each field of a command's flag groups as a parameter of its own."""
+    parameters = inspect.signature(command).parameters
+    groups = {
+        name: p.annotation for name, p in parameters.items() if p.annotation in (SettingFlags, DataFlags)
+    }
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    flat = [parameter for name, parameter in parameters.items() if name not in groups]
+    flat += [parameter for fields in members.values() for parameter in fields.values()]
+
+    @functools.wraps(command)
+    def call(**values: Any) -> None:
+        flags = {name: groups[name](**{key: values.pop(key) for key in members[name]}) for name in groups}
+        command(**values, **flags)
+
+    signature = inspect.Signature([p.replace(kind=inspect.Parameter.KEYWORD_ONLY) for p in flat])
+    call.__dict__["__signature__"] = signature
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return call
+
+
+def _pairs(flag: str, assignments: list[str] | None) -> dict[str, str]:
+    pairs = {}
+    for assignment in assignments or []:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise M3HError(f"{flag} got '{assignment}'. Write it as {flag} name=value.")
+        pairs[key.strip()] = value.strip()
+    return pairs

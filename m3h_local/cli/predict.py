@@ -1,0 +1,31 @@
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import m3h_local
+from m3h_local.cli.console import exit_if_failed, print_counts
+from m3h_local.cli.options import DataArgument, DataFlags, SettingFlags
+from m3h_local.notices import count
+
+
+def predict(
+    flags: SettingFlags,
+    reading: DataFlags,
+    data: DataArgument,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .jsonl, .csv or .parquet file to write.")],
+    run: Annotated[Path | None, typer.Option("--run", metavar="RUN", help="What train wrote.")] = None,
+    task: Annotated[str | None, typer.Option(help="With no run: use this task's starter examples.")] = None,
+) -> None:
+    """Label memes, with the reasoning and the nearest labelled examples for each.
+
+    Example: m3h predict memes/ --run runs/anxiety --out labels.jsonl
+    """
+    rows = m3h_local.predict(reading.source(data), run=run, task=task, out=out, settings=flags.settings())
+    print(f"Wrote {count(len(rows), 'row')} to {out}.")
+    labels = Counter(label for row in rows if row.status == "ok" for label in row.labels or ["(no label)"])
+    print_counts(dict(labels.most_common()))
+    if unfamiliar := sum(bool(row.unfamiliar) for row in rows):
+        print(f"Unlike the training memes, so labelled with little basis: {unfamiliar:,}.")
+    exit_if_failed({row.id: row.error for row in rows if row.error})

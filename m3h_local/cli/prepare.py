@@ -1,0 +1,28 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import m3h_local
+from m3h_local.cli.console import exit_if_failed
+from m3h_local.cli.options import DataArgument, DataFlags, ForceOption, SettingFlags, TaskOption
+from m3h_local.notices import count
+
+
+def prepare(
+    flags: SettingFlags,
+    reading: DataFlags,
+    data: DataArgument,
+    task: TaskOption,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    force: ForceOption = False,
+) -> None:
+    """Run OCR, reasoning and embedding, and store the result as data for the other commands.
+
+    Example: m3h prepare labelled.csv --images memes/ --task anxiety --out prepared/
+    """
+    result = m3h_local.prepare(
+        reading.source(data), task=task, out=out, settings=flags.settings(), force=force
+    )
+    print(f"Wrote {count(result.n, 'row')} to {out}.")
+    exit_if_failed(result.failed)

@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import m3h_local
+from m3h_local.cli.options import DataFlags, ForceOption, SettingFlags, TaskOption
+from m3h_local.storage import RESOURCES, checkout
+
+
+def train(
+    flags: SettingFlags,
+    reading: DataFlags,
+    task: TaskOption,
+    data: Annotated[Path, typer.Option("--train", metavar="DATA", help="Labelled memes.")],
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")],
+    validation: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="Default: a share of the training rows.")
+    ] = None,
+    head: Annotated[
+        Literal["blend", "bart", "linear"] | None, typer.Option(help="Default: blend, or bart for paper.")
+    ] = None,
+    force: ForceOption = False,
+    deepspeed_config: Annotated[
+        Path | None, typer.Option(help="Under the deepspeed launcher. Default: configs/ds_zero2.json.")
+    ] = None,
+    local_rank: Annotated[int | None, typer.Option("--local_rank", hidden=True)] = None,
+) -> None:
+    """Train a classifier on labelled memes. --limit and --sample apply to the training rows.
+
+    Example: m3h train --task anxiety --train labelled.csv --out runs/anxiety
+    """
+    if deepspeed_config is None and (local_rank is not None or "LOCAL_RANK" in os.environ):
+        root = checkout()
+        deepspeed_config = (root / "configs" if root else RESOURCES) / "ds_zero2.json"
+    run = m3h_local.train(
+        reading.source(data),
+        task=task,
+        out=out,
+        validation=reading.source(validation, whole=True) if validation else None,
+        settings=flags.settings({"classifier.head": head}),
+        force=force,
+        deepspeed_config=deepspeed_config,
+    )
+    if run:
+        scores = ", ".join(f"{name} {100 * f1:.1f}" for name, f1 in run.manifest.validation_macro_f1.items())
+        print(f"Wrote {out}. Validation macro-F1: {scores}.")
