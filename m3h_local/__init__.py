@@ -1,4 +1,7 @@
-"""Label memes with the anxiety or depression symptoms they express. It describes posts and diagnoses no one."""
+"""Label memes with the anxiety or depression symptoms they express.
+
+It describes posts and diagnoses no one.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -1,6 +1,6 @@
 """The records that pass between stages and out to the user."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ class Meme:
     ocr_text: str = ""
     ocr_source: str = ""
     unparsed_reasoning: str = ""
-    sections: Sections = Sections()
+    sections: Sections = field(default_factory=Sections)
     reasoning_source: str = ""
     group: str = ""
     # Matters only if a stage needs the picture.

@@ -107,8 +107,8 @@ def _check_labels(memes: Sequence[Meme], task: Task, name: str) -> None:
     present = [label for label, number in label_counts(memes, task).items() if number]
     if len(present) < 2:
         raise M3HError(
-            f"Training needs usable rows of two labels or more, but {name} has {', '.join(present) or 'none'}. "
-            "See what is left out with `m3h inspect`; for a table sorted by label, use --sample, not --limit."
+            f"Training needs rows of two labels or more, but {name} has {', '.join(present) or 'none'}. "
+            "See what is left out with `m3h inspect`. If it is sorted by label, use --sample, not --limit."
         )
 
 

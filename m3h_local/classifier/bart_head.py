@@ -132,7 +132,8 @@ class BartHead:
         batch = BatchPlan.nearest(settings.training, ranks.size).global_batch
         if batch != settings.training.batch_size:
             log.warning(
-                f"A batch of {settings.training.batch_size} does not divide among {ranks.size} ranks; using {batch}."
+                f"A batch of {settings.training.batch_size} does not divide among {ranks.size} ranks; "
+                f"using {batch}."
             )
         log.info(f"Training {self.stored.title} on {self.hardware.device.type} in {self.hardware.precision}.")
         release_memory()

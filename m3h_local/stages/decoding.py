@@ -27,7 +27,7 @@ def decode_branches(
 ) -> list[list[list[int]]]:
     """Continue each left-padded prompt with each branch's tokens; return [prompt][branch] token lists."""
     mask = prompts["attention_mask"]
-    cache = model(**prompts, position_ids=_positions(mask), use_cache=True, logits_to_keep=1).past_key_values
+    cache = model(**prompts, position_ids=_positions(mask), use_cache=True, logits_to_keep=1).cache
     cache.batch_repeat_interleave(len(branches))
 
     # Branches differ in length, so their padding lies mid-sequence; the mask and positions skip it.
@@ -43,7 +43,7 @@ def decode_branches(
             input_ids=tokens,
             attention_mask=mask,
             position_ids=_positions(mask)[:, -tokens.shape[1] :],
-            past_key_values=cache,
+            cache=cache,
             use_cache=True,
             logits_to_keep=1,
         )

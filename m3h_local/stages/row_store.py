@@ -8,6 +8,7 @@ from pathlib import Path
 from m3h_local.errors import M3HError
 
 FORMAT_VERSION = 1
+SCHEMA = "CREATE TABLE IF NOT EXISTS results (key TEXT, field TEXT, value, PRIMARY KEY (key, field))"
 Result = dict[str, str | bytes]
 
 
@@ -20,9 +21,7 @@ class RowStore:
             if version > FORMAT_VERSION:
                 raise M3HError(f"{path} was written by a newer m3h. Upgrade m3h, or choose another --cache.")
             if version == 0:
-                database.execute(
-                    "CREATE TABLE IF NOT EXISTS results (key TEXT, field TEXT, value, PRIMARY KEY (key, field))"
-                )
+                database.execute(SCHEMA)
                 database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def get(self, keys: Sequence[str]) -> dict[str, Result]:

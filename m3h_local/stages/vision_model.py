@@ -1,9 +1,9 @@
 """LLaVA-1.5, LLaVA-NeXT or SmolVLM behind one interface, loaded on first use."""
 
-import os.path
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from PIL import Image
@@ -22,6 +22,8 @@ FULL_PRECISION_MODULES = [
     "model.connector",
     "lm_head",
 ]
+# LLaVA's templates mark turns with ordinary text.
+TURN_MARKERS = ("USER:", "ASSISTANT:", "[INST]", "[/INST]")
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ class VisionModel:
             # LLaVA-1.5 crops to the centre, which would cut the captions off a tall meme.
             images = [pad_to_square(image) for image in images]
         conversations = [
-            _conversation({"type": "image", "image": image}, context, question)
+            _conversation({"type": "image", "image": image}, self._as_text(context), question)
             for image, context in zip(images, contexts, strict=True)
         ]
         inputs = self.processor.apply_chat_template(
@@ -110,7 +112,6 @@ class VisionModel:
             tokenize=True,
             return_dict=True,
             return_tensors="pt",
-            sanitize_control_tokens=True,
             processor_kwargs={"padding": True, "padding_side": "left"},
         )
         return inputs.to(self.model.device, self.model.dtype)
@@ -157,6 +158,16 @@ class VisionModel:
                 local_files_only=True,
             ).eval()
 
+    def _as_text(self, context: str) -> str:
+        """Break up control tokens such as `<image>` with a space.
+
+        transformers' own `sanitize_control_tokens` refuses templates as plain as LLaVA's.
+        """
+        for token in (*self.processor.tokenizer.get_added_vocab(), *TURN_MARKERS):
+            if len(token.strip()) > 1:
+                context = context.replace(token, f"{token[0]} {token[1:]}")
+        return context
+
     def _branches(self, questions: Sequence[Question]) -> list[list[int]]:
         """The tokens of each question's prompt from the point at which the prompts part."""
         prompts = [
@@ -166,7 +177,8 @@ class VisionModel:
             for question in questions
         ]
         tokens = self.processor.tokenizer(prompts, add_special_tokens=False).input_ids
-        shared = len(os.path.commonprefix([row[:-1] for row in tokens]))
+        columns = zip(*(row[:-1] for row in tokens), strict=False)
+        shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
         return [row[shared:] for row in tokens]
 
 

@@ -1,0 +1,95 @@
+import json
+import logging
+from types import SimpleNamespace
+
+import pytest
+
+import m3h_local
+from m3h_local.cli import main
+from m3h_local.settings import default_cache, load_settings
+from tests import invented, tiny_models
+from tests.paddle_weights import paddle_settings
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Ordinary settings that shrink every model."""
+    folder = tmp_path_factory.mktemp("models")
+    return {
+        "device": "cpu",
+        "precision": "fp32",
+        "ocr.engine": "vlm",
+        "ocr.max_tokens": 6,
+        "reasoner.model": tiny_models.save_llava(folder / "llava", next_generation=False),
+        "reasoner.section_tokens": 6,
+        "embedder.model": tiny_models.save_embedder(folder / "embedder"),
+        "classifier.model": tiny_models.save_bart(folder / "bart"),
+        "training.epochs": 2,
+        "training.batch_size": 8,
+        "training.learning_rate": 0.01,
+    }
+
+
+@pytest.fixture(scope="session")
+def paddle():
+    return {"ocr.engine": "paddle", **paddle_settings(default_cache() / "test-weights")}
+
+
+@pytest.fixture
+def configure(tiny, tmp_path):
+    def build(overrides=None, preset="cpu"):
+        return load_settings(preset, overrides={**tiny, "cache": tmp_path / "cache", **(overrides or {})})
+
+    return build
+
+
+@pytest.fixture
+def settings(configure):
+    return configure()
+
+
+@pytest.fixture
+def config_file(tiny, tmp_path):
+    path = tmp_path / "tiny.toml"
+    values = {**tiny, "cache": str(tmp_path / "cache")}
+    path.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items()))
+    return path
+
+
+@pytest.fixture
+def m3h(config_file, capsys):
+    """Run a command with tiny models."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit_:
+            main([*map(str, arguments), "--config", str(config_file)])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=exit_.value.code, out=out, err=err)
+
+    yield run
+    logging.getLogger("m3h").handlers.clear()
+
+
+@pytest.fixture
+def table(tmp_path):
+    return invented.write_rows(tmp_path / "labelled.jsonl", invented.anxiety_rows())
+
+
+@pytest.fixture
+def memes(tmp_path):
+    folder = tmp_path / "memes"
+    invented.draw_caption(folder / "a.png", "awake all night")
+    invented.draw_caption(folder / "deep" / "b.jpg", "the phone rings", size=(300, 500))
+    invented.draw_caption(folder / "deep" / "c.webp", "a storm is coming")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(tiny, tmp_path_factory):
+    """The folder of a default run on the invented anxiety rows."""
+    folder = tmp_path_factory.mktemp("trained")
+    rows = invented.write_rows(folder / "rows.jsonl", invented.anxiety_rows())
+    settings = load_settings("cpu", overrides={**tiny, "cache": folder / "cache"})
+    m3h_local.train(rows, task="anxiety", out=folder / "run", settings=settings)
+    return folder / "run"

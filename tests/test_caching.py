@@ -1,0 +1,112 @@
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+from datasets import Value
+
+from m3h_local import Source, predict
+from m3h_local.errors import RowError
+from m3h_local.stages.mapping import RowStage, Stage
+from m3h_local.stages.vision_model import VisionModel
+from tests.invented import draw_caption, write_rows
+
+STAGE = Stage("shout", 1, {"model": "a"}, {"loud": Value("string")}, batch_size=4)
+
+
+class Shouter:
+    def __init__(self, fault=lambda batch: None):
+        self.seen, self.fault = [], fault
+
+    def run(self, words, cache, stage=STAGE):
+        return RowStage(stage, str, self.compute).run(words, cache)
+
+    def compute(self, batch):
+        self.fault(batch)
+        self.seen += batch
+        return [{"loud": word.upper()} for word in batch]
+
+
+def raising(error, when):
+    def fault(batch):
+        if when(batch):
+            raise error
+
+    return fault
+
+
+def test_a_row_is_computed_once_across_datasets(tmp_path):
+    shouter = Shouter()
+    assert [row["loud"] for row in shouter.run("aba", tmp_path)] == ["A", "B", "A"]
+    assert [row["loud"] for row in shouter.run("cb", tmp_path)] == ["C", "B"]
+    assert shouter.seen == ["a", "b", "c"]
+    assert len(list(tmp_path.glob("shout/maps/*.arrow"))) == 2
+
+
+@pytest.mark.parametrize("change", [{"version": 2}, {"identity": {"model": "b"}}])
+def test_another_version_or_model_computes_again(tmp_path, change):
+    shouter = Shouter()
+    shouter.run("a", tmp_path)
+    shouter.run("a", tmp_path, replace(STAGE, **change))
+    assert shouter.seen == ["a", "a"]
+
+
+def test_a_failure_stays_in_its_row_and_is_never_cached(tmp_path):
+    results = Shouter(raising(ValueError("bad"), lambda batch: "b" in batch)).run("abc", tmp_path)
+    assert (results[0], results[2]) == ({"loud": "A"}, {"loud": "C"})
+    assert isinstance(results[1], RowError) and str(results[1]) == "shout failed: bad"
+    mended = Shouter()
+    assert mended.run("abc", tmp_path)[1] == {"loud": "B"}
+    assert mended.seen == ["b"]
+
+
+def test_running_out_of_memory_halves_the_batch(tmp_path):
+    shouter = Shouter(raising(torch.OutOfMemoryError(), lambda batch: len(batch) > 2))
+    assert [row["loud"] for row in shouter.run("abcd", tmp_path)] == list("ABCD")
+
+
+def test_an_interrupted_stage_keeps_its_finished_batches(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        Shouter(raising(KeyboardInterrupt(), lambda batch: "e" in batch)).run("abcdef", tmp_path)
+    resumed = Shouter()
+    resumed.run("abcdef", tmp_path)
+    assert resumed.seen == ["e", "f"]
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """The contexts that the real vision model is shown, one entry a call."""
+    calls, answer = [], VisionModel.answer
+
+    def watched(self, images, contexts, *rest):
+        calls.append(list(contexts))
+        return answer(self, images, contexts, *rest)
+
+    monkeypatch.setattr(VisionModel, "answer", watched)
+    return calls
+
+
+def test_a_second_run_loads_no_vision_model(m3h, run, memes, tmp_path):
+    first = m3h("predict", memes, "--run", run, "--out", tmp_path / "1.jsonl")
+    second = m3h("predict", memes, "--run", run, "--out", tmp_path / "2.jsonl")
+    assert first.err.count("Loading llava") == 1
+    assert "Loading llava" not in second.err
+    assert (tmp_path / "1.jsonl").read_bytes() == (tmp_path / "2.jsonl").read_bytes()
+
+
+def test_only_a_changed_picture_is_read_again(settings, run, memes, asked):
+    predict(memes, run=run, settings=settings)
+    shutil.copy(memes / "deep" / "b.jpg", memes / "copy.jpg")
+    draw_caption(memes / "a.png", "another meme")
+    predict(memes, run=run, settings=settings)
+    assert list(map(len, asked)) == [3, 3, 1, 1]
+
+
+def test_the_reasoner_is_shown_the_text_and_never_the_label(configure, run, memes, asked, tmp_path):
+    row = {"id": "a", "text": "my own words", "reasoning": "Mental State: Calm.", "label": "Restlessness"}
+    source = Source(write_rows(tmp_path / "t.jsonl", [row]), images=memes)
+    (supplied,) = predict(source, run=run, settings=configure())
+    assert (asked, supplied.mental_state, supplied.reasoning_source) == ([], "Calm.", "supplied:reasoning")
+    (redone,) = predict(source, run=run, settings=configure({"redo": "reasoning"}))
+    assert asked == [['This is a meme. Its text reads: "my own words"']]
+    assert (redone.ocr_source, redone.reasoning_source) == ("supplied", "local:llava")

@@ -1,0 +1,51 @@
+import huggingface_hub.constants
+import pytest
+from PIL import Image
+
+from m3h_local import M3HError, predict
+from m3h_local.stages.ocr.reading_order import Line, in_reading_order
+from tests.invented import draw_caption
+
+
+@pytest.fixture
+def no_hub(monkeypatch, tmp_path):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+
+
+@pytest.mark.downloads
+def test_paddle_reads_memes_a_panel_at_a_time(configure, paddle, run, tmp_path):
+    panels = Image.new("RGB", (720, 120))
+    for left, caption in ((0, "one more email\nbefore bed"), (360, "still awake\nat sunrise")):
+        panels.paste(Image.open(draw_caption(tmp_path / "panel.png", caption)), (left, 0))
+    settings = configure({**paddle, "ocr.engine": "auto"})
+    read, blank = predict([panels, Image.new("RGB", (64, 64), "teal")], run=run, settings=settings)
+    assert read.ocr_text == "one more email before bed\nstill awake at sunrise"
+    assert read.ocr_source == "paddle:PP-OCRv6_small_rec"
+    assert (blank.ocr_text, blank.status) == ("", "ok")
+
+
+def test_auto_says_once_that_the_vision_model_transcribes(m3h, run, memes, tmp_path, no_hub):
+    result = m3h("predict", memes, "--run", run, "--out", tmp_path / "p.jsonl", "--ocr", "auto")
+    assert result.code == 0
+    assert result.err.count("PaddleOCR is not used") == 1
+    assert (tmp_path / "p.jsonl").read_text().count('"ocr_source": "vlm:llava"') == 3
+
+
+@pytest.mark.parametrize(
+    "overrides", [{"ocr.engine": "paddle"}, {"ocr.engine": "auto", "ocr.detection_model": "./typo"}]
+)
+def test_paddle_is_not_replaced_when_it_was_asked_for(configure, run, memes, no_hub, overrides):
+    with pytest.raises(M3HError, match=r"--set ocr\.detection_model=FOLDER"):
+        predict(memes, run=run, settings=configure(overrides))
+
+
+def test_a_title_is_read_before_bubbles_and_each_bubble_whole():
+    lines = [
+        Line("title", 0, 0, 300, 20),
+        Line("right one", 200, 98, 300, 118),
+        Line("left one", 0, 100, 100, 120),
+        Line("right two", 200, 120, 300, 140),
+        Line("left two", 0, 122, 100, 142),
+    ]
+    assert in_reading_order(lines) == "title\nleft one left two\nright one right two"

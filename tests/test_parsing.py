@@ -1,0 +1,69 @@
+import pytest
+
+from m3h_local.data.transcripts import clean_transcript
+from m3h_local.records import Sections
+from m3h_local.stages.reasoning.local import is_complete, whole_sentences
+from m3h_local.stages.reasoning.sections import parse_sections
+
+EXPECTED = Sections("A bell rings. Tea spills.", "The bell is a deadline.", "They are unable to rest.")
+LAYOUTS = [
+    "Here are my notes on the meme:\n\n### 1. Cause-Effect\n- A **bell** rings\n- Tea spills.\n\n"
+    "### 2. Figurative Understanding\n1. The bell is a *deadline*.\n\n---\n### 3. Mental State\n"
+    "- **Mental State**: They are unable to rest.\n\nThese triples sum it up.",
+    "1. **Cause-Effect Relationships:**\r\n   - A bell rings.\r\n   - Tea spills.\r\n"
+    "2. **Figurative Understanding**:\r\n   - The bell is a deadline.\r\n"
+    "3. **Mental State:** They are unable to rest.",
+    "1. Cause-Effect: A bell rings. Tea spills. 2. Figurative Understanding: The bell is a deadline. "
+    "3. Mental State: They are unable to rest.",
+    "MENTAL STATE: They are unable to rest.\nCause and effect: A bell rings. Tea spills.\n"
+    "Figurative understanding: The bell is a deadline.",
+]
+
+
+@pytest.mark.parametrize("reasoning", LAYOUTS)
+def test_every_layout_gives_the_same_sections(reasoning):
+    assert parse_sections(reasoning) == EXPECTED
+
+
+def test_a_name_inside_a_sentence_is_no_heading():
+    sections = parse_sections("Cause-Effect: It shows her mental state: f**ed up.\nMental State: Calm.")
+    assert sections == Sections("It shows her mental state: f**ed up.", "", "Calm.")
+
+
+def test_reasoning_without_headings_is_kept_whole():
+    assert parse_sections("A cat plots.") == Sections(figurative_understanding="A cat plots.")
+
+
+@pytest.mark.parametrize(
+    ("transcript", "caption"),
+    [
+        ('The visible text in the image is:\n\n"so many tabs"', "so many tabs"),
+        ('The visible text in the meme image reads: **"WHY"**.', "WHY"),
+        ('The visible text in the image is "later."', "later."),
+        (
+            'Here’s the text extracted from the meme:\n\n**Top Text:**\n"one more"\n\n- **Me:** no\n```\n'
+            "\nLet me know if you need anything else!",
+            "one more\nMe: no",
+        ),
+    ],
+)
+def test_a_chat_transcript_is_reduced_to_the_caption(transcript, caption):
+    assert clean_transcript(transcript) == caption
+
+
+@pytest.mark.parametrize("caption", ['Here is the text I sent: "hi"', "*screams*\n1. eat\nTop: me", "None"])
+def test_a_plain_caption_is_untouched(caption):
+    assert clean_transcript(caption) == caption
+
+
+def test_generation_stops_only_at_the_end_of_a_long_enough_sentence():
+    long = "word " * 20
+    assert is_complete(long + "end.")
+    assert not is_complete("Too short.")
+    assert not is_complete(long + 'says "stop.')
+    assert not is_complete(long + "like Mr.")
+
+
+def test_a_cut_sentence_is_dropped_or_marked():
+    assert whole_sentences("One is whole. Two is cu") == "One is whole."
+    assert whole_sentences("The only one is cut,") == "The only one is cut…"

@@ -1,0 +1,200 @@
+import csv
+import io
+import json
+
+import datasets
+import openpyxl
+import pyarrow
+import pyarrow.parquet
+import pytest
+from hypothesis import HealthCheck, given
+from hypothesis import settings as property_settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from m3h_local import M3HError, Source, inspect
+from m3h_local.data.labels import LeftOut, resolve_labels
+from m3h_local.data.sources import load
+from m3h_local.tasks import load_task
+from tests.invented import anxiety_rows, draw_caption, write_rows
+
+HEADER = ["id", "text", "label"]
+ROWS = [["0012", "None", "Nervousness"], ["7", 'so, "fine"; naïve\nreally', "Impending Doom"]]
+EXPECTED = [(identifier, text, (label,)) for identifier, text, label in ROWS]
+
+
+def delimited(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows)
+    return text.getvalue()
+
+
+@pytest.fixture
+def read(settings, tmp_path):
+    def run(content, name="table.csv", task="anxiety", **options):
+        path = tmp_path / name
+        if content is not None:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        task = load_task(task)
+        memes = resolve_labels(load(Source(path, **options), task, settings).memes, task, name, LeftOut())
+        return [(meme.id, meme.ocr_text, meme.labels) for meme in memes]
+
+    return run
+
+
+SAVED_FORMS = {
+    "clean": delimited([HEADER, *ROWS], lineterminator="\n"),
+    "crlf": delimited([HEADER, *ROWS], lineterminator="\n").replace("\n", "\r\n"),
+    "semicolons": delimited([HEADER, *ROWS], delimiter=";"),
+    "tabs": delimited([HEADER, *ROWS], delimiter="\t"),
+    "byte-order mark": "\ufeff" + delimited([HEADER, *ROWS]),
+    "title": delimited([["Memes, batch 2"], [], HEADER, *ROWS], delimiter=";"),
+    "empty rows and columns": delimited([[*row, "", ""] for row in (HEADER, ROWS[0], [""] * 3, ROWS[1])]),
+    "pandas index": delimited([["", *HEADER], [0, *ROWS[0]], [1, *ROWS[1]]]),
+    "repeated header": delimited([HEADER, ROWS[0], HEADER, ROWS[1]]),
+    "loose spelling": delimited(
+        [[" Sample ID", "CAPTION ", "Label"], [*ROWS[0][:2], " nv"], [*ROWS[1][:2], "impending  DOOM "]]
+    ),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_every_saved_form_of_a_csv_reads_alike(read, form):
+    assert read(SAVED_FORMS[form]) == EXPECTED
+
+
+def test_every_format_reads_alike(read, tmp_path):
+    records = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), tmp_path / "t.parquet")
+    workbook = openpyxl.Workbook()
+    for row in (["A title"], HEADER, ROWS[0], [7, *ROWS[1][1:]]):
+        workbook.active.append(row)
+    workbook.create_sheet("Notes", 0).append(["Collected in spring"])
+    workbook.save(tmp_path / "t.xlsx")
+    assert read(json.dumps(records), "t.json") == EXPECTED
+    assert read("\n\n".join(map(json.dumps, records)), "t.jsonl") == EXPECTED
+    assert read(None, "t.parquet") == EXPECTED
+    assert read(None, "t.xlsx") == EXPECTED
+
+
+@property_settings(
+    derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
+)
+@given(st.text(alphabet="ab,;\t\"'\n =é😀", min_size=1).filter(str.strip), st.sampled_from(",;\t"))
+def test_any_caption_survives_any_separator(read, caption, delimiter):
+    content = delimited([HEADER, ["1", caption, "NV"]], delimiter=delimiter)
+    assert read(content) == [("1", caption.strip(), ("Nervousness",))]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "Feeling Down; Self-Harm",
+        "SH,FD",
+        "['Self-Harm', 'Feeling Down']",
+        "['FD' 'SH']",
+        '["FD","SH"]',
+        "fd|sh",
+    ],
+)
+def test_several_labels_in_one_cell(read, cell):
+    assert read(delimited([HEADER, ["1", "x", cell]]), task="depression")[0][2] == (
+        "Feeling Down",
+        "Self-Harm",
+    )
+
+
+def test_one_column_a_label(read):
+    content = "id,text,Feeling Down,SH\n1,a,1,0\n2,b,1.0,TRUE\n"
+    assert [row[2] for row in read(content, task="depression")] == [
+        ("Feeling Down",),
+        ("Feeling Down", "Self-Harm"),
+    ]
+
+
+def test_a_column_can_be_named(read):
+    content = "key,words,text,verdict\n1,hello,other,NV\n"
+    columns = {"id": "KEY", "text": "words", "labels": "verdict"}
+    assert read(content, columns=columns) == [("1", "hello", ("Nervousness",))]
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ("id,text,label\n1,café,NV\n".encode("cp1252"), "t.csv", "not UTF-8"),
+        ('id,text,label\n1,"open,NV\n2,b,NV\n', "t.csv", "line 2; check its quotation"),
+        ("id,text,label\n1,a,b,NV\n", "t.csv", "line 2: there are more cells"),
+        ("id,text,text\n1,a,b\n", "t.csv", "two columns named 'text'"),
+        ("id,text,label\n1,a,NV;ID\n", "t.csv", "takes one label"),
+        ("id,text,label\n", "t.csv", "holds no memes"),
+        ("id,text,NV\n1,a,maybe\n", "t.csv", "expected 0 or 1"),
+        ('{"text": "a"}\n{"text": \n', "t.jsonl", "on line 2"),
+        ('{"text": {"0": "a"}}', "t.json", "must hold a list"),
+        ("[" * 100_000, "t.json", "cannot be read as json"),
+        ("not a workbook", "t.xlsx", "cannot be read as xlsx"),
+        ("not a table", "t.parquet", "cannot be read as parquet"),
+        ("a", "t.docx", "neither an image nor a table"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_table_names_its_fault(read, content, name, message):
+    with pytest.raises(M3HError, match=message):
+        read(content, name)
+
+
+def test_inspect_counts_what_is_left_out_and_reposted(settings, tmp_path):
+    rows = [
+        {"id": "a", "text": "One two three four five!", "label": "NV"},
+        {"id": "b", "text": "one, two\nTHREE four five", "label": "ID"},
+        {"id": "c", "text": "x", "label": "Irritatbily"},
+        {"id": "d", "text": "x", "label": " "},
+        {"id": "e", "text": "", "label": "NV"},
+    ]
+    found = inspect(write_rows(tmp_path / "t.jsonl", rows), task="anxiety", settings=settings)
+    assert (found.n, found.groups, found.reposts, found.reposts_with_conflicting_labels) == (
+        2,
+        1,
+        [["a", "b"]],
+        1,
+    )
+    assert found.labels == dict.fromkeys(load_task("anxiety").labels, 0) | {
+        "Nervousness": 1,
+        "Impending Doom": 1,
+    }
+    assert found.left_out == {
+        "ignored label Irritatbily": 1,
+        "no label": 1,
+        "no text or reasoning to classify": 1,
+    }
+
+
+def test_limit_takes_the_first_rows_and_sample_a_seeded_draw(configure, table):
+    def ids(seed=0, **options):
+        loaded = load(Source(table, **options), load_task("anxiety"), configure({"seed": seed}))
+        return [meme.id for meme in loaded.memes]
+
+    everything = [row["id"] for row in anxiety_rows()]
+    assert ids(limit=4) == everything[:4]
+    assert ids(sample=9) == ids(sample=9) != ids(1, sample=9)
+    assert ids(sample=9) == sorted(ids(sample=9), key=everything.index)
+
+
+def test_images_are_found_by_id_at_any_depth(settings, tmp_path):
+    path = draw_caption(tmp_path / "images" / "x" / "y" / "TR-1.JPG", "a")
+    draw_caption(tmp_path / "images" / "__MACOSX" / "TR-1.jpg", "a")
+    source = Source(write_rows(tmp_path / "t.jsonl", [{"id": "TR-1"}, {"id": "TR-2"}]), tmp_path / "images")
+    found, missing = load(source, load_task("anxiety"), settings).memes
+    assert (found.image, missing.image) == (str(path), None)
+    assert "--images" in missing.image_error
+    draw_caption(tmp_path / "images" / "TR-1.png", "b")
+    with pytest.raises(M3HError, match="matches both"):
+        load(source, load_task("anxiety"), settings)
+
+
+def test_a_dataset_gives_its_images_and_class_names(settings):
+    features = datasets.Features(
+        {"image": datasets.Image(), "label": datasets.ClassLabel(names=["NV", "ID"])}
+    )
+    dataset = datasets.Dataset.from_dict({"image": [Image.new("RGB", (9, 9))] * 2, "label": [0, 1]}, features)
+    found = inspect(dataset.select([1]), task="anxiety", settings=settings)
+    assert (found.n, found.with_image, found.labels["Impending Doom"]) == (1, 1, 1)
