@@ -3,6 +3,7 @@
 It describes posts and diagnoses no one.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -38,6 +39,10 @@ __all__ = [
     "prepare",
     "train",
 ]
+
+# ONNX Runtime would otherwise report its use to Microsoft from the moment it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that `m3h --help` does not wait for torch.
 _HOMES = {

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
-from safetensors import SafetensorError
 
-from m3h_local.errors import ModelUnavailableError, first_line
+from m3h_local.errors import M3HError, ModelUnavailableError, first_line
 from m3h_local.storage import digest, file_digest, staged
 
 # In order of preference: repositories often hold the same weights in several formats.
@@ -33,13 +32,21 @@ class StoredModel:
     @contextmanager
     def loading(self) -> Iterator[str]:
         """Yield the folder, and turn a library's failure to load it into advice."""
+        from transformers.utils.logging import set_tqdm_hook
+
+        # Its bar for the weights would break into the stage's own.
+        previous = set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
         try:
             yield str(self.folder)
-        except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+        except M3HError:
+            raise
+        except Exception as error:  # Left alone, it would fail every row in turn.
             raise ModelUnavailableError(
                 f"The model '{self.name}' does not load: {first_line(error)}. Check that {self.folder} "
-                f"is complete and of the right kind, or name another with --set {self.setting}=MODEL."
+                f"is complete, of the right kind and fits in memory, or use --set {self.setting}=MODEL."
             ) from error
+        finally:
+            set_tqdm_hook(previous)
 
 
 def find_model(name: str, setting: str, cache: Path, revision: str | None = None) -> StoredModel:

@@ -46,6 +46,9 @@ class Ranks:
         return [next(parts[rank]) for rank in owners]
 
 
+ALONE = Ranks()
+
+
 def join_launch(device: torch.device) -> Ranks:
     """Join the other processes that the `deepspeed` launcher started."""
     if "LOCAL_RANK" not in os.environ:

@@ -23,8 +23,8 @@ class OcrSettings(Section):
     engine: Literal["auto", "paddle", "vlm"] = "auto"
     detection_model: str = "PaddlePaddle/PP-OCRv6_small_det_onnx"
     recognition_model: str = "PaddlePaddle/PP-OCRv6_small_rec_onnx"
-    min_confidence: float = Field(0.7, ge=0, le=1)
-    max_tokens: int = Field(96, ge=1)
+    min_confidence: float = Field(default=0.7, ge=0, le=1)
+    max_tokens: int = Field(default=96, ge=1)
 
 
 class ReasonerSettings(Section):
@@ -32,18 +32,18 @@ class ReasonerSettings(Section):
     model: str
     quantization: Literal["none", "nf4"] = "none"
     tiling: bool = False
-    section_tokens: int = Field(64, ge=1)
-    batch_size: int = Field(8, ge=1)
+    section_tokens: int = Field(default=64, ge=1)
+    batch_size: int = Field(default=8, ge=1)
 
 
 class EmbedderSettings(Section):
     model: str
-    batch_size: int = Field(16, ge=1)
+    batch_size: int = Field(default=16, ge=1)
 
 
 class RetrievalSettings(Section):
-    examples: int = Field(2, ge=0)
-    neighbors: int = Field(5, ge=0)
+    examples: int = Field(default=2, ge=0)
+    neighbors: int = Field(default=5, ge=0)
 
 
 class ClassifierSettings(Section):
@@ -51,12 +51,12 @@ class ClassifierSettings(Section):
     model: str
     layout: Literal["compact", "paper"] = "compact"
     decoder: Literal["cue", "stock"] = "cue"
-    meme_tokens: int = Field(176, ge=32)
-    example_tokens: int = Field(20, ge=8)
-    max_tokens: int = Field(216, ge=32)
-    lora_rank: int = Field(16, ge=1)
-    lora_alpha: int = Field(32, ge=1)
-    dropout: float = Field(0.1, ge=0, lt=1)
+    meme_tokens: int = Field(default=176, ge=32)
+    example_tokens: int = Field(default=20, ge=8)
+    max_tokens: int = Field(default=216, ge=32)
+    lora_rank: int = Field(default=16, ge=1)
+    lora_alpha: int = Field(default=32, ge=1)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
     inner_dropout: bool = False
 
     @model_validator(mode="after")
@@ -67,16 +67,16 @@ class ClassifierSettings(Section):
 
 
 class TrainingSettings(Section):
-    epochs: int = Field(3, ge=1)
-    batch_size: int = Field(16, ge=1)
-    device_batch_size: int = Field(16, ge=1)
-    learning_rate: float = Field(7e-4, gt=0)
+    epochs: int = Field(default=3, ge=1)
+    batch_size: int = Field(default=16, ge=1)
+    device_batch_size: int = Field(default=16, ge=1)
+    learning_rate: float = Field(default=7e-4, gt=0)
     schedule: Literal["linear", "constant"] = "linear"
-    weight_decay: float = Field(0.01, ge=0)
-    max_grad_norm: float = Field(1.0, gt=0)
+    weight_decay: float = Field(default=0.01, ge=0)
+    max_grad_norm: float = Field(default=1.0, gt=0)
     batch_by_length: bool = True
-    validation_share: float = Field(0.125, gt=0, le=0.5)
-    linear_c: float = Field(4.0, gt=0)
+    validation_share: float = Field(default=0.125, gt=0, le=0.5)
+    linear_c: float = Field(default=4.0, gt=0)
 
 
 def default_cache() -> Path:
@@ -88,9 +88,9 @@ class Settings(Section):
     """Build with `load_settings`."""
 
     preset: str
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     cache: Path = Field(default_factory=default_cache)
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     precision: Precision = "auto"
     redo: tuple[Literal["ocr", "reasoning"], ...] = ()
     ocr: OcrSettings = OcrSettings()
@@ -100,7 +100,7 @@ class Settings(Section):
     classifier: ClassifierSettings
     training: TrainingSettings = TrainingSettings()
     # The keys that the user gave, as opposed to the preset: only these can contradict a run.
-    chosen: frozenset[str] = Field(frozenset(), exclude=True)
+    chosen: frozenset[str] = Field(default=frozenset(), exclude=True)
 
     @field_validator("redo", mode="before")
     @classmethod

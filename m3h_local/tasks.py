@@ -1,6 +1,7 @@
 """A task: the labels to choose among, and whether a meme can have several."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +19,7 @@ BUILT_IN = ("anxiety", "depression")
 
 def fold(name: str) -> str:
     """The form in which labels and headers are compared: case, spaces, hyphens and underscores aside."""
-    return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip()).casefold()
 
 
 class Task(BaseModel):

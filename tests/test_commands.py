@@ -120,6 +120,12 @@ def test_prepared_data_needs_neither_its_images_nor_the_vision_model(m3h, run, m
     assert read_rows(tmp_path / "p.jsonl") == read_rows(tmp_path / "direct.jsonl")
 
 
+def test_only_the_same_prepare_replaces_its_output_unforced(m3h, table, tmp_path):
+    command = ["prepare", table, "--task", "anxiety", "--out", tmp_path / "prepared"]
+    flags = [[], [], ["--reasoner", "none"], ["--reasoner", "none", "--force"]]
+    assert [m3h(*command, *more).code for more in flags] == [0, 0, 2, 0]
+
+
 def test_prepared_data_trains_like_its_table(m3h, run, table, tmp_path):
     m3h("prepare", table, "--task", "anxiety", "--out", tmp_path / "prepared")
     m3h("train", "--task", "anxiety", "--train", tmp_path / "prepared", "--out", tmp_path / "run")

@@ -1,3 +1,4 @@
+import json
 import os
 import socket
 import subprocess
@@ -85,6 +86,20 @@ def test_ranks_share_out_a_folder_of_images_and_train_in_bf16(config_file, setti
     for example in run.retriever.examples:
         assert example.ocr_text == rows[example.id].ocr_text
         assert example.labels == (("Nervousness", "Impending Doom")[example.id.startswith("ID")],)
+
+
+def test_fp16_training_recovers_from_overflow_by_lowering_the_loss_scale(config_file, table, tmp_path):
+    config = read_zero_config(ROOT / "configs" / "ds_zero2.json")
+    config["fp16"] |= {"initial_scale_power": 18, "hysteresis": 1}  # Beyond fp16's range.
+    (tmp_path / "zero.json").write_text(json.dumps(config))
+    data = ["--task", "anxiety", "--train", table, "--config", config_file, "--out", tmp_path / "run"]
+    overrides = {"precision": "fp16", "training.epochs": 8}
+    launch(
+        ["tests/train_with_fp16.py"], *data, "--deepspeed-config", tmp_path / "zero.json", overrides=overrides
+    )
+    fit = load_run(tmp_path / "run").manifest.bart
+    assert fit.precision == "fp16"
+    assert fit.epochs[-1].loss < 0.5 * fit.epochs[0].loss
 
 
 @pytest.fixture

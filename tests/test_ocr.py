@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import huggingface_hub.constants
 import pytest
 from PIL import Image
@@ -49,3 +52,9 @@ def test_a_title_is_read_before_bubbles_and_each_bubble_whole():
         Line("left two", 0, 122, 100, 142),
     ]
     assert in_reading_order(lines) == "title\nleft one left two\nright one right two"
+
+
+def test_onnx_runtime_can_be_imported_after_the_index_library():
+    # In the wrong order their C++ runtimes clash, which only a fresh process shows.
+    imports = "import m3h_local.stages.retrieval, onnxruntime"
+    assert subprocess.run([sys.executable, "-c", imports]).returncode == 0

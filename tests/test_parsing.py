@@ -2,8 +2,9 @@ import pytest
 
 from m3h_local.data.transcripts import clean_transcript
 from m3h_local.records import Sections
-from m3h_local.stages.reasoning.local import is_complete, whole_sentences
+from m3h_local.stages.reasoning.prompt import context
 from m3h_local.stages.reasoning.sections import parse_sections
+from m3h_local.stages.reasoning.sentences import is_complete, sentences
 
 EXPECTED = Sections("A bell rings. Tea spills.", "The bell is a deadline.", "They are unable to rest.")
 LAYOUTS = [
@@ -65,5 +66,14 @@ def test_generation_stops_only_at_the_end_of_a_long_enough_sentence():
 
 
 def test_a_cut_sentence_is_dropped_or_marked():
-    assert whole_sentences("One is whole. Two is cu") == "One is whole."
-    assert whole_sentences("The only one is cut,") == "The only one is cut…"
+    assert sentences("One is whole. Two is cu") == ["One is whole."]
+    assert sentences("The only one is cut,") == ["The only one is cut…"]
+
+
+def test_a_sentence_that_only_retells_the_caption_is_dropped():
+    answer = 'A moon looms. The text of the meme reads "Oh no." The text "Oh no" shows fear.'
+    assert sentences(answer) == ["A moon looms.", 'The text "Oh no" shows fear.']
+
+
+def test_the_reasoner_is_not_shown_watermarks():
+    assert context('say "hi"\n@some_one imgflip.com r/memes').endswith("\"say 'hi'\"")

@@ -51,6 +51,7 @@ SAVED_FORMS = {
     "title": delimited([["Memes, batch 2"], [], HEADER, *ROWS], delimiter=";"),
     "empty rows and columns": delimited([[*row, "", ""] for row in (HEADER, ROWS[0], [""] * 3, ROWS[1])]),
     "pandas index": delimited([["", *HEADER], [0, *ROWS[0]], [1, *ROWS[1]]]),
+    "macOS accents and web spaces": delimited([HEADER, *ROWS]).replace("ï", "i\u0308").replace(" ", "\xa0"),
     "repeated header": delimited([HEADER, ROWS[0], HEADER, ROWS[1]]),
     "loose spelling": delimited(
         [[" Sample ID", "CAPTION ", "Label"], [*ROWS[0][:2], " nv"], [*ROWS[1][:2], "impending  DOOM "]]

@@ -5,7 +5,7 @@ from PIL import Image
 
 from m3h_local.records import Meme
 from m3h_local.stages.pipeline import Pipeline
-from m3h_local.stages.reasoning.prompt import QUESTIONS, context
+from m3h_local.stages.reasoning.prompt import CAUSE, FIGURATIVE, MENTAL_STATE, QUESTIONS, context
 from m3h_local.stages.vision_model import Style, VisionModel
 from m3h_local.storage import file_digest
 from tests.tiny_models import save_llava
@@ -53,7 +53,7 @@ def test_nf4_quantises_the_language_model_alone_and_reasons(configure, checkpoin
     )
     for meme in done:
         assert meme.error == ""
-        for question, section in zip(QUESTIONS, meme.sections, strict=True):
+        for question, section in zip((CAUSE, FIGURATIVE, MENTAL_STATE), meme.sections, strict=True):
             assert section.startswith(question.opening) and len(section) > len(question.opening) + 3
 
 

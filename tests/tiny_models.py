@@ -18,7 +18,7 @@ SPECIAL_TOKENS = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>",
 SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
 
 
-def make_tokenizer(template, *, sentencepiece=False):
+def make_tokenizer(template, *, sentencepiece=False, words=1500):
     lines = (RESOURCES / "starter" / "anxiety.jsonl").read_text(encoding="utf-8").splitlines()
     corpus = [" ".join(map(str, json.loads(line).values())) for line in lines]
     tokenizer = Tokenizer(models.BPE(unk_token="<unk>"))
@@ -32,7 +32,7 @@ def make_tokenizer(template, *, sentencepiece=False):
         alphabet = pre_tokenizers.ByteLevel.alphabet()
     special = list(SPECIAL_TOKENS.values())
     trainer = trainers.BpeTrainer(
-        vocab_size=1500, special_tokens=special, initial_alphabet=alphabet, show_progress=False
+        vocab_size=words, special_tokens=special, initial_alphabet=alphabet, show_progress=False
     )
     tokenizer.train_from_iterator(corpus, trainer)
     tokenizer.post_processor = processors.TemplateProcessing(

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from m3h_local.api.prediction import predict, starter_table
+from m3h_local.api.prediction import predict
+from m3h_local.api.starter import starter_table
 from m3h_local.api.training import train
 from m3h_local.data.samples import draw_samples
 from m3h_local.errors import M3HError

@@ -3,8 +3,9 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from m3h_local.api.starter import run_and_task, starter_run
 from m3h_local.classifier.labelling import Labeller
-from m3h_local.classifier.run import Run, load_run
+from m3h_local.classifier.run import Run
 from m3h_local.data.groups import assign_groups
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.sources import Data, Source, load
@@ -36,15 +37,23 @@ class Evaluation:
     failed: dict[str, str]
 
 
-def evaluate(data: Data | Source, *, run: str | Path | Run, settings: Settings | None = None) -> Evaluation:
-    """Predict the labelled memes in `data`, and compare."""
-    run = run if isinstance(run, Run) else load_run(run)
-    settings = run.settings_on(settings or load_settings())
-    loaded = load(data, run.task, settings)
+def evaluate(
+    data: Data | Source,
+    *,
+    run: str | Path | Run | None = None,
+    task: str | Path | Task | None = None,
+    settings: Settings | None = None,
+) -> Evaluation:
+    """Score a `run`, or a built-in `task`'s starter, on the labelled memes in `data`."""
+    run, task = run_and_task(run, task)
+    settings = settings or load_settings()
+    loaded = load(data, task, settings)
     loaded.require_labels()
     left_out = LeftOut()
-    memes = resolve_labels(loaded.memes, run.task, loaded.name, left_out)
+    memes = resolve_labels(loaded.memes, task, loaded.name, left_out)
     left_out.announce()
+    run = run or starter_run(task, settings)
+    settings = run.settings_on(settings)
     labeller = Labeller(run, settings)
     predictions = labeller.label(assign_groups(Pipeline(settings).complete(memes)), loaded.vectors)
     if not any(prediction.status == "ok" for prediction in predictions):

@@ -1,6 +1,6 @@
 """Runs the costly stages ahead of training or prediction, and stores their results."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from m3h_local.data.groups import assign_groups
@@ -10,7 +10,7 @@ from m3h_local.data.sources import Data, Source, load
 from m3h_local.settings import Settings, load_settings
 from m3h_local.stages.embedding import Embedder
 from m3h_local.stages.pipeline import Pipeline
-from m3h_local.storage import check_output_folder
+from m3h_local.storage import check_output_folder, digest, read_manifest, stored_format
 from m3h_local.tasks import Task, load_task
 
 
@@ -33,7 +33,9 @@ def prepare(
     """Write every row with its text, reasoning and embeddings to `out`, which then serves as data."""
     task, settings, out = load_task(task), settings or load_settings(), Path(out).expanduser()
     loaded = load(data, task, settings)
-    check_output_folder(out, KIND, replace=force)
+    stages = settings.model_dump(include={"ocr", "reasoner", "embedder", "redo"})
+    request = digest([[astuple(meme) for meme in loaded.memes], stages])
+    check_output_folder(out, KIND, replace=force or _was_prepared_by(out, request))
     if loaded.is_labelled(task):
         resolve_labels(loaded.memes, task, loaded.name, LeftOut())  # A bad label fails before the long work.
     embedder = Embedder(settings)
@@ -43,6 +45,12 @@ def prepare(
         labels_from_folders=loaded.labels_from_folders,
         embedder=embedder.stored.title,
         embedder_revision=embedder.stored.revision,
+        request=request,
     )
     write_prepared(out, memes, embedder.embed(memes, loaded.vectors), manifest)
     return Preparation(out, len(memes), {meme.id: meme.error for meme in memes if meme.error})
+
+
+def _was_prepared_by(folder: Path, request: str) -> bool:
+    """Repeating a command is how its failed rows are tried again, so that needs no --force."""
+    return stored_format(folder) == KIND and read_manifest(folder, PreparedManifest).request == request

@@ -17,12 +17,12 @@ from m3h_local.data.splits import split_validation
 from m3h_local.devices import choose_hardware
 from m3h_local.errors import M3HError
 from m3h_local.notices import count, log
-from m3h_local.ranks import Ranks, join_launch
+from m3h_local.ranks import ALONE, Ranks, join_launch
 from m3h_local.records import Meme, Sections
 from m3h_local.settings import Settings, load_settings
 from m3h_local.stages.embedding import Embedder
 from m3h_local.stages.pipeline import Pipeline
-from m3h_local.storage import check_output_folder, digest
+from m3h_local.storage import check_output_folder
 from m3h_local.tasks import Task, load_task
 
 
@@ -43,7 +43,7 @@ def train(
     """
     task, settings, out = load_task(task), settings or load_settings(), Path(out).expanduser()
     check_output_folder(out, KIND, replace=force)
-    ranks, zero_config = Ranks(), None
+    ranks, zero_config = ALONE, None
     if deepspeed_config is not None:
         from m3h_local.classifier.engines import read_zero_config
 
@@ -61,7 +61,7 @@ def fit_run(
     validation_data: Data | Source | None,
     task: Task,
     settings: Settings,
-    ranks: Ranks,
+    ranks: Ranks = ALONE,
     zero_config: dict[str, Any] | None = None,
 ) -> Run | None:
     left_out = LeftOut()
@@ -71,7 +71,7 @@ def fit_run(
     embedder = Embedder(settings)
     fitter = RunFitter(task, settings, ranks, zero_config)
 
-    completed = ranks.share([meme for part in labelled for meme in part], Pipeline(settings).complete, _owner)
+    completed = Pipeline(settings).complete([meme for part in labelled for meme in part], ranks)
     training = assign_groups(left_out.keep_usable(completed[: len(labelled[0])]))
     validation = left_out.keep_usable(completed[len(labelled[0]) :])
     left_out.announce()
@@ -110,8 +110,3 @@ def _check_labels(memes: Sequence[Meme], task: Task, name: str) -> None:
             f"Training needs rows of two labels or more, but {name} has {', '.join(present) or 'none'}. "
             "See what is left out with `m3h inspect`. If it is sorted by label, use --sample, not --limit."
         )
-
-
-def _owner(meme: Meme) -> int:
-    """Copies of one picture go to one rank, which computes it once."""
-    return int(meme.image_hash or digest(meme.id), 16)

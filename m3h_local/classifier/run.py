@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from safetensors import SafetensorError
-from usearch.index import Index
 
 from m3h_local.classifier.linear import LinearHead
 from m3h_local.classifier.manifest import KIND, RunManifest
@@ -102,7 +101,4 @@ def _load_retriever(folder: Path) -> Retriever:
         )
         for row in map(json.loads, (folder / "examples.jsonl").read_bytes().splitlines())
     ]
-    index = Index.restore((folder / "index.usearch").read_bytes())
-    if index is None or len(index) != len(examples):
-        raise ValueError("its index does not match its examples")
-    return Retriever(examples, index)
+    return Retriever.restore(examples, (folder / "index.usearch").read_bytes())

@@ -1,13 +1,9 @@
 import json
 from dataclasses import asdict
-from pathlib import Path
-from typing import Annotated
-
-import typer
 
 import m3h_local
 from m3h_local.cli.console import exit_if_failed
-from m3h_local.cli.options import DataArgument, DataFlags, JsonOption, SettingFlags
+from m3h_local.cli.options import DataArgument, DataFlags, JsonOption, RunOption, SettingFlags, StarterOption
 from m3h_local.notices import count
 
 
@@ -15,14 +11,15 @@ def evaluate(
     flags: SettingFlags,
     reading: DataFlags,
     data: DataArgument,
-    run: Annotated[Path, typer.Option("--run", metavar="RUN", help="What train wrote.")],
+    run: RunOption = None,
+    task: StarterOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Score a run on labelled memes.
 
     Example: m3h evaluate test.csv --run runs/anxiety
     """
-    result = m3h_local.evaluate(reading.source(data), run=run, settings=flags.settings())
+    result = m3h_local.evaluate(reading.source(data), run=run, task=task, settings=flags.settings())
     if as_json:
         print(json.dumps(asdict(result), indent=2))
     else:

@@ -19,6 +19,8 @@ DataArgument = Annotated[
     Path, typer.Argument(metavar="DATA", help="An image, a folder, a table or the output of prepare.")
 ]
 TaskOption = Annotated[str, typer.Option("--task", help="anxiety, depression or a TOML file.")]
+RunOption = Annotated[Path | None, typer.Option("--run", metavar="RUN", help="What train wrote.")]
+StarterOption = Annotated[str | None, typer.Option("--task", help="With no run: use this task's starter.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ForceOption = Annotated[bool, typer.Option("--force", help="Replace an earlier result in --out.")]
 

@@ -6,7 +6,7 @@ import typer
 
 import m3h_local
 from m3h_local.cli.console import exit_if_failed, print_counts
-from m3h_local.cli.options import DataArgument, DataFlags, SettingFlags
+from m3h_local.cli.options import DataArgument, DataFlags, RunOption, SettingFlags, StarterOption
 from m3h_local.notices import count
 
 
@@ -15,8 +15,8 @@ def predict(
     reading: DataFlags,
     data: DataArgument,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .jsonl, .csv or .parquet file to write.")],
-    run: Annotated[Path | None, typer.Option("--run", metavar="RUN", help="What train wrote.")] = None,
-    task: Annotated[str | None, typer.Option(help="With no run: use this task's starter examples.")] = None,
+    run: RunOption = None,
+    task: StarterOption = None,
 ) -> None:
     """Label memes, with the reasoning and the nearest labelled examples for each.
 

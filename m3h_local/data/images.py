@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
@@ -47,14 +48,12 @@ class ImageFolder:
         self.folder = folder
         self._by_ending: dict[str, list[Path]] = defaultdict(list)
         for path in list_images(folder):
-            parts = path.relative_to(folder).parts
-            for ending in ("/".join(parts[start:]) for start in range(len(parts))):
+            for ending in _endings(path.relative_to(folder).as_posix()):
                 self._by_ending[ending].append(path)
                 self._by_ending[ending.removesuffix(path.suffix)].append(path)
 
     def find(self, name: str) -> Path | None:
-        parts = name.replace("\\", "/").split("/")
-        for ending in ("/".join(parts[start:]) for start in range(len(parts))):
+        for ending in _endings(name):
             matches = self._by_ending.get(ending, [])
             if self.folder / ending in matches:
                 return self.folder / ending
@@ -66,6 +65,12 @@ class ImageFolder:
             if matches:
                 return matches[0]
         return None
+
+
+def _endings(name: str) -> list[str]:
+    """`a/b.png` and `b.png`, however the system writes separators and accents."""
+    parts = unicodedata.normalize("NFC", name).replace("\\", "/").split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 def store_image(image: Image.Image | bytes, cache: Path) -> Path:

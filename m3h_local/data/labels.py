@@ -56,7 +56,7 @@ def split_label_cell(cell: object, task: Task) -> tuple[str, ...]:
             return split_label_cell([ast.literal_eval(item) for item in quoted], task)
         except (SyntaxError, ValueError):
             return (text,)
-    names = []
+    names: list[str] = []
     for part in re.split(r"[;|\n]", text.strip("[]")):
         names += [part] if task.canonical(part) else part.split(",")
     return tuple(name.strip() for name in names if name.strip())

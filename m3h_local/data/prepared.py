@@ -32,6 +32,8 @@ class PreparedManifest(BaseModel):
     labels_from_folders: bool
     embedder: str
     embedder_revision: str
+    # A digest of the input and the settings, by which the same command knows its own output.
+    request: str
 
 
 @dataclass(frozen=True)

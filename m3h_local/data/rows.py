@@ -1,5 +1,6 @@
 """Turns a table's rows into memes."""
 
+import unicodedata
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,8 @@ class RowReader:
             )
         text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
         # Scrapers cut emoji in half, and no library accepts the remaining half.
-        return text.encode(errors="replace").decode()
+        text = text.encode(errors="replace").decode()
+        return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
     def _labels(self, place: str, row: dict[str, Any]) -> tuple[str, ...]:
         if column := self.columns.by_field.get("labels"):

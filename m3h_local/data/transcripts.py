@@ -40,7 +40,12 @@ def clean_transcript(text: str) -> str:
     preamble = _PREAMBLE.match(text)
     if not preamble:
         return text.replace("\r\n", "\n").strip()
-    body = _EMPTY_NOTE.sub("", _SIGN_OFF.sub("", text[preamble.end() :]))
+    return bare_text(text[preamble.end() :])
+
+
+def bare_text(transcript: str) -> str:
+    """A model's transcript without its Markdown, quotes and notes on layout."""
+    body = _EMPTY_NOTE.sub("", _SIGN_OFF.sub("", transcript))
     lines = (_unquote(_LAYOUT_HEADING.sub("", line)) for line in plain_lines(body))
     return "\n".join(line for line in lines if line)
 

@@ -1,16 +1,20 @@
 """Gives memes the text and reasoning that they lack. A model is loaded only when some row needs it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
+from pathlib import Path
 
 from m3h_local.errors import M3HError, RowError
 from m3h_local.notices import count, log
+from m3h_local.ranks import ALONE, Ranks
 from m3h_local.records import Meme, Sections
 from m3h_local.settings import Settings
-from m3h_local.stages.ocr.engines import TextReader, choose_reader, ocr_stage
+from m3h_local.stages.mapping import RowStage
+from m3h_local.stages.ocr.engines import choose_reader, ocr_stage
 from m3h_local.stages.reasoning.local import LocalReasoner
 from m3h_local.stages.reasoning.sections import parse_sections
+from m3h_local.stages.row_store import Result
 from m3h_local.stages.vision_model import VisionModel
 
 NOTHING_TO_READ = "no text or reasoning to classify"
@@ -22,17 +26,13 @@ class Pipeline:
         self.vision = VisionModel(settings)
         self.reasons = settings.reasoner.engine != "none"
 
-    def complete(self, memes: Sequence[Meme]) -> list[Meme]:
+    def complete(self, memes: Sequence[Meme], ranks: Ranks = ALONE) -> list[Meme]:
         """Return every meme, in order; one that cannot be classified carries the cause in `error`."""
-        try:
-            memes = self._add_reasoning(self._add_text(self.as_supplied(memes)))
-        finally:
-            self.vision.unload()
         memes = [
             meme
             if meme.error or meme.ocr_text or any(meme.sections)
             else replace(meme, error=NOTHING_TO_READ)
-            for meme in memes
+            for meme in ranks.share(self.as_supplied(memes), self._run_models, _owner)
         ]
         if self.reasons and (bare := sum(not meme.error and not any(meme.sections) for meme in memes)):
             log.warning(
@@ -63,34 +63,56 @@ class Pipeline:
             supplied.append(replace(meme, error=meme.image_error) if lacking and meme.image_error else meme)
         return supplied
 
-    @cached_property
-    def _reader(self) -> TextReader:
-        return choose_reader(self.settings, self.vision)
-
-    def _add_text(self, memes: list[Meme]) -> list[Meme]:
-        wanted = [i for i, meme in enumerate(memes) if meme.image and not meme.error and not meme.ocr_source]
-        if wanted:
-            results = ocr_stage(self._reader).run([memes[i] for i in wanted], self.settings.cache)
-            for i, result in zip(wanted, results, strict=True):
-                if isinstance(result, RowError):
-                    memes[i] = replace(memes[i], error=str(result))
-                else:
-                    memes[i] = replace(
-                        memes[i], ocr_text=str(result["ocr_text"]), ocr_source=self._reader.source
-                    )
+    def _run_models(self, memes: list[Meme]) -> list[Meme]:
+        cache = self.settings.cache
+        # Found first, so that a missing reasoner fails before hours of OCR.
+        reasoner = LocalReasoner(self.vision) if any(map(self._lacks_reasoning, memes)) else None
+        try:
+            if any(map(_lacks_text, memes)):
+                reader = choose_reader(self.settings, self.vision)
+                memes = _apply(
+                    ocr_stage(reader), memes, _lacks_text, partial(_with_text, reader.source), cache
+                )
+            if reasoner:
+                fill = partial(_with_reasoning, reasoner.source)
+                memes = _apply(reasoner.stage(), memes, self._lacks_reasoning, fill, cache)
+        finally:
+            self.vision.unload()
         return memes
 
-    def _add_reasoning(self, memes: list[Meme]) -> list[Meme]:
-        wanted = [
-            i for i, meme in enumerate(memes) if meme.image and not meme.error and not any(meme.sections)
-        ]
-        if wanted and self.reasons:
-            reasoner = LocalReasoner(self.vision)
-            results = reasoner.stage().run([memes[i] for i in wanted], self.settings.cache)
-            for i, result in zip(wanted, results, strict=True):
-                if isinstance(result, RowError):
-                    memes[i] = replace(memes[i], error=str(result))
-                else:
-                    sections = Sections(*(str(result[name]) for name in Sections._fields))
-                    memes[i] = replace(memes[i], sections=sections, reasoning_source=reasoner.source)
-        return memes
+    def _lacks_reasoning(self, meme: Meme) -> bool:
+        return self.reasons and bool(meme.image) and not meme.error and not any(meme.sections)
+
+
+def _lacks_text(meme: Meme) -> bool:
+    return bool(meme.image) and not meme.error and not meme.ocr_source
+
+
+def _with_text(source: str, meme: Meme, result: Result) -> Meme:
+    return replace(meme, ocr_text=str(result["ocr_text"]), ocr_source=source)
+
+
+def _with_reasoning(source: str, meme: Meme, result: Result) -> Meme:
+    sections = Sections(*(str(result[name]) for name in Sections._fields))
+    return replace(meme, sections=sections, reasoning_source=source)
+
+
+def _apply(
+    stage: RowStage[Meme],
+    memes: Sequence[Meme],
+    needs: Callable[[Meme], bool],
+    fill: Callable[[Meme, Result], Meme],
+    cache: Path,
+) -> list[Meme]:
+    results = iter(stage.run(list(filter(needs, memes)), cache))
+
+    def filled(meme: Meme) -> Meme:
+        result = next(results)
+        return replace(meme, error=str(result)) if isinstance(result, RowError) else fill(meme, result)
+
+    return [filled(meme) if needs(meme) else meme for meme in memes]
+
+
+def _owner(meme: Meme) -> int:
+    """Copies of one picture go to one rank, which computes it once."""
+    return int(meme.image_hash or "0", 16)

@@ -7,6 +7,9 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+
+# Unless torch is loaded before usearch, importing onnxruntime later crashes the process.
+import torch  # noqa: F401
 from datasets import Dataset, List, Value
 from usearch.index import Index
 
@@ -33,6 +36,13 @@ class Retriever:
     def build(cls, examples: Sequence[Meme], vectors: Floats) -> "Retriever":
         index = Index(ndim=vectors[0].size, metric="cos", dtype="f32")
         index.add(np.arange(len(examples)), vectors.reshape(len(examples), -1), threads=1)
+        return cls(examples, index)
+
+    @classmethod
+    def restore(cls, examples: Sequence[Meme], saved_index: bytes) -> "Retriever":
+        index = Index.restore(saved_index)
+        if index is None or len(index) != len(examples):
+            raise ValueError("its index does not match its examples")
         return cls(examples, index)
 
     @cached_property

@@ -57,6 +57,8 @@ class VisionModel:
             "revision": self.stored.revision,
             "quantization": reasoner.quantization,
             "tiling": reasoner.tiling,
+            # As set, so that a cache made under "auto" serves any machine.
+            "precision": self.settings.precision,
         }
 
     def answer(

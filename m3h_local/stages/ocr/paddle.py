@@ -73,5 +73,10 @@ class PaddleReader:
 def _model_name(model: StoredModel) -> str:
     import yaml
 
-    with model.loading():
+    try:
         return str(yaml.safe_load((model.folder / "inference.yml").read_bytes())["Global"]["model_name"])
+    except (OSError, KeyError, TypeError, yaml.YAMLError) as error:
+        raise ModelUnavailableError(
+            f"{model.folder} is not a PaddleOCR model ({first_line(error)}). "
+            f"Give {model.setting} a folder with inference.onnx and inference.yml."
+        ) from error

@@ -1,25 +1,26 @@
 """What the vision-language model is asked. It is told neither a label nor the task's topic."""
 
+import re
+
 from m3h_local.stages.vision_model import Question
 
 MAX_CAPTION_CHARACTERS = 700
+# A small model takes a watermark for a character's name.
+_WATERMARK = re.compile(r"(?<!\w)(?:@|[ru]/)\w+|\b\w+\.(?:com|co|net)\b|\bmade with mematic\b", re.IGNORECASE)
 
-QUESTIONS = (
-    Question(
-        "In this meme, what happens, and what does it lead to?",
-        "The situation in this meme is that",
-    ),
-    Question(
-        "What does the picture stand for, and what is the joke really saying?",
-        "The meme uses the picture of",
-    ),
-    Question(
-        "How does the person in this meme feel, and why?",
-        "The person in the meme feels",
-    ),
+# Asked for cause and effect together, a small model retells the caption; apart, it gives both.
+CAUSE = Question("What is the cause in this meme?", "The cause is that")
+EFFECT = Question("What is the effect in this meme? What does the situation lead to?", "As a result,")
+FIGURATIVE = Question(
+    "What does the picture stand for, and what is the joke really saying?", "The meme uses the picture of"
 )
+MENTAL_STATE = Question(
+    "How does the person or character in this meme feel, and what shows it?",
+    "The main character seems to feel",
+)
+QUESTIONS = (CAUSE, EFFECT, FIGURATIVE, MENTAL_STATE)
 
 
 def context(caption: str) -> str:
-    words = " ".join(caption.replace('"', "'").split())[:MAX_CAPTION_CHARACTERS]
+    words = " ".join(_WATERMARK.sub("", caption).replace('"', "'").split())[:MAX_CAPTION_CHARACTERS]
     return f'This is a meme. Its text reads: "{words}"' if words else "This is a meme with no text."

@@ -1,0 +1,44 @@
+"""What stands in for a run before the user has trained one."""
+
+from pathlib import Path
+
+from m3h_local.api.training import fit_run
+from m3h_local.classifier.run import Run, load_run
+from m3h_local.errors import M3HError
+from m3h_local.notices import log
+from m3h_local.settings import Settings
+from m3h_local.storage import RESOURCES
+from m3h_local.tasks import BUILT_IN, Task, load_task
+
+
+def run_and_task(run: str | Path | Run | None, task: str | Path | Task | None) -> tuple[Run | None, Task]:
+    """The run is None when the task's starter is wanted."""
+    if run is None:
+        if task is None:
+            raise M3HError("There is nothing to classify with. Pass --run RUN, or --task T for its starter.")
+        return None, load_task(task)
+    run = run if isinstance(run, Run) else load_run(run)
+    if task is not None and load_task(task).labels.keys() != run.task.labels.keys():
+        raise M3HError(f"The run was trained for '{run.task.name}', with other labels. Drop --task.")
+    return run, run.task
+
+
+def starter_table(task: Task) -> Path:
+    if task.name not in BUILT_IN or task.labels.keys() != load_task(task.name).labels.keys():
+        raise M3HError(
+            f"Only {' and '.join(BUILT_IN)} have starter examples. For '{task.name}', label a few memes, "
+            "run `m3h train --head linear` on them, and pass the result as --run."
+        )
+    return RESOURCES / "starter" / f"{task.name}.jsonl"
+
+
+def starter_run(task: Task, settings: Settings) -> Run:
+    table = starter_table(task)
+    log.warning(
+        "No run was given, so the starter examples are used. They are model-written and model-labelled, "
+        "and far less accurate than a run trained on real memes."
+    )
+    starter_settings = settings.updated({"classifier.head": "linear", "redo": []})
+    run = fit_run(table, None, task, starter_settings)
+    assert run is not None
+    return run
