@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import snapshot_download
 
 from m3h_local.errors import M3HError, ModelUnavailableError, first_line
+from m3h_local.notices import some
 from m3h_local.storage import digest, file_digest, staged
 
 # In order of preference: repositories often hold the same weights in several formats.
@@ -47,6 +49,16 @@ class StoredModel:
             ) from error
         finally:
             set_tqdm_hook(previous)
+
+    def load(self, model_class: Any, **options: Any) -> Any:
+        """Load a transformers model, which on its own would fill missing weights at random."""
+        with self.loading() as folder:
+            model, report = model_class.from_pretrained(
+                folder, local_files_only=True, output_loading_info=True, **options
+            )
+            if report["missing_keys"]:
+                raise ValueError(f"it lacks the weights {some(sorted(report['missing_keys']), most=2)}")
+            return model
 
 
 def find_model(name: str, setting: str, cache: Path, revision: str | None = None) -> StoredModel:

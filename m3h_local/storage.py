@@ -5,7 +5,7 @@ import json
 import shutil
 import tempfile
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -36,6 +36,11 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def printable(name: str) -> str:
+    """A file name with any bytes that are not UTF-8 escaped."""
+    return name.encode(errors="backslashreplace").decode()
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -46,8 +51,11 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def staged(target: Path) -> Iterator[Path]:
-    """Yield a path at which to build a file or folder; it takes the target's place on success."""
+def staged(target: Path, parts: Collection[str] = ()) -> Iterator[Path]:
+    """Yield a path at which to build a file or folder; it takes the target's place on success.
+
+    Whatever an old folder holds beyond our `parts` is the user's, and moves to the new one.
+    """
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     workspace = Path(tempfile.mkdtemp(prefix=f".{target.name}.", dir=target.parent))
@@ -55,8 +63,13 @@ def staged(target: Path) -> Iterator[Path]:
     try:
         yield draft
         if draft.is_dir() and target.is_dir():
-            target.rename(workspace / "old")
-        draft.replace(target)
+            old = target.rename(workspace / "old")
+            draft.replace(target)
+            for entry in list(old.iterdir()):
+                if entry.name not in parts and not (target / entry.name).exists():
+                    entry.rename(target / entry.name)
+        else:
+            draft.replace(target)
     finally:
         shutil.rmtree(workspace)
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from datasets import Value
 
-from m3h_local import Source, predict
+from m3h_local import M3HError, Source, predict, prepare
 from m3h_local.errors import RowError
 from m3h_local.stages.mapping import RowStage, Stage
 from m3h_local.stages.vision_model import VisionModel
@@ -65,6 +65,13 @@ def test_running_out_of_memory_halves_the_batch(tmp_path):
     assert [row["loud"] for row in shouter.run("abcd", tmp_path)] == list("ABCD")
 
 
+def test_a_model_that_fails_on_everything_stops_the_stage_but_bad_files_do_not(tmp_path):
+    rows = [str(number) for number in range(60)]
+    with pytest.raises(M3HError, match=r"Stopped after 28 rows.*shout failed: overflow"):
+        Shouter(raising(ValueError("overflow"), bool)).run(rows, tmp_path)
+    assert set(map(str, Shouter(raising(RowError("empty"), bool)).run(rows, tmp_path))) == {"empty"}
+
+
 def test_an_interrupted_stage_keeps_its_finished_batches(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         Shouter(raising(KeyboardInterrupt(), lambda batch: "e" in batch)).run("abcdef", tmp_path)
@@ -107,6 +114,7 @@ def test_the_reasoner_is_shown_the_text_and_never_the_label(configure, run, meme
     source = Source(write_rows(tmp_path / "t.jsonl", [row]), images=memes)
     (supplied,) = predict(source, run=run, settings=configure())
     assert (asked, supplied.mental_state, supplied.reasoning_source) == ([], "Calm.", "supplied:reasoning")
-    (redone,) = predict(source, run=run, settings=configure({"redo": "reasoning"}))
+    prepare(source, task="anxiety", out=tmp_path / "prepared", settings=configure({"redo": "reasoning"}))
+    (redone,) = predict(tmp_path / "prepared", run=run, settings=configure())
     assert asked == [['This is a meme. Its text reads: "my own words"']]
     assert (redone.ocr_source, redone.reasoning_source) == ("supplied", "local:llava")

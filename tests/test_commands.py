@@ -48,6 +48,8 @@ def test_csv_and_parquet_hold_the_same_result_and_no_formula(m3h, run, tmp_path)
         row = list(csv.DictReader(file))[1]
     assert (row["id"], row["ocr_text"]) == ("0012", "'=1+1 </s>")
     assert {label: float(row[f"score_{label}"]) for label in expected["scores"]} == expected["scores"]
+    m3h("predict", tmp_path / "p.csv", "--run", run, "--out", tmp_path / "again.jsonl")
+    assert read_rows(tmp_path / "again.jsonl")[1] == expected
 
 
 def test_labels_have_no_effect_on_a_prediction(settings, run, table, tmp_path):
@@ -155,3 +157,32 @@ def test_every_public_name_exists_and_help_imports_no_model_library():
     assert all(getattr(m3h_local, name) for name in m3h_local.__all__)
     check = "import sys, m3h_local.cli; sys.exit(bool({'torch', 'datasets'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_validation_rows_that_repost_training_rows_choose_nothing(configure, tmp_path):
+    rows = anxiety_rows(6)
+    training, validation = (
+        write_rows(tmp_path / "t.jsonl", rows[:12]),
+        write_rows(tmp_path / "v.jsonl", rows[9:]),
+    )
+    settings = configure({"classifier.head": "linear"})
+    run = m3h_local.train(
+        training, validation=validation, task="anxiety", out=tmp_path / "run", settings=settings
+    )
+    assert run.manifest.data["validation"].rows == 6
+    assert run.manifest.left_out == {"in validation but a repost of a training row": 3}
+
+
+def test_a_prepared_row_fails_only_while_it_needs_its_missing_image(m3h, run, tmp_path):
+    table = write_rows(tmp_path / "t.jsonl", [{"image": "gone.png", "text": "awake"}])
+    assert m3h("prepare", table, "--task", "anxiety", "--out", tmp_path / "prepared").code == 3
+    command = ["predict", tmp_path / "prepared", "--run", run, "--out", tmp_path / "p.jsonl"]
+    assert (m3h(*command).code, m3h(*command, "--reasoner", "none").code) == (3, 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_file_name_that_is_not_utf8_is_written_escaped(m3h, run, memes, tmp_path):
+    (memes / "a.png").rename(memes / "caf\udce9.png")
+    assert m3h("prepare", memes, "--task", "anxiety", "--out", tmp_path / "prepared").code == 0
+    assert m3h("predict", memes, "--run", run, "--out", tmp_path / "p.parquet").code == 0
+    assert pyarrow.parquet.read_table(tmp_path / "p.parquet")["id"][0].as_py() == "caf\\udce9.png"

@@ -94,11 +94,12 @@ def test_fp16_training_recovers_from_overflow_by_lowering_the_loss_scale(config_
     (tmp_path / "zero.json").write_text(json.dumps(config))
     data = ["--task", "anxiety", "--train", table, "--config", config_file, "--out", tmp_path / "run"]
     overrides = {"precision": "fp16", "training.epochs": 8}
-    launch(
+    notices = launch(
         ["tests/train_with_fp16.py"], *data, "--deepspeed-config", tmp_path / "zero.json", overrides=overrides
     )
     fit = load_run(tmp_path / "run").manifest.bart
     assert fit.precision == "fp16"
+    assert "on overflow, and lowered the loss scale" in notices
     assert fit.epochs[-1].loss < 0.5 * fit.epochs[0].loss
 
 

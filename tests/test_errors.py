@@ -3,6 +3,7 @@ import shutil
 
 import huggingface_hub.constants
 import pytest
+from safetensors.torch import load_file, save_file
 
 from tests.invented import anxiety_rows, write_rows
 
@@ -86,9 +87,11 @@ def test_no_output_replaces_what_the_user_has(m3h, train, table, run, tmp_path):
     assert table.read_bytes() == before
 
     shutil.copytree(run, tmp_path / "run")
+    (tmp_path / "run" / "notes.txt").write_text("mine")
     assert_refused(train(table), "--force")
     assert train(table, "--force", "--head", "linear").code == 0
     assert not (tmp_path / "run" / "bart").exists()
+    assert (tmp_path / "run" / "notes.txt").read_text() == "mine"
 
 
 @pytest.mark.parametrize(
@@ -108,3 +111,15 @@ def test_a_run_of_a_newer_format(m3h, table, run, tmp_path):
 
 def test_predict_needs_a_run_or_a_task(m3h, table, tmp_path):
     assert_refused(m3h("predict", table, "--out", tmp_path / "p.csv"), "--run RUN", "--task T")
+
+
+def test_a_checkpoint_that_lacks_weights(train, tiny, table, tmp_path):
+    path = shutil.copytree(tiny["classifier.model"], tmp_path / "partial") / "model.safetensors"
+    save_file({name: weight for name, weight in load_file(path).items() if "fc1" not in name}, path)
+    assert_refused(train(table, "--set", f"classifier.model={path.parent}"), "lacks the weights", "fc1")
+
+
+def test_predictions_replace_predictions_but_not_a_labelled_table(m3h, run, table, tmp_path):
+    other = write_rows(tmp_path / "other.jsonl", anxiety_rows(1))
+    assert_refused(m3h("predict", other, "--run", run, "--out", table), "holds labelled memes")
+    assert [m3h("predict", other, "--run", run, "--out", tmp_path / "p.csv").code for _ in "12"] == [0, 0]

@@ -45,13 +45,17 @@ def search(tmp_path):
     """Examples 0 to 19 are reposts of each other; the rest lie ever farther from them."""
     angles = np.array([0.0] * 20 + [0.1, 0.2, 0.3])
     vectors = np.stack([np.cos(angles), np.sin(angles)], axis=1)[:, None].repeat(2, axis=1).astype(np.float32)
-    examples = [Meme(str(n), ocr_text=f"t{n}", group="reposts" if n < 20 else str(n)) for n in range(23)]
+    examples = [
+        Meme(str(n), ocr_text=f"t{n}", image_hash=f"h{n}", group="reposts" if n < 20 else str(n))
+        for n in range(23)
+    ]
     retriever = Retriever.build(examples, vectors)
     return lambda meme, k: retriever.search([meme], vectors[:1], k, tmp_path)[0]
 
 
-def test_a_training_meme_retrieves_neither_itself_nor_its_reposts(search):
-    matches = search(Meme("5", ocr_text="t5"), 2)
+@pytest.mark.parametrize("meme", [Meme("5", ocr_text="t5"), Meme("renamed", image_hash="h5")])
+def test_a_training_meme_retrieves_neither_itself_nor_its_reposts(search, meme):
+    matches = search(meme, 2)
     assert [match.example.id for match in matches] == ["20", "21"]
     assert [match.similarity for match in matches] == pytest.approx(np.cos([0.1, 0.2]), abs=1e-5)
 

@@ -3,13 +3,13 @@ import pytest
 from PIL import Image
 
 from m3h_local import inspect
-from m3h_local.data.images import list_images, open_image
+from m3h_local.data.images import ImageFolder, list_images, open_image
 from m3h_local.errors import RowError
 from tests.invented import draw_caption
 
 
 def test_a_folder_is_searched_without_its_debris(memes, caplog):
-    for name in ("._a.png", ".hidden/x.png", "__MACOSX/x.png", "a.png.json", "clip.mp4"):
+    for name in ("._a.png", ".hidden/x.png", "__MACOSX/x.png", "a.png.json", "clip.mp4", "b.HEIC"):
         (memes / name).parent.mkdir(exist_ok=True)
         (memes / name).touch()
     (memes / "deep" / "loop").symlink_to(memes)
@@ -18,7 +18,7 @@ def test_a_folder_is_searched_without_its_debris(memes, caplog):
         "deep/b.jpg",
         "deep/c.webp",
     ]
-    assert "Skipped 1 video" in caplog.text
+    assert "1 .mp4" in caplog.text and "1 .heic" in caplog.text and ".json" not in caplog.text
 
 
 def test_subfolders_name_labels_only_if_they_are_labels(memes, settings, tmp_path):
@@ -54,3 +54,10 @@ def test_a_broken_file_is_a_row_error(tmp_path, damage):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(RowError):
         open_image(path)
+
+
+def test_a_name_never_finds_another_folders_picture(tmp_path):
+    path = draw_caption(tmp_path / "cats" / "1.png", "a")
+    find = ImageFolder(tmp_path).find
+    assert find("1") == find("cats/1.png") == find("C:\\scrape\\cats\\1.png") == path
+    assert find("dogs/1.png") is None

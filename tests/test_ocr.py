@@ -7,6 +7,7 @@ from PIL import Image
 
 from m3h_local import M3HError, predict
 from m3h_local.stages.ocr.reading_order import Line, in_reading_order
+from m3h_local.stages.ocr.vlm import transcribed
 from tests.invented import draw_caption
 
 
@@ -58,3 +59,16 @@ def test_onnx_runtime_can_be_imported_after_the_index_library():
     # In the wrong order their C++ runtimes clash, which only a fresh process shows.
     imports = "import m3h_local.stages.retrieval, onnxruntime"
     assert subprocess.run([sys.executable, "-c", imports]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("answer", "text"),
+    [
+        (' "HELLO".\n\n---\nThe text is in a bold font.', "HELLO"),
+        (" The image shows a cat.", ""),
+        (" There is no text in this image.", ""),
+        ("\nLeft\nThe picture is perfect", "Left\nThe picture is perfect"),
+    ],
+)
+def test_a_transcription_keeps_the_text_and_drops_the_commentary(answer, text):
+    assert transcribed(answer) == text

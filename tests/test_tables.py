@@ -199,3 +199,14 @@ def test_a_dataset_gives_its_images_and_class_names(settings):
     dataset = datasets.Dataset.from_dict({"image": [Image.new("RGB", (9, 9))] * 2, "label": [0, 1]}, features)
     found = inspect(dataset.select([1]), task="anxiety", settings=settings)
     assert (found.n, found.with_image, found.labels["Impending Doom"]) == (1, 1, 1)
+
+
+def test_joined_json_files_may_name_their_columns_differently(read):
+    rows = [{"id": "1", "text": "a", "label": "NV"}, {"sample_id": "2", "ocr_text": "b", "labels": ["ID"]}]
+    assert read(json.dumps(rows), "t.json") == [("1", "a", ("Nervousness",)), ("2", "b", ("Impending Doom",))]
+
+
+@pytest.mark.parametrize("captions", [['"I am fine', "foo", 'he said no"'], ['"fine" she said', "b", "c"]])
+def test_quotation_marks_in_plain_tsv_are_text(read, captions):
+    content = "text\tlabel\n" + "".join(f"{caption}\tNV\n" for caption in captions)
+    assert [row[1] for row in read(content, "t.tsv")] == captions

@@ -6,14 +6,12 @@ from pathlib import Path
 from m3h_local.api.starter import run_and_task, starter_run
 from m3h_local.classifier.labelling import Labeller
 from m3h_local.classifier.run import Run
-from m3h_local.data.groups import assign_groups
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.sources import Data, Source, load
 from m3h_local.errors import M3HError
 from m3h_local.metrics import f1_by_label, f1_scores
 from m3h_local.records import Prediction
 from m3h_local.settings import Settings, load_settings
-from m3h_local.stages.pipeline import Pipeline
 from m3h_local.tasks import Task
 
 
@@ -53,9 +51,7 @@ def evaluate(
     memes = resolve_labels(loaded.memes, task, loaded.name, left_out)
     left_out.announce()
     run = run or starter_run(task, settings)
-    settings = run.settings_on(settings)
-    labeller = Labeller(run, settings)
-    predictions = labeller.label(assign_groups(Pipeline(settings).complete(memes)), loaded.vectors)
+    predictions = Labeller(run, run.settings_on(settings)).label(memes, loaded.vectors)
     if not any(prediction.status == "ok" for prediction in predictions):
         cause = f"the first failed with: {predictions[0].error}" if predictions else "none has a task's label"
         raise M3HError(f"No row of {loaded.name} can be scored; {cause}. Check it with `m3h inspect`.")

@@ -6,11 +6,9 @@ from m3h_local.api.starter import run_and_task, starter_run
 from m3h_local.classifier.labelling import Labeller
 from m3h_local.classifier.run import Run
 from m3h_local.data.exports import check_output_file, write_predictions
-from m3h_local.data.groups import assign_groups
 from m3h_local.data.sources import Data, Source, load
 from m3h_local.records import Prediction
 from m3h_local.settings import Settings, load_settings
-from m3h_local.stages.pipeline import Pipeline
 from m3h_local.tasks import Task
 
 
@@ -32,9 +30,7 @@ def predict(
         check_output_file(Path(out).expanduser(), data.data if isinstance(data, Source) else data)
     loaded = load(data, task, settings, with_labels=False)
     run = run or starter_run(task, settings)
-    settings = run.settings_on(settings)
-    labeller = Labeller(run, settings)
-    predictions = labeller.label(assign_groups(Pipeline(settings).complete(loaded.memes)), loaded.vectors)
+    predictions = Labeller(run, run.settings_on(settings)).label(loaded.memes, loaded.vectors)
     if out is not None:
         write_predictions(Path(out).expanduser(), predictions, list(task.labels))
     return predictions

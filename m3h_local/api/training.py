@@ -72,16 +72,18 @@ def fit_run(
     fitter = RunFitter(task, settings, ranks, zero_config)
 
     completed = Pipeline(settings).complete([meme for part in labelled for meme in part], ranks)
-    training = assign_groups(left_out.keep_usable(completed[: len(labelled[0])]))
-    validation = left_out.keep_usable(completed[len(labelled[0]) :])
+    grouped = assign_groups(completed)
+    training = left_out.keep_usable(grouped[: len(labelled[0])])
+    validation = _without_reposts(left_out.keep_usable(grouped[len(labelled[0]) :]), training, left_out)
     left_out.announce()
     _check_labels(training, task, sources[0].name)
     if missing := [label for label, number in label_counts(training, task).items() if not number]:
         log.warning(f"No training row has the label {', '.join(missing)}, so the run cannot learn it.")
-    if validation_data is None:
+    is_held_out = not validation
+    if is_held_out:
+        if validation_data is not None:
+            log.warning(f"No row of {sources[1].name} can validate, so some training rows are held out.")
         training, validation = split_validation(training, settings.training.validation_share, settings.seed)
-    elif not validation:
-        raise M3HError(f"{sources[1].name} has no usable row. Mend those left out, or drop --validation.")
     if not any(meme.reasoning_source for meme in training):
         validation = [replace(meme, sections=Sections(), reasoning_source="") for meme in validation]
     log.info(f"Training on {count(len(training), 'row')} and validating on {len(validation):,}.")
@@ -94,13 +96,22 @@ def fit_run(
         Split(validation, np.array(rows[len(training) :])),
         embedder.stored,
         left_out.counts,
-        refit=validation_data is None,
+        refit=is_held_out,
     )
 
 
 def _labelled(source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]:
     source.require_labels()
     return resolve_labels(source.memes, task, source.name, left_out)
+
+
+def _without_reposts(validation: list[Meme], training: list[Meme], left_out: LeftOut) -> list[Meme]:
+    """A repost of a training row would reward memorising it."""
+    trained = {meme.group for meme in training}
+    for meme in validation:
+        if meme.group in trained:
+            left_out.add("in validation but a repost of a training row", meme)
+    return [meme for meme in validation if meme.group not in trained]
 
 
 def _check_labels(memes: Sequence[Meme], task: Task, name: str) -> None:

@@ -133,4 +133,4 @@ def _load_backbone(stored: StoredModel, settings: ClassifierSettings) -> Any:
         config.attention_dropout = config.activation_dropout = settings.dropout * settings.inner_dropout
         # Ranks that skipped different layers would wait for each other's gradients.
         config.encoder_layerdrop = config.decoder_layerdrop = 0.0
-        return AutoModel.from_pretrained(folder, config=config, dtype=torch.float32, local_files_only=True)
+    return stored.load(AutoModel, config=config, dtype=torch.float32)

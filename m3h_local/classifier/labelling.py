@@ -1,4 +1,4 @@
-"""Applies a run to completed memes."""
+"""Applies a run to memes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from m3h_local.classifier.familiarity import familiarity
 from m3h_local.classifier.run import Run
+from m3h_local.data.groups import assign_groups
 from m3h_local.data.prepared import KnownVectors
 from m3h_local.errors import M3HError
 from m3h_local.model_store import StoredModel, find_model
@@ -13,7 +14,7 @@ from m3h_local.notices import log
 from m3h_local.records import Floats, Meme, Neighbor, Prediction, Sections
 from m3h_local.settings import Settings
 from m3h_local.stages.embedding import Embedder
-from m3h_local.stages.pipeline import NOTHING_TO_READ
+from m3h_local.stages.pipeline import NOTHING_TO_READ, Pipeline
 
 if TYPE_CHECKING:
     from m3h_local.classifier.bart_head import BartHead
@@ -39,11 +40,13 @@ class Labeller:
             self.bart = bart_head.BartHead(stored, run.task, settings)
 
     def label(self, memes: Sequence[Meme], known: Sequence[KnownVectors] = ()) -> list[Prediction]:
-        """One prediction for every meme, in order."""
+        """Take memes through every stage; return one prediction for each, in order."""
+        pipeline = Pipeline(self.settings)
+        self._notice_sources(pipeline.reasoning_sources(memes))
+        memes = assign_groups(pipeline.complete(memes))
         if not self.run.uses_reasoning:
             memes = [m if m.error or m.ocr_text else replace(m, error=NOTHING_TO_READ) for m in memes]
         usable = [meme for meme in memes if not meme.error]
-        self._notice_sources(usable)
         labelled = (
             prediction
             for start in range(0, len(usable), CHUNK_ROWS)
@@ -99,9 +102,9 @@ class Labeller:
                 f"Results are valid only if {stored.name} is a copy of it."
             )
 
-    def _notice_sources(self, memes: Sequence[Meme]) -> None:
+    def _notice_sources(self, sources: set[str]) -> None:
         trained = self.run.manifest.reasoning_sources
-        others = {meme.reasoning_source or "none" for meme in memes} - set(trained)
+        others = sources - set(trained)
         if trained and others:
             log.warning(
                 f"The run was trained on reasoning from {', '.join(trained)}, but this input's is "

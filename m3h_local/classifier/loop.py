@@ -18,7 +18,7 @@ from m3h_local.classifier.engines import Engine, TorchEngine, ZeroEngine, comple
 from m3h_local.classifier.manifest import Epoch
 from m3h_local.classifier.prompt import Tokens
 from m3h_local.devices import Hardware
-from m3h_local.notices import log
+from m3h_local.notices import count, log
 from m3h_local.ranks import Ranks
 from m3h_local.records import Floats, Indicators
 from m3h_local.settings import TrainingSettings
@@ -83,6 +83,8 @@ class Trainer:
                 best = (number, self.model.trained_weights(), logits)
             epochs.append(Epoch(loss=loss, validation_macro_f1=score))
             log.info(f"{title}: loss {loss:.3f}, validation macro-F1 {100 * score:.1f}")
+        if isinstance(engine, ZeroEngine) and (skipped := engine.engine.skipped_steps):
+            log.info(f"DeepSpeed skipped {count(skipped, 'step')} on overflow, and lowered the loss scale.")
         return Outcome(epochs, *best)
 
     def _engine(self, optimizer: torch.optim.Optimizer, plan: BatchPlan) -> Engine:

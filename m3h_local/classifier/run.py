@@ -57,7 +57,7 @@ class Run:
         return machine.updated(values)
 
     def save(self, folder: Path) -> None:
-        with staged(folder) as draft:
+        with staged(folder, parts=("linear", "bart")) as draft:
             draft.mkdir()
             write_manifest(draft, self.manifest)
             (draft / "index.usearch").write_bytes(self.retriever.index.save() or b"")

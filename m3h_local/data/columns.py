@@ -28,9 +28,13 @@ CONTENT_FIELDS = ("image", "text", "reasoning", *Sections._fields)
 
 @dataclass(frozen=True)
 class Columns:
-    by_field: dict[str, str]
+    # Joined JSON files may name one field in several ways.
+    by_field: dict[str, list[str]]
     # One 0/1 column a label, where there is no label column.
     by_label: dict[str, str]
+
+    def holding(self, field: str, row: Mapping[str, object]) -> str | None:
+        return next((column for column in self.by_field.get(field, []) if column in row), None)
 
 
 def field_names(chosen: Mapping[str, str]) -> set[str]:
@@ -44,16 +48,16 @@ def match_columns(table: Table, chosen: Mapping[str, str], task: Task, *, has_im
     by_field = {}
     for field, accepted in ACCEPTED_NAMES.items():
         if field in chosen:
-            by_field[field] = _named_column(table, chosen[field])
-        elif column := _first_column(table, accepted, taken={fold(name) for name in chosen.values()}):
-            by_field[field] = column
+            by_field[field] = [_named_column(table, chosen[field])]
+        elif columns := _matching_columns(table, accepted, taken={fold(name) for name in chosen.values()}):
+            by_field[field] = columns
     if not by_field.keys() & set(CONTENT_FIELDS) and not (has_images and "id" in by_field):
         raise missing_column(
             table, "text", "; or name the pictures with an image column, or ids and --images"
         )
     by_label = {}
     if "labels" not in by_field:
-        others = [column for column in table.columns if column not in by_field.values()]
+        others = [column for column in table.columns if not any(column in used for used in by_field.values())]
         by_label = {label: column for column in others if (label := task.canonical(column))}
     return Columns(by_field, by_label)
 
@@ -66,19 +70,19 @@ def missing_column(table: Table, field: str, alternative: str = "") -> M3HError:
 
 
 def _named_column(table: Table, name: str) -> str:
-    if column := (name if name in table.columns else _first_column(table, (fold(name),), taken=set())):
-        return column
+    if columns := ([name] if name in table.columns else _matching_columns(table, (fold(name),), taken=set())):
+        return columns[0]
     raise M3HError(
         f"{table.name} has no column '{name}'.{suggestion(name, table.columns)} "
         f"Give --column one of {', '.join(table.columns)}."
     )
 
 
-def _first_column(table: Table, names: tuple[str, ...], taken: set[str]) -> str | None:
+def _matching_columns(table: Table, names: tuple[str, ...], taken: set[str]) -> list[str]:
+    columns = []
     for name in names:
         matches = [column for column in table.columns if fold(column) == name and name not in taken]
         if len(matches) > 1:
             raise M3HError(f"{table.name} has both '{matches[0]}' and '{matches[1]}'. Rename one.")
-        if matches:
-            return matches[0]
-    return None
+        columns += matches
+    return columns

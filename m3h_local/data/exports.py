@@ -9,11 +9,16 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 
+from m3h_local.data.columns import ACCEPTED_NAMES
+from m3h_local.data.tables import read_table
 from m3h_local.errors import M3HError
 from m3h_local.records import Prediction
-from m3h_local.storage import check_writable, staged
+from m3h_local.storage import check_writable, printable, staged
+from m3h_local.tasks import fold
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# A column that only our own output has.
+PREDICTION_MARK = "unfamiliar"
 
 
 def check_output_file(path: Path, data: object) -> None:
@@ -21,7 +26,17 @@ def check_output_file(path: Path, data: object) -> None:
         raise M3HError(f"Cannot write predictions to {path}. Give --out a {', '.join(_WRITERS)} file.")
     if isinstance(data, str | Path) and Path(data).resolve() == path.resolve():
         raise M3HError(f"{path} is the input, and its labels would be lost. Choose another --out.")
+    if path.exists() and _holds_labels(path):
+        raise M3HError(f"{path} holds labelled memes, which would be lost. Choose another --out.")
     check_writable(path)
+
+
+def _holds_labels(path: Path) -> bool:
+    try:
+        columns = read_table(path, lambda name: fold(name) in ACCEPTED_NAMES["labels"]).columns
+    except M3HError:
+        return False
+    return PREDICTION_MARK not in columns and any(fold(name) in ACCEPTED_NAMES["labels"] for name in columns)
 
 
 def write_predictions(path: Path, predictions: Sequence[Prediction], labels: Sequence[str]) -> None:
@@ -52,6 +67,15 @@ def _inert(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
 
+def as_written(cell: object) -> object:
+    """Undo `_inert`, for a predictions file that comes back as data."""
+    return (
+        cell[1:]
+        if isinstance(cell, str) and cell[:1] == "'" and cell[1:].startswith(FORMULA_STARTS)
+        else cell
+    )
+
+
 def _write_parquet(path: Path, predictions: Sequence[Prediction], labels: Sequence[str]) -> None:
     text, number = pyarrow.string(), pyarrow.float64()
     neighbor = pyarrow.struct({"id": text, "labels": pyarrow.list_(text), "similarity": number})
@@ -61,7 +85,7 @@ def _write_parquet(path: Path, predictions: Sequence[Prediction], labels: Sequen
         "unfamiliar": pyarrow.bool_(),
         "neighbors": pyarrow.list_(neighbor),
     }
-    rows = [asdict(prediction) for prediction in predictions]
+    rows = [asdict(row) | {"image": row.image and printable(row.image)} for row in predictions]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, schema=pyarrow.schema(types)), path)
 
 

@@ -4,18 +4,18 @@ import hashlib
 import io
 import os
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, ImageStat, UnidentifiedImageError
 
 from m3h_local.errors import M3HError, RowError, first_line
-from m3h_local.notices import count, log
+from m3h_local.notices import log, some
 from m3h_local.storage import staged
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"}
-VIDEO_SUFFIXES = {".mp4", ".mov", ".webm", ".mkv", ".avi", ".m4v", ".gifv"}
+SIDECAR_SUFFIXES = {".json", ".jsonl", ".txt", ".csv", ".tsv", ".xml", ".db", ".ini"}
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 
 
@@ -34,8 +34,10 @@ def list_images(folder: Path) -> list[Path]:
         visited.add(real)
         subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name != "__MACOSX")
         files += (Path(parent, name) for name in names if name[0] != ".")
-    if videos := sum(path.suffix.lower() in VIDEO_SUFFIXES for path in files):
-        log.warning(f"Skipped {count(videos, 'video')} in {folder}.")
+    skipped = Counter(path.suffix.lower() or "no extension" for path in files if not is_image_name(path))
+    if kinds := {suffix: number for suffix, number in skipped.items() if suffix not in SIDECAR_SUFFIXES}:
+        listed = some([f"{number:,} {suffix}" for suffix, number in kinds.items()])
+        log.warning(f"Skipped videos and other files that m3h does not read in {folder}: {listed}.")
     return sorted(filter(is_image_name, files))
 
 
@@ -46,25 +48,29 @@ class ImageFolder:
         if not folder.is_dir():
             raise M3HError(f"The image folder {folder} does not exist. Check --images.")
         self.folder = folder
+        self._by_path: dict[str, list[Path]] = defaultdict(list)
         self._by_ending: dict[str, list[Path]] = defaultdict(list)
         for path in list_images(folder):
-            for ending in _endings(path.relative_to(folder).as_posix()):
-                self._by_ending[ending].append(path)
-                self._by_ending[ending.removesuffix(path.suffix)].append(path)
+            relative = path.relative_to(folder)
+            for name in (relative, relative.with_suffix("")):
+                endings = _endings(name.as_posix())
+                self._by_path[endings[0]].append(path)
+                for ending in endings:
+                    self._by_ending[ending].append(path)
 
     def find(self, name: str) -> Path | None:
-        for ending in _endings(name):
-            matches = self._by_ending.get(ending, [])
-            if self.folder / ending in matches:
-                return self.folder / ending
-            if len(matches) > 1:
-                raise M3HError(
-                    f"'{name}' matches both {matches[0]} and {matches[1]}. "
-                    "Remove one, or give --images a narrower folder."
-                )
-            if matches:
-                return matches[0]
-        return None
+        """One path must end with the whole of the other: `dogs/1.png` is never `cats/1.png`."""
+        whole, *shorter = _endings(name)
+        if self.folder / whole in self._by_path.get(whole, []):
+            return self.folder / whole
+        candidates = (self._by_ending.get(whole), *(self._by_path.get(ending) for ending in shorter))
+        matches = next(filter(None, candidates), [])
+        if len(matches) > 1:
+            raise M3HError(
+                f"'{name}' matches both {matches[0]} and {matches[1]}. "
+                "Remove one, or give --images a narrower folder."
+            )
+        return matches[0] if matches else None
 
 
 def _endings(name: str) -> list[str]:

@@ -12,14 +12,14 @@ from pydantic import BaseModel
 
 from m3h_local.errors import M3HError, first_line
 from m3h_local.records import Floats, Meme, Sections
-from m3h_local.storage import read_manifest, staged, write_manifest
+from m3h_local.storage import printable, read_manifest, staged, write_manifest
 
 KIND = "m3h-prepared"
 TABLE = "memes.parquet"
-_PLAIN = ("id", "image_hash", "ocr_text", "ocr_source", "reasoning_source", "group", "error")
+_PLAIN = ("id", "image_hash", "ocr_text", "ocr_source", "reasoning_source", "group")
 _VECTORS = ("text_embedding", "reasoning_embedding")
 _SCHEMA = pyarrow.schema(
-    [(name, pyarrow.string()) for name in (*_PLAIN, "image", *Sections._fields)]
+    [(name, pyarrow.string()) for name in (*_PLAIN, "error", "image", *Sections._fields)]
     + [("labels", pyarrow.list_(pyarrow.string()))]
     + [(name, pyarrow.list_(pyarrow.float32())) for name in _VECTORS]
 )
@@ -44,8 +44,8 @@ class KnownVectors:
 
 def write_prepared(folder: Path, memes: Sequence[Meme], vectors: Floats, manifest: PreparedManifest) -> None:
     rows = [
-        {name: getattr(meme, name) for name in _PLAIN}
-        | {"image": meme.image and str(Path(meme.image).resolve()), "labels": list(meme.labels)}
+        {name: getattr(meme, name) for name in (*_PLAIN, "error")}
+        | {"image": meme.image and printable(str(Path(meme.image).resolve())), "labels": list(meme.labels)}
         | meme.sections._asdict()
         | dict(zip(_VECTORS, pair, strict=True))
         for meme, pair in zip(memes, vectors, strict=True)
@@ -66,6 +66,8 @@ def read_prepared(folder: Path) -> tuple[list[Meme], KnownVectors, PreparedManif
         Meme(
             **{name: row[name] for name in (*_PLAIN, "image")},
             place=f"row {number}",
+            # A failed row is tried again if it has a picture, and fails only if a stage still needs one.
+            image_error="" if row["image"] else row["error"],
             labels=tuple(row["labels"]),
             sections=Sections(*(row[name] for name in Sections._fields)),
         )

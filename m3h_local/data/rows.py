@@ -31,15 +31,19 @@ class RowReader:
     cache: Path
 
     def read(self, number: int, place: str, row: dict[str, Any]) -> Meme:
-        def text(field: str) -> str:
-            return self._text(row.get(self.columns.by_field.get(field, "\0")), f"{place}, {field}")
+        def cell(field: str) -> object:
+            column = self.columns.holding(field, row)
+            return row[column] if column else None
 
-        image_cell = row.get(self.columns.by_field.get("image", "\0"))
+        def text(field: str) -> str:
+            return self._text(cell(field), f"{place}, {field}")
+
+        image_cell = cell("image")
         caption = clean_transcript(text("text"))
         sections = Sections(*(" ".join(text(name).split()) for name in Sections._fields))
         unparsed = "" if any(sections) else text("reasoning")
         # Naming the column lets a run notice reasoning from another kind of table.
-        column = fold(self.columns.by_field["reasoning"]) if unparsed else "sections"
+        column = fold(str(self.columns.holding("reasoning", row))) if unparsed else "sections"
         meme = Meme(
             id=text("id") or (image_cell.strip() if isinstance(image_cell, str) else "") or str(number),
             place=place,
@@ -69,7 +73,7 @@ class RowReader:
         return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
     def _labels(self, place: str, row: dict[str, Any]) -> tuple[str, ...]:
-        if column := self.columns.by_field.get("labels"):
+        if column := self.columns.holding("labels", row):
             return split_label_cell(row.get(column), self.task)
         marks = self.columns.by_label.items()
         return tuple(label for label, column in marks if is_marked(row.get(column), f"{self.name}, {place}"))

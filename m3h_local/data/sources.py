@@ -11,6 +11,7 @@ from PIL import Image
 
 from m3h_local.data import prepared
 from m3h_local.data.columns import field_names, match_columns, missing_column
+from m3h_local.data.exports import PREDICTION_MARK, as_written
 from m3h_local.data.images import ImageFolder, is_image_name, list_images, store_image
 from m3h_local.data.rows import RowReader
 from m3h_local.data.tables import Table, from_records, is_blank, numbered, read_table
@@ -18,7 +19,7 @@ from m3h_local.errors import M3HError
 from m3h_local.notices import log, some
 from m3h_local.records import Meme
 from m3h_local.settings import Settings
-from m3h_local.storage import file_digest, stored_format
+from m3h_local.storage import file_digest, printable, stored_format
 from m3h_local.tasks import Task, fold
 
 Picture: TypeAlias = str | Path | Image.Image
@@ -93,6 +94,8 @@ def _read(source: Source, task: Task, settings: Settings, with_labels: bool) -> 
     columns = match_columns(table, source.columns, task, has_images=images is not None)
     reader = RowReader(table.name, columns, task, with_labels, base, images, settings.cache)
     rows = [(place, row) for place, row in table.rows if not all(map(is_blank, row.values()))]
+    if PREDICTION_MARK in table.columns and table.name.lower().endswith(".csv"):
+        rows = [(place, {name: as_written(cell) for name, cell in row.items()}) for place, row in rows]
     memes = [reader.read(number, place, row) for number, (place, row) in enumerate(rows, start=1)]
     has_labels = "labels" in columns.by_field or columns.by_label
     return Loaded(table.name, memes, None if has_labels else missing_column(table, "labels"))
@@ -114,8 +117,8 @@ def _read_folder(folder: Path) -> Loaded:
     memes = []
     for path in list_images(folder):
         relative = path.relative_to(folder)
-        name = relative.as_posix().encode(errors="backslashreplace").decode()
-        memes.append(Meme(id=name, place=name, labels=relative.parts[:-1][:1], image=str(path)))
+        name = printable(relative.as_posix())
+        memes.append(Meme(id=name, place=name, labels=tuple(name.split("/")[:-1][:1]), image=str(path)))
     unlabelled = M3HError(
         f"{folder} has no labels. Put its images in one subfolder a label, or give a table."
     )
@@ -127,7 +130,7 @@ def _read_pictures(pictures: Sequence[Picture], cache: Path) -> Loaded:
     memes = [
         Meme(id=str(number), image=str(store_image(picture, cache)))
         if isinstance(picture, Image.Image)
-        else Meme(id=Path(picture).name, image=str(picture))
+        else Meme(id=printable(Path(picture).name), image=str(picture))
         for number, picture in enumerate(pictures, start=1)
     ]
     unlabelled = M3HError("Single images have no labels. Give a table, or a folder with a subfolder a label.")
@@ -138,8 +141,8 @@ def _read_prepared(folder: Path, source: Source) -> Loaded:
     memes, vectors, manifest = prepared.read_prepared(folder)
     images = ImageFolder(Path(source.images).expanduser()) if source.images else None
     for position, meme in enumerate(memes):
-        if images and (found := images.find(meme.image or meme.id)):
-            memes[position] = replace(meme, image=str(found))
+        if images and (found := images.find(meme.image or "") or images.find(meme.id)):
+            memes[position] = replace(meme, image=str(found), image_error="")
     unlabelled = M3HError(f"{folder} was prepared from data without labels. Prepare labelled data.")
     has_labels = any(meme.labels for meme in memes)
     return Loaded(

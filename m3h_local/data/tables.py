@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -86,6 +87,13 @@ def _read_delimited(path: Path, is_field: IsField) -> Table:
         delimiter = max(candidates, key=fields_named)
     except csv.Error as error:
         raise ValueError(error) from error
+    lines = [(number, line.split("\t")) for number, line in enumerate(text.split("\n"), start=1) if line]
+    if delimiter == "\t" and len({len(cells) for _, cells in lines}) == 1 and len(lines[0][1]) > 1:
+        # Plain TSV does not quote, so a caption's own quotation mark must not swallow the next rows.
+        with suppress(ValueError):
+            if len(quoted := [row for row in grid(delimiter) if row[1]]) == len(lines):
+                lines = [(number, list(cells)) for number, cells in quoted]
+        return _from_grid(path, lines, is_field, "line")
     return _from_grid(path, grid(delimiter), is_field, "line")
 
 

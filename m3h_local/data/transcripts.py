@@ -40,17 +40,12 @@ def clean_transcript(text: str) -> str:
     preamble = _PREAMBLE.match(text)
     if not preamble:
         return text.replace("\r\n", "\n").strip()
-    return bare_text(text[preamble.end() :])
-
-
-def bare_text(transcript: str) -> str:
-    """A model's transcript without its Markdown, quotes and notes on layout."""
-    body = _EMPTY_NOTE.sub("", _SIGN_OFF.sub("", transcript))
-    lines = (_unquote(_LAYOUT_HEADING.sub("", line)) for line in plain_lines(body))
+    body = _EMPTY_NOTE.sub("", _SIGN_OFF.sub("", text[preamble.end() :]))
+    lines = (unquote(_LAYOUT_HEADING.sub("", line)) for line in plain_lines(body))
     return "\n".join(line for line in lines if line)
 
 
-def _unquote(line: str) -> str:
+def unquote(line: str) -> str:
     """Drop the quotes around a line, or around a passage that opens or closes on it."""
     if enclosed := re.fullmatch(r'["“]([^"“”]*)["”]\.?', line):
         return enclosed[1].strip()

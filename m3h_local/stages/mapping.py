@@ -15,6 +15,12 @@ from m3h_local.storage import digest
 
 Item = TypeVar("Item")
 Columns = Mapping[str, Any]
+# So many in a row mean that the model is at fault, not the memes.
+MAX_CONSECUTIVE_FAULTS = 25
+
+
+class ModelFault(RowError):
+    """The model failed on a row that could be read."""
 
 
 @dataclass(frozen=True)
@@ -73,16 +79,26 @@ class RowStage(Generic[Item]):
         store = RowStore(cache / self.stage.name / "rows.sqlite")
         failures: dict[str, RowError] = {}
 
+        faults = 0
+
         def add_results(batch: Columns) -> Columns:
+            nonlocal faults
             results = store.get(batch["key"])
             if missing := [key for key in batch["key"] if key not in results]:
                 outcomes = self._compute_apart([distinct[key] for key in missing])
                 for key, outcome in zip(missing, outcomes, strict=True):
                     if isinstance(outcome, RowError):
                         failures[key] = outcome
+                        faults += isinstance(outcome, ModelFault)
                     else:
-                        results[key] = outcome
+                        results[key], faults = outcome, 0
                 store.put({key: results[key] for key in missing if key in results})
+                if faults >= MAX_CONSECUTIVE_FAULTS:
+                    cause = next(e for e in reversed(failures.values()) if isinstance(e, ModelFault))
+                    raise M3HError(
+                        f"Stopped after {faults} rows in a row; the last: {cause}. "
+                        "Mend that and repeat the command; finished rows are cached."
+                    )
             return {name: [results.get(key, {}).get(name) for key in batch["key"]] for name in columns}
 
         columns = self.stage.columns
@@ -105,10 +121,8 @@ class RowStage(Generic[Item]):
             raise
         except Exception as error:
             if len(items) == 1:
-                cause = first_line(error)
-                return [
-                    RowError(cause if isinstance(error, RowError) else f"{self.stage.name} failed: {cause}")
-                ]
+                fault = ModelFault(f"{self.stage.name} failed: {first_line(error)}")
+                return [RowError(str(error)) if isinstance(error, RowError) else fault]
         gc.collect()
         half = len(items) // 2
         return self._compute_apart(items[:half]) + self._compute_apart(items[half:])

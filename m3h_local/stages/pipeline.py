@@ -55,13 +55,21 @@ class Pipeline:
             meme = replace(meme, sections=sections, reasoning_source=source, unparsed_reasoning="")
             if "ocr" in redo:
                 meme = replace(meme, ocr_text="", ocr_source="")
-            if meme.image and not meme.image_error:
-                meme = replace(meme, error="")  # A row that failed when it was prepared is tried again.
-            elif redo and not meme.image_error:
+            if redo and not meme.image and not meme.image_error:
                 meme = replace(meme, image_error="--redo needs this row's image")
             lacking = not meme.ocr_source or (self.reasons and not source)
             supplied.append(replace(meme, error=meme.image_error) if lacking and meme.image_error else meme)
         return supplied
+
+    def reasoning_sources(self, memes: Sequence[Meme]) -> set[str]:
+        """Where the memes' reasoning will come from, known before any is written."""
+        return {
+            LocalReasoner(self.vision).source
+            if self._lacks_reasoning(meme)
+            else meme.reasoning_source or "none"
+            for meme in self.as_supplied(memes)
+            if not meme.error and (meme.image or meme.ocr_text or any(meme.sections))
+        }
 
     def _run_models(self, memes: list[Meme]) -> list[Meme]:
         cache = self.settings.cache

@@ -13,7 +13,6 @@ import torch  # noqa: F401
 from datasets import Dataset, List, Value
 from usearch.index import Index
 
-from m3h_local.data.groups import repost_keys
 from m3h_local.records import Floats, Meme
 from m3h_local.stages.mapping import Columns, Stage, cached_map
 from m3h_local.storage import digest
@@ -30,7 +29,7 @@ class Retriever:
         self.examples = list(examples)
         self.index = index
         self._group_sizes = Counter(example.group for example in examples)
-        self._groups = {_identity(example): example.group for example in examples}
+        self._groups = {mark: example.group for example in examples for mark in _marks(example)}
 
     @classmethod
     def build(cls, examples: Sequence[Meme], vectors: Floats) -> "Retriever":
@@ -54,7 +53,7 @@ class Retriever:
         """The k nearest examples, one a group. A training meme gets none from its own group."""
         if k == 0 or not memes:
             return [[] for _ in memes]
-        own_groups = [self._groups.get(_identity(meme), "") for meme in memes]
+        own_groups = [next(filter(None, map(self._groups.get, _marks(meme))), "") for meme in memes]
         queries = np.ascontiguousarray(vectors.reshape(len(memes), -1))
         stage = Stage(
             name="retrieval",
@@ -93,6 +92,10 @@ class Retriever:
             depth *= 4
 
 
-def _identity(meme: Meme) -> tuple[str, str]:
-    """Ids repeat between datasets, so a training meme is known by its id together with its content."""
-    return meme.id, next(iter(repost_keys(meme)[::-1]), meme.ocr_text)
+def _marks(meme: Meme) -> list[tuple[str, ...]]:
+    """What shows a meme to be a training meme. A caption alone does not: a new repost has that too."""
+    marks: list[tuple[str, ...]] = [("picture", meme.image_hash)] if meme.image_hash else []
+    marks.append(("row", meme.id, meme.ocr_text))
+    if any(meme.sections):
+        marks.append(("reasoning", meme.ocr_text, meme.sections.text))
+    return marks

@@ -151,14 +151,12 @@ class VisionModel:
                 bnb_4bit_compute_dtype=hardware.dtype,
                 llm_int8_skip_modules=FULL_PRECISION_MODULES,
             )
-        with self.stored.loading() as folder:
-            return AutoModelForImageTextToText.from_pretrained(
-                folder,
-                dtype=hardware.dtype,
-                device_map={"": hardware.device},
-                quantization_config=quantization,
-                local_files_only=True,
-            ).eval()
+        return self.stored.load(
+            AutoModelForImageTextToText,
+            dtype=hardware.dtype,
+            device_map={"": hardware.device},
+            quantization_config=quantization,
+        )
 
     def _as_text(self, context: str) -> str:
         """Break up control tokens such as `<image>` with a space.

@@ -6,12 +6,16 @@ from dataclasses import astuple
 
 from PIL import Image
 
-from m3h_local.data.transcripts import bare_text
+from m3h_local.data.transcripts import plain_lines, unquote
 from m3h_local.stages.vision_model import Question, Style, VisionModel
 
 # Without the opening, a small model describes the picture instead.
 QUESTION = Question("Transcribe the text in this image.", "Text:")
-_COMMENTARY = re.compile(r"^The (?:text|image|picture|meme) (?:is|shows|in|appears)\b", re.MULTILINE)
+_COMMENTARY = re.compile(
+    r"^\s*(?:Th(?:e|is) (?:image|picture|meme) (?:shows|contains|depicts|features)"
+    r"|The text is (?:in|written) |There is no (?:\w+ )?text|No text\b)",
+    re.MULTILINE,
+)
 
 
 class VlmReader:
@@ -25,4 +29,9 @@ class VlmReader:
     def read(self, images: Sequence[Image.Image]) -> list[str]:
         style = Style(self.max_tokens, lambda text: bool(_COMMENTARY.search(text)), no_repeat_ngram=8)
         answers = self.vision.answer(images, [""] * len(images), [QUESTION], style)
-        return [bare_text(_COMMENTARY.split(answer)[0]) for (answer,) in answers]
+        return [transcribed(answer) for (answer,) in answers]
+
+
+def transcribed(answer: str) -> str:
+    """The meme's text, up to where the model starts to talk about it."""
+    return "\n".join(filter(None, map(unquote, plain_lines(_COMMENTARY.split(answer)[0]))))
