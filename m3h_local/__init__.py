@@ -8,9 +8,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from m3h_local.api.caches import cache_sizes, clear_cache
+    from m3h_local.api.checkup import Check, doctor
     from m3h_local.api.demonstration import demo
     from m3h_local.api.evaluation import Evaluation, evaluate
     from m3h_local.api.inspection import Inspection, inspect
+    from m3h_local.api.models import FetchedModel, Verification, fetch_models, verify_models
     from m3h_local.api.prediction import predict
     from m3h_local.api.preparation import Preparation, prepare
     from m3h_local.api.training import train
@@ -21,7 +24,9 @@ if TYPE_CHECKING:
     from m3h_local.settings import Settings, load_settings
 
 __all__ = [
+    "Check",
     "Evaluation",
+    "FetchedModel",
     "Inspection",
     "M3HError",
     "Neighbor",
@@ -30,14 +35,20 @@ __all__ = [
     "Run",
     "Settings",
     "Source",
+    "Verification",
+    "cache_sizes",
+    "clear_cache",
     "demo",
+    "doctor",
     "evaluate",
+    "fetch_models",
     "inspect",
     "load_run",
     "load_settings",
     "predict",
     "prepare",
     "train",
+    "verify_models",
 ]
 
 # ONNX Runtime would otherwise report its use to Microsoft from the moment it is imported.
@@ -46,9 +57,12 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that `m3h --help` does not wait for torch.
 _HOMES = {
+    "api.caches": ("cache_sizes", "clear_cache"),
+    "api.checkup": ("Check", "doctor"),
     "api.demonstration": ("demo",),
     "api.evaluation": ("Evaluation", "evaluate"),
     "api.inspection": ("Inspection", "inspect"),
+    "api.models": ("FetchedModel", "Verification", "fetch_models", "verify_models"),
     "api.prediction": ("predict",),
     "api.preparation": ("Preparation", "prepare"),
     "api.training": ("train",),

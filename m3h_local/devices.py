@@ -26,8 +26,8 @@ class Hardware:
 
 
 def choose_hardware(settings: Settings) -> Hardware:
-    device = _choose_device(settings.device)
-    return Hardware(device, _native_precision(device) if settings.precision == "auto" else settings.precision)
+    device = _choose_device(settings)
+    return Hardware(device, native_precision(device) if settings.precision == "auto" else settings.precision)
 
 
 def release_memory() -> None:
@@ -35,20 +35,30 @@ def release_memory() -> None:
     torch.cuda.empty_cache()
 
 
-def _choose_device(wanted: str) -> torch.device:
-    if wanted == "auto":
-        usable = torch.cuda.is_available() and os.environ.get("DS_ACCELERATOR") != "cpu"
-        wanted = "cuda" if usable else "cpu"
-    if wanted == "cpu":
+def is_out_of_memory(error: BaseException) -> bool:
+    # torch's CPU allocator and cuBLAS raise plain RuntimeErrors.
+    signs = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(s in str(error) for s in signs)
+
+
+def wants_gpu(settings: Settings) -> bool:
+    if settings.device == "auto":
+        return torch.cuda.is_available() and os.environ.get("DS_ACCELERATOR") != "cpu"
+    return settings.device != "cpu"
+
+
+def _choose_device(settings: Settings) -> torch.device:
+    if not wants_gpu(settings):
         return torch.device("cpu")
-    device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if wanted == "cuda" else wanted)
+    named = settings.device.partition(":")[2]
+    device = torch.device("cuda", int(named or os.environ.get("LOCAL_RANK", "0")))
     if device.index >= torch.cuda.device_count():
         raise M3HError(f"torch sees no GPU {device}. Check the driver, or use --set device=cpu.")
-    _check_torch_supports(device)
+    check_torch_supports(device)
     return device
 
 
-def _check_torch_supports(device: torch.device) -> None:
+def check_torch_supports(device: torch.device) -> None:
     major, minor = torch.cuda.get_device_capability(device)
     built = [int(arch[3:].rstrip("af")) for arch in torch.cuda.get_arch_list() if arch.startswith("sm_")]
     if built and 10 * major + minor < min(built):
@@ -58,7 +68,7 @@ def _check_torch_supports(device: torch.device) -> None:
         )
 
 
-def _native_precision(device: torch.device) -> str:
+def native_precision(device: torch.device) -> str:
     if device.type == "cuda":
         # A V100 only emulates bf16, slowly; it is native from compute capability 8.
         return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"

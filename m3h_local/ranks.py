@@ -1,10 +1,11 @@
 """The processes of a DeepSpeed launch; one process alone is the special case."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
+from uuid import uuid4
 
 import torch
 import torch.distributed
@@ -13,7 +14,9 @@ from m3h_local.errors import M3HError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-# Ranks wait for each other's OCR and reasoning, which can take far longer than the default 30 minutes.
+# Adds to the named counter and returns its new value.
+Add = Callable[[str, int], int]
+# A rank may wait longer than the default 30 minutes: for a download, or another process's training.
 PATIENCE = timedelta(days=2)
 
 
@@ -33,42 +36,58 @@ class Ranks:
         torch.distributed.all_gather_object(values, value)
         return values
 
-    def share(
-        self,
-        items: Sequence[Item],
-        work: Callable[[list[Item]], Sequence[Result]],
-        owner: Callable[[Item], int] | None = None,
-    ) -> list[Result]:
-        """Each rank works on its part of the items, and all get every result in input order."""
-        owners = [(owner(item) if owner else position) % self.size for position, item in enumerate(items)]
-        mine = [item for item, rank in zip(items, owners, strict=True) if rank == self.index]
-        parts = [iter(part) for part in self.gather(work(mine))]
-        return [next(parts[rank]) for rank in owners]
+    def share(self, items: Sequence[Item], work: Callable[[list[Item]], Sequence[Result]]) -> list[Result]:
+        """Each rank works on an equal part of the items, and all get every result in input order."""
+        parts = self.gather(work(list(items[self.index :: self.size])))
+        return [parts[position % self.size][position // self.size] for position in range(len(items))]
+
+    def counters(self) -> Add:
+        """Fresh counters that all ranks share, and that none waits for. Every rank must call this."""
+        stores: Any = torch.distributed  # It exports them without declaring so.
+        if self.size == 1:
+            store = stores.HashStore()
+        else:
+            store = stores.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+        prefix = self.gather(uuid4().hex)[0]
+        return lambda name, amount: int(store.add(f"{prefix} {name}", amount))
+
+    def claim(self, queues: Sequence[Sequence[Item]], add: Add) -> Iterator[Item]:
+        """Yield this rank's own queue, then what the others have not reached. Each item goes to one rank."""
+        for offset in range(self.size):
+            owner = (self.index + offset) % self.size
+            while (taken := add(f"queue {owner}", 1)) <= len(queues[owner]):
+                yield queues[owner][taken - 1]
 
 
 ALONE = Ranks()
 
 
-def join_launch(device: torch.device) -> Ranks:
-    """Join the other processes that the `deepspeed` launcher started."""
+def join_launch(device: torch.device, *, training: bool) -> Ranks:
+    """Join the other processes that the launcher started. Only training needs DeepSpeed itself."""
     if "LOCAL_RANK" not in os.environ:
         raise M3HError(
             "This process was not started by DeepSpeed. "
             "Run `deepspeed scripts/train.py ...`, or use `m3h train` for one process."
         )
-    os.environ.setdefault("DS_ACCELERATOR", device.type)
     if device.type == "cuda":
         if device.index != int(os.environ["LOCAL_RANK"]):
             raise M3HError(
                 "Each rank takes its own GPU. Drop the device setting and use `deepspeed --include`."
             )
         torch.cuda.set_device(device)
+    if training:
+        _join_deepspeed(device)
+    elif not torch.distributed.is_initialized():
+        torch.distributed.init_process_group("gloo", timeout=PATIENCE)
+    return Ranks(torch.distributed.get_rank(), torch.distributed.get_world_size())
+
+
+def _join_deepspeed(device: torch.device) -> None:
+    os.environ.setdefault("DS_ACCELERATOR", device.type)
     try:
         import deepspeed
     except ImportError:
         raise M3HError(
             "DeepSpeed is not installed. In the checkout, run pip install '.[deepspeed]'."
         ) from None
-
     deepspeed.init_distributed(auto_mpi_discovery=False, verbose=False, timeout=PATIENCE)
-    return Ranks(torch.distributed.get_rank(), torch.distributed.get_world_size())

@@ -39,6 +39,19 @@ class Meme:
     image_error: str = ""
     error: str = ""
 
+    @property
+    def reference(self) -> str:
+        """How a message names the row."""
+        return self.id if self.place in ("", self.id) else f"{self.id} ({self.place})"
+
+
+@dataclass(frozen=True, slots=True)
+class LeftOutRow:
+    id: str
+    # Its line or row in the table, or its path in the folder.
+    place: str
+    reason: str
+
 
 @dataclass(frozen=True, slots=True)
 class Neighbor:

@@ -26,6 +26,13 @@ class OcrSettings(Section):
     min_confidence: float = Field(default=0.7, ge=0, le=1)
     max_tokens: int = Field(default=96, ge=1)
 
+    @property
+    def may_fall_back(self) -> bool:
+        """Weights that the user named are wanted: a typo there must not change the engine."""
+        default = OcrSettings()
+        models = (self.detection_model, self.recognition_model)
+        return self.engine == "auto" and models == (default.detection_model, default.recognition_model)
+
 
 class ReasonerSettings(Section):
     engine: Literal["local", "none"] = "local"
@@ -77,6 +84,7 @@ class TrainingSettings(Section):
     batch_by_length: bool = True
     validation_share: float = Field(default=0.125, gt=0, le=0.5)
     linear_c: float = Field(default=4.0, gt=0)
+    checkpoint_steps: int = Field(default=25, ge=1)
 
 
 def default_cache() -> Path:
@@ -90,6 +98,7 @@ class Settings(Section):
     preset: str
     seed: int = Field(default=0, ge=0, lt=2**32)
     cache: Path = Field(default_factory=default_cache)
+    models: Path | None = None
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     precision: Precision = "auto"
     redo: tuple[Literal["ocr", "reasoning"], ...] = ()
@@ -107,10 +116,10 @@ class Settings(Section):
     def _split_commas(cls, value: object) -> object:
         return value.replace(",", " ").split() if isinstance(value, str) else value
 
-    @field_validator("cache")
+    @field_validator("cache", "models")
     @classmethod
-    def _expand_home(cls, value: Path) -> Path:
-        return value.expanduser()
+    def _expand_home(cls, value: Path | None) -> Path | None:
+        return value and value.expanduser()
 
     def flat(self) -> dict[str, Any]:
         return dict(_flatten(self.model_dump(mode="json")))

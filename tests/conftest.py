@@ -1,12 +1,18 @@
 import json
 import logging
+import os
+import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
+import huggingface_hub.constants
 import pytest
+import torch
 
 import m3h_local
 from m3h_local.cli import main
 from m3h_local.settings import default_cache, load_settings
+from m3h_local.stages.vision_model import VisionModel
 from tests import invented, tiny_models
 from tests.paddle_weights import paddle_settings
 
@@ -93,3 +99,59 @@ def run(tiny, tmp_path_factory):
     settings = load_settings("cpu", overrides={**tiny, "cache": folder / "cache"})
     m3h_local.train(rows, task="anxiety", out=folder / "run", settings=settings)
     return folder / "run"
+
+
+@pytest.fixture(autouse=True)
+def _downloads_allowed_again(monkeypatch):
+    """--models forbids them for the rest of the process."""
+    monkeypatch.setenv("HF_HUB_OFFLINE", os.environ.get("HF_HUB_OFFLINE", "0"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", huggingface_hub.constants.HF_HUB_OFFLINE)
+
+
+@pytest.fixture
+def no_hub(monkeypatch, tmp_path):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+
+
+@pytest.fixture
+def downloaded(no_hub, tiny, tmp_path):
+    """Put a tiny model in the hub's cache as a download would, and return the setting that names it."""
+
+    def put(setting, revision="a" * 40):
+        role = setting.partition(".")[0]
+        repository = tmp_path / "hub" / f"models--tiny--{role}"
+        blobs = shutil.copytree(tiny[setting], repository / "blobs" / revision)
+        shutil.copytree(blobs, repository / "snapshots" / revision, copy_function=os.symlink)
+        (repository / "refs").mkdir(exist_ok=True)
+        Path(repository, "refs", "main").write_text(revision)
+        return {setting: f"tiny/{role}"}
+
+    return put
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """The contexts that the real vision model is shown, one entry a call."""
+    calls, answer = [], VisionModel.answer
+
+    def watched(self, images, contexts, *rest):
+        calls.append(list(contexts))
+        return answer(self, images, contexts, *rest)
+
+    monkeypatch.setattr(VisionModel, "answer", watched)
+    return calls
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    def pretend(capability, architectures):
+        properties = SimpleNamespace(name="Pretend GPU", total_memory=16 * 10**9)
+        monkeypatch.delenv("DS_ACCELERATOR", raising=False)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: properties)
+        monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: architectures)
+
+    return pretend

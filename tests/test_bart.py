@@ -11,7 +11,7 @@ from m3h_local import load_run, predict, train
 from m3h_local.classifier.bart_head import BartHead
 from m3h_local.classifier.batches import BatchPlan
 from m3h_local.classifier.loop import learning_rate
-from m3h_local.model_store import find_model
+from m3h_local.models.store import find_model
 from m3h_local.settings import TrainingSettings
 from m3h_local.tasks import load_task
 from tests.invented import anxiety_rows, write_rows
@@ -21,7 +21,7 @@ ATTENTIONS = ("encoder.layers.0.self_attn", "decoder.layers.0.self_attn", "decod
 
 
 def bart_head(settings):
-    stored = find_model(settings.classifier.model, "classifier.model", settings.cache)
+    stored = find_model("classifier.model", settings)
     return BartHead(stored, load_task("anxiety"), settings)
 
 

@@ -6,7 +6,9 @@ import torch
 from datasets import Value
 
 from m3h_local import M3HError, Source, predict, prepare
+from m3h_local.classifier.bart import BartClassifier
 from m3h_local.errors import RowError
+from m3h_local.stages.embedding import Embedder
 from m3h_local.stages.mapping import RowStage, Stage
 from m3h_local.stages.vision_model import VisionModel
 from tests.invented import draw_caption, write_rows
@@ -61,13 +63,45 @@ def test_a_failure_stays_in_its_row_and_is_never_cached(tmp_path):
 
 
 def test_running_out_of_memory_halves_the_batch(tmp_path):
-    shouter = Shouter(raising(torch.OutOfMemoryError(), lambda batch: len(batch) > 2))
-    assert [row["loud"] for row in shouter.run("abcd", tmp_path)] == list("ABCD")
+    sizes = []
+    shouter = Shouter(
+        raising(torch.OutOfMemoryError(), lambda batch: sizes.append(len(batch)) or sizes[-1] > 2)
+    )
+    assert [row["loud"] for row in shouter.run("abcdefgh", tmp_path)] == list("ABCDEFGH")
+    assert sizes == [4, 2, 2, 2, 2]
+
+
+def test_a_run_of_bad_rows_does_not_stop_a_model_that_still_works(tmp_path):
+    rows = ["good", *map(str, range(60)), "last"]
+    results = Shouter(raising(ValueError("odd"), lambda batch: any(map(str.isdigit, batch)))).run(
+        rows, tmp_path
+    )
+    assert results[-1] == {"loud": "LAST"}
+
+
+@pytest.mark.parametrize(
+    ("owner", "method"), [(VisionModel, "answer"), (Embedder, "_encode"), (BartClassifier, "logits")]
+)
+def test_every_model_goes_on_in_smaller_batches_when_memory_runs_out(
+    configure, run, memes, monkeypatch, caplog, tmp_path, owner, method
+):
+    expected = predict(memes, run=run, settings=configure({"cache": tmp_path / "roomy"}))
+    original = getattr(owner, method)
+
+    def cramped(self, batch, *rest):
+        if len(batch) > 1:
+            raise torch.OutOfMemoryError
+        return original(self, batch, *rest)
+
+    monkeypatch.setattr(owner, method, cramped)
+    for row, roomy in zip(predict(memes, run=run, settings=configure()), expected, strict=True):
+        assert row.scores == pytest.approx(roomy.scores, abs=1e-4)
+    assert "ran out of memory; going on in batches of 1" in caplog.text
 
 
 def test_a_model_that_fails_on_everything_stops_the_stage_but_bad_files_do_not(tmp_path):
     rows = [str(number) for number in range(60)]
-    with pytest.raises(M3HError, match=r"Stopped after 28 rows.*shout failed: overflow"):
+    with pytest.raises(M3HError, match=r"Stopped after 25 rows.*shout failed: overflow"):
         Shouter(raising(ValueError("overflow"), bool)).run(rows, tmp_path)
     assert set(map(str, Shouter(raising(RowError("empty"), bool)).run(rows, tmp_path))) == {"empty"}
 
@@ -78,19 +112,6 @@ def test_an_interrupted_stage_keeps_its_finished_batches(tmp_path):
     resumed = Shouter()
     resumed.run("abcdef", tmp_path)
     assert resumed.seen == ["e", "f"]
-
-
-@pytest.fixture
-def asked(monkeypatch):
-    """The contexts that the real vision model is shown, one entry a call."""
-    calls, answer = [], VisionModel.answer
-
-    def watched(self, images, contexts, *rest):
-        calls.append(list(contexts))
-        return answer(self, images, contexts, *rest)
-
-    monkeypatch.setattr(VisionModel, "answer", watched)
-    return calls
 
 
 def test_a_second_run_loads_no_vision_model(m3h, run, memes, tmp_path):

@@ -1,9 +1,5 @@
 import json
-import os
-import socket
-import subprocess
-import sys
-from pathlib import Path
+from dataclasses import asdict
 
 import pytest
 import torch
@@ -14,36 +10,13 @@ from m3h_local.classifier.batches import BatchPlan
 from m3h_local.classifier.engines import complete_zero_config, read_zero_config
 from m3h_local.devices import choose_hardware
 from m3h_local.errors import M3HError
-from tests.invented import anxiety_rows, draw_caption, write_rows
+from tests.invented import anxiety_rows, draw_caption, read_rows, write_rows
+from tests.processes import ROOT, launch
 
-ROOT = Path(__file__).parents[1]
-PROGRAMS = Path(sys.executable).parent
-
-
-def launch(target, *arguments, overrides):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launcher = ["--num_accelerators", 2, "--master_addr", "127.0.0.1", "--master_port", port]
-    flags = [f"--set={key}={value}" for key, value in overrides.items()]
-    environment = {
-        "DS_ACCELERATOR": "cpu",
-        "OMP_NUM_THREADS": "1",
-        "PATH": f"{PROGRAMS}:{os.environ['PATH']}",
-    }
-    finished = subprocess.run(
-        list(map(str, [PROGRAMS / "deepspeed", *launcher, *target, *arguments, *flags])),
-        cwd=ROOT,
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert finished.returncode == 0, finished.stdout + finished.stderr
-    return finished.stderr
+TROUBLED = ["--module", "tests.troubled_rank"]
 
 
-def test_two_ranks_get_the_weights_of_one_process(config_file, tmp_path):
+def test_two_ranks_get_the_weights_of_one_process_even_after_a_kill(config_file, tmp_path):
     # 33 rows leave a last batch of one, so a rank stands empty; accumulation and clipping both act.
     rows = anxiety_rows(14)
     training = write_rows(tmp_path / "training.jsonl", rows[:33])
@@ -51,13 +24,19 @@ def test_two_ranks_get_the_weights_of_one_process(config_file, tmp_path):
     overrides = {"classifier.dropout": 0, "training.device_batch_size": 2, "training.learning_rate": 0.003}
     data = ["--task", "anxiety", "--train", training, "--validation", validation, "--config", config_file]
 
-    notices = launch(["scripts/train.py"], *data, "--out", tmp_path / "two", overrides=overrides)
+    data += ["--out", tmp_path / "two", "--set", "training.checkpoint_steps=3"]
+    # Two calls make a step, so this is in the eighth of ten.
+    dying = {"DIE_AT": "m3h_local.classifier.engines.ZeroEngine.learn 16"}
+    launch(TROUBLED, "train", *data, overrides=overrides, environment=dying, succeeds=False)
+    assert not (tmp_path / "two").exists()
+    notices = launch(["scripts/train.py"], *data, overrides=overrides)
     overrides["training.device_batch_size"] = 8
     settings = load_settings("cpu", config_file, overrides)
     one = train(training, validation=validation, task="anxiety", out=tmp_path / "one", settings=settings)
     two = load_run(tmp_path / "two")
 
     assert "DeepSpeed runs ZeRO stage 2 on 2 ranks" in notices
+    assert "Resuming after step 6." in notices
     assert (one.manifest.bart.engine, two.manifest.bart.engine) == ("torch", "deepspeed")
     assert one.manifest.bart.global_batch == two.manifest.bart.global_batch == 8
     losses = [[epoch.loss for epoch in run.manifest.bart.epochs] for run in (one, two)]
@@ -88,6 +67,30 @@ def test_ranks_share_out_a_folder_of_images_and_train_in_bf16(config_file, setti
         assert example.labels == (("Nervousness", "Impending Doom")[example.id.startswith("ID")],)
 
 
+def test_a_rank_takes_over_a_slow_ranks_memes_and_rows_keep_their_order(config_file, settings, run, tmp_path):
+    for number in range(16):
+        draw_caption(tmp_path / "memes" / f"{number:02}.png", f"meme {number % 14}")
+    (tmp_path / "memes" / "05.png").write_bytes(b"")
+    (tmp_path / "tallies").mkdir()
+    # Each of 13 pictures is transcribed, then reasoned about. The slow rank holds one.
+    stalling = {"TALLIES": str(tmp_path / "tallies"), "STALL_UNTIL": "24"}
+    command = ["predict", tmp_path / "memes", "--run", run, "--config", config_file]
+    notices = launch(
+        TROUBLED,
+        *command,
+        "--out",
+        tmp_path / "p.jsonl",
+        overrides={"reasoner.batch_size": 1},
+        environment=stalling,
+        succeeds=False,
+    )
+    assert [(tmp_path / "tallies" / rank).stat().st_size for rank in "01"] == [24, 2]
+    assert notices.count("05.png: the file is empty") == 1
+    alone = settings.updated({"cache": tmp_path / "other", "reasoner.batch_size": 1})
+    expected = predict(tmp_path / "memes", run=run, settings=alone)
+    assert read_rows(tmp_path / "p.jsonl") == list(map(asdict, expected))
+
+
 def test_fp16_training_recovers_from_overflow_by_lowering_the_loss_scale(config_file, table, tmp_path):
     config = read_zero_config(ROOT / "configs" / "ds_zero2.json")
     config["fp16"] |= {"initial_scale_power": 18, "hysteresis": 1}  # Beyond fp16's range.
@@ -103,22 +106,10 @@ def test_fp16_training_recovers_from_overflow_by_lowering_the_loss_scale(config_
     assert fit.epochs[-1].loss < 0.5 * fit.epochs[0].loss
 
 
-@pytest.fixture
-def gpu(monkeypatch):
-    def pretend(capability, architectures):
-        monkeypatch.delenv("DS_ACCELERATOR", raising=False)
-        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-        monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
-        monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: architectures)
-        return choose_hardware(load_settings())
-
-    return pretend
-
-
 @pytest.mark.parametrize(("capability", "precision"), [((7, 0), "fp16"), ((8, 0), "bf16")])
 def test_a_v100_gets_fp16_with_loss_scaling_and_later_gpus_bf16(gpu, capability, precision):
-    hardware = gpu(capability, ["sm_70", "sm_80", "sm_90a"])
+    gpu(capability, ["sm_70", "sm_80", "sm_90a"])
+    hardware = choose_hardware(load_settings())
     config = read_zero_config(ROOT / "configs" / "ds_zero2.json")
     config = complete_zero_config(config, hardware, BatchPlan(3, 5, 1), 1.0)
     assert [name for name in ("fp16", "bf16") if config[name]["enabled"]] == [precision]
@@ -127,5 +118,6 @@ def test_a_v100_gets_fp16_with_loss_scaling_and_later_gpus_bf16(gpu, capability,
 
 
 def test_a_torch_build_without_v100_kernels_is_named(gpu):
+    gpu((7, 0), ["sm_75", "sm_120"])
     with pytest.raises(M3HError, match=r"sm_70.*CUDA 12\.6"):
-        gpu((7, 0), ["sm_75", "sm_120"])
+        choose_hardware(load_settings())

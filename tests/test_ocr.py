@@ -1,20 +1,13 @@
 import subprocess
 import sys
 
-import huggingface_hub.constants
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from m3h_local import M3HError, predict
 from m3h_local.stages.ocr.reading_order import Line, in_reading_order
 from m3h_local.stages.ocr.vlm import transcribed
 from tests.invented import draw_caption
-
-
-@pytest.fixture
-def no_hub(monkeypatch, tmp_path):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
 
 
 @pytest.mark.downloads
@@ -27,6 +20,18 @@ def test_paddle_reads_memes_a_panel_at_a_time(configure, paddle, run, tmp_path):
     assert read.ocr_text == "one more email before bed\nstill awake at sunrise"
     assert read.ocr_source == "paddle:PP-OCRv6_small_rec"
     assert (blank.ocr_text, blank.status) == ("", "ok")
+
+
+@pytest.mark.downloads
+def test_paddle_reads_a_very_tall_comic_and_text_on_a_transparent_ground(configure, paddle, run, tmp_path):
+    captions = [f"panel number {number}" for number in range(10, 30)]
+    comic = Image.new("RGB", (360, 1000 * len(captions)), "white")
+    for position, caption in enumerate(captions):
+        comic.paste(Image.open(draw_caption(tmp_path / "panel.png", caption)), (0, 1000 * position))
+    ink = ImageOps.invert(Image.open(draw_caption(tmp_path / "ink.png", "still awake")).convert("L"))
+    stickers = [Image.merge("LA", [Image.new("L", ink.size, tone), ink]) for tone in (0, 255)]
+    rows = predict([comic, *stickers], run=run, settings=configure(paddle))
+    assert [row.ocr_text for row in rows] == ["\n".join(captions), "still awake", "still awake"]
 
 
 def test_auto_says_once_that_the_vision_model_transcribes(m3h, run, memes, tmp_path, no_hub):

@@ -1,4 +1,7 @@
 import pytest
+from hypothesis import given
+from hypothesis import settings as property_settings
+from hypothesis import strategies as st
 
 from m3h_local.data.transcripts import clean_transcript
 from m3h_local.records import Sections
@@ -24,6 +27,36 @@ LAYOUTS = [
 @pytest.mark.parametrize("reasoning", LAYOUTS)
 def test_every_layout_gives_the_same_sections(reasoning):
     assert parse_sections(reasoning) == EXPECTED
+
+
+NAMES = ("Cause-Effect", "Figurative Understanding", "Mental State")
+words = st.sampled_from(["tea", "her mental state", "unable to", "f**k", "</s>", "<image>", "3", "é", "a: b"])
+sentence = st.lists(words, min_size=1, max_size=6).map(lambda own: f"It shows {' '.join(own)} here.")
+
+
+@property_settings(derandomize=True, deadline=None)
+@given(
+    st.tuples(*[st.lists(sentence, min_size=1, max_size=3)] * 3),
+    st.permutations(range(3)),
+    st.sampled_from(
+        ["{name}: ", "### {n}. {name}\n", "{n}. **{name}:** ", "**{name}**:\n", "{n}) {name}:\n"]
+    ),
+    st.sampled_from([" ", "\n", "\n- ", "\r\n   * "]),
+    st.sampled_from([str, str.upper, str.lower]),
+    st.sampled_from(["", "Sure! Here is my reading:\n\n"]),
+)
+def test_any_sections_survive_any_layout(bodies, order, heading, separator, case, preamble):
+    parts = [
+        heading.format(n=n, name=case(NAMES[index])) + separator.join(bodies[index])
+        for n, index in enumerate(order, start=1)
+    ]
+    assert parse_sections(preamble + "\n\n".join(parts)) == Sections(*map(" ".join, bodies))
+
+
+@property_settings(derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from([*NAMES, *":*#`\n\r 1.-"]) | st.text(max_size=3)).map("".join))
+def test_any_text_parses_into_single_lines(reasoning):
+    assert all(section == " ".join(section.split()) for section in parse_sections(reasoning))
 
 
 def test_a_name_inside_a_sentence_is_no_heading():

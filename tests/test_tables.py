@@ -12,7 +12,7 @@ from hypothesis import settings as property_settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from m3h_local import M3HError, Source, inspect
+from m3h_local import M3HError, Source, inspect, load_run
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.sources import load
 from m3h_local.tasks import load_task
@@ -87,6 +87,65 @@ def test_any_caption_survives_any_separator(read, caption, delimiter):
     assert read(content) == [("1", caption.strip(), ("Nervousness",))]
 
 
+captions = st.text(alphabet="ab0 ,;\t\"'=é", min_size=1).map(str.strip).filter(bool) | st.just("None")
+labels = st.sampled_from([("NV", "Nervousness"), (" impending doom", "Impending Doom")])
+
+
+@property_settings(
+    derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
+)
+@given(
+    st.lists(st.tuples(captions, labels), min_size=1, max_size=5),
+    st.permutations(range(3)),
+    st.sampled_from(",;\t"),
+    st.sets(st.sampled_from(["mark", "crlf", "title", "gaps", "index", "margin", "capitals", "quotes"])),
+)
+def test_any_mix_of_saved_forms_reads_alike(read, memes, order, delimiter, habits):
+    expected = [(f"{number:04}", text, (label,)) for number, (text, (_, label)) in enumerate(memes)]
+    header = [f" {name.upper()} " for name in HEADER] if "capitals" in habits else HEADER
+    grid = [header, *([f"{n:04}", text, spelling] for n, (text, (spelling, _)) in enumerate(memes))]
+    grid = [[row[column] for column in order] for row in grid]
+    if "index" in habits:
+        grid = [[number - 1 if number else "", *row] for number, row in enumerate(grid)]
+    if "margin" in habits:
+        grid = [[*row, "", ""] for row in grid]
+    if "gaps" in habits:
+        grid = [own for row in grid for own in (row, [""] * len(row), [])]
+    content = delimited(
+        [["Memes; batch 2, final"]] * ("title" in habits) + grid,
+        delimiter=delimiter,
+        lineterminator="\r\n" if "crlf" in habits else "\n",
+        quoting=csv.QUOTE_ALL if "quotes" in habits else csv.QUOTE_MINIMAL,
+    )
+    assert read("\ufeff" * ("mark" in habits) + content) == expected
+
+
+def test_excel_shows_the_zeros_of_a_formatted_id(read, tmp_path):
+    workbook = openpyxl.Workbook()
+    for row in (HEADER, [12, "None", "NV"]):
+        workbook.active.append(row)
+    workbook.active["A2"].number_format = "0000"
+    workbook.save(tmp_path / "t.xlsx")
+    assert read(None, "t.xlsx") == EXPECTED[:1]
+
+
+def test_training_reports_blank_labels_repeated_ids_rare_labels_and_bad_rows_by_row(m3h, tmp_path):
+    rows = [[row["id"], row["text"], row["label"]] for row in anxiety_rows(4)]
+    rows += [["blank", "a", " "], ["N0", "b", "NV"], ["rare", "c", "RST"], ["empty", "", "NV"]]
+    (tmp_path / "t.csv").write_text(delimited([HEADER, *rows]))
+    data = ["--train", tmp_path / "t.csv", "--head", "linear"]
+    result = m3h("train", "--task", "anxiety", *data, "--out", tmp_path / "run")
+    assert result.code == 0
+    for notice in (
+        "no label: blank (line 14)",
+        "'N0' (line 2 and line 15)",
+        "'Restlessness' is too rare to split, so it is trained on but not validated: rare (line 16)",
+        "no text or reasoning to classify: empty (line 17)",
+    ):
+        assert notice in result.err
+    assert [row.id for row in load_run(tmp_path / "run").manifest.left_out_rows] == ["blank", "empty"]
+
+
 @pytest.mark.parametrize(
     "cell",
     [
@@ -131,7 +190,7 @@ def test_a_column_can_be_named(read):
         ("id,text,NV\n1,a,maybe\n", "t.csv", "expected 0 or 1"),
         ('{"text": "a"}\n{"text": \n', "t.jsonl", "on line 2"),
         ('{"text": {"0": "a"}}', "t.json", "must hold a list"),
-        ("[" * 100_000, "t.json", "cannot be read as json"),
+        ("[" * 100_000, "t.json", "64 levels of nesting"),
         ("not a workbook", "t.xlsx", "cannot be read as xlsx"),
         ("not a table", "t.parquet", "cannot be read as parquet"),
         ("a", "t.docx", "neither an image nor a table"),

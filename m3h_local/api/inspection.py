@@ -1,23 +1,26 @@
 """Says what was read from some data, without running any model."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from m3h_local.data.groups import assign_groups
-from m3h_local.data.images import open_image
 from m3h_local.data.labels import LeftOut, label_counts, resolve_labels
+from m3h_local.data.pictures import picture_of
 from m3h_local.data.sources import Data, Source, load
 from m3h_local.errors import RowError
-from m3h_local.records import Meme
+from m3h_local.records import LeftOutRow, Meme
 from m3h_local.settings import Settings, load_settings
 from m3h_local.stages.pipeline import NOTHING_TO_READ, Pipeline
 from m3h_local.tasks import Task, load_task
 
+PLACEHOLDER_COPIES = 5
+
 
 @dataclass(frozen=True)
 class Inspection:
-    """Every count but `left_out` is of the `n` rows that remain."""
+    """Every count but those left out is of the `n` rows that remain."""
 
     n: int
     labels: dict[str, int]
@@ -29,6 +32,9 @@ class Inspection:
     # The ids in each group of more than one row, largest first.
     reposts: list[list[str]]
     reposts_with_conflicting_labels: int
+    # The ids that share one file so often that it may be a placeholder for removed posts, largest first.
+    repeated_pictures: list[list[str]]
+    left_out_rows: list[LeftOutRow]
 
 
 def inspect(data: Data | Source, *, task: str | Path | Task, settings: Settings | None = None) -> Inspection:
@@ -41,18 +47,12 @@ def inspect(data: Data | Source, *, task: str | Path | Task, settings: Settings 
         if loaded.is_labelled(task)
         else loaded.memes
     )
-    usable = []
-    for meme in Pipeline(settings).as_supplied(memes):
-        if reason := _fault(meme, reasons=settings.reasoner.engine != "none"):
-            left_out.add(reason, meme)
-        else:
-            usable.append(meme)
+    usable = left_out.keep_usable(_with_faults(memes, Pipeline(settings)))
     left_out.announce()
 
-    groups: dict[str, list[Meme]] = defaultdict(list)
-    for meme in assign_groups(usable):
-        groups[meme.group].append(meme)
-    reposts = sorted((group for group in groups.values() if len(group) > 1), key=len, reverse=True)
+    groups = _largest_first(assign_groups(usable), lambda meme: meme.group)
+    reposts = [group for group in groups if len(group) > 1]
+    pictures = _largest_first([meme for meme in usable if meme.image_hash], lambda meme: meme.image_hash)
     labelled = loaded.is_labelled(task)
     return Inspection(
         n=len(usable),
@@ -66,16 +66,35 @@ def inspect(data: Data | Source, *, task: str | Path | Task, settings: Settings 
         reposts_with_conflicting_labels=sum(
             labelled and len({m.labels for m in group}) > 1 for group in reposts
         ),
+        repeated_pictures=[
+            [m.id for m in copies] for copies in pictures if len(copies) >= PLACEHOLDER_COPIES
+        ],
+        left_out_rows=left_out.rows,
     )
 
 
-def _fault(meme: Meme, *, reasons: bool) -> str:
-    if meme.error:
-        return meme.error
-    if meme.image and (not meme.ocr_source or (reasons and not any(meme.sections))):
-        try:
-            open_image(meme.image)
-        except RowError as error:
-            return str(error)
-        return ""
-    return "" if meme.ocr_text or any(meme.sections) else NOTHING_TO_READ
+def _with_faults(memes: Sequence[Meme], pipeline: Pipeline) -> Iterator[Meme]:
+    faults: dict[str, str] = {}
+    for meme in pipeline.as_supplied(memes):
+        if pipeline.needs_model(meme):
+            if meme.image_hash not in faults:
+                faults[meme.image_hash] = _picture_fault(meme)
+            yield replace(meme, error=faults[meme.image_hash])
+        else:
+            is_empty = not (meme.error or meme.ocr_text or any(meme.sections))
+            yield replace(meme, error=NOTHING_TO_READ) if is_empty else meme
+
+
+def _picture_fault(meme: Meme) -> str:
+    try:
+        picture_of(meme)
+    except RowError as error:
+        return str(error)
+    return ""
+
+
+def _largest_first(memes: Sequence[Meme], key: Callable[[Meme], str]) -> list[list[Meme]]:
+    alike = defaultdict(list)
+    for meme in memes:
+        alike[key(meme)].append(meme)
+    return sorted(alike.values(), key=len, reverse=True)

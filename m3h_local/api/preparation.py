@@ -7,6 +7,8 @@ from m3h_local.data.groups import assign_groups
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.prepared import KIND, PreparedManifest, write_prepared
 from m3h_local.data.sources import Data, Source, load
+from m3h_local.devices import choose_hardware
+from m3h_local.ranks import ALONE, join_launch
 from m3h_local.settings import Settings, load_settings
 from m3h_local.stages.embedding import Embedder
 from m3h_local.stages.pipeline import Pipeline
@@ -29,9 +31,14 @@ def prepare(
     out: str | Path,
     settings: Settings | None = None,
     force: bool = False,
+    launched: bool = False,
 ) -> Preparation:
-    """Write every row with its text, reasoning and embeddings to `out`, which then serves as data."""
+    """Write every row with its text, reasoning and embeddings to `out`, which then serves as data.
+
+    With `launched`, every rank of a `deepspeed` launch calls this, and the first writes.
+    """
     task, settings, out = load_task(task), settings or load_settings(), Path(out).expanduser()
+    ranks = join_launch(choose_hardware(settings).device, training=False) if launched else ALONE
     loaded = load(data, task, settings)
     stages = settings.model_dump(include={"ocr", "reasoner", "embedder", "redo"})
     request = digest([[astuple(meme) for meme in loaded.memes], stages])
@@ -39,7 +46,8 @@ def prepare(
     if loaded.is_labelled(task):
         resolve_labels(loaded.memes, task, loaded.name, LeftOut())  # A bad label fails before the long work.
     embedder = Embedder(settings)
-    memes = assign_groups(Pipeline(settings).complete(loaded.memes))
+    memes = assign_groups(Pipeline(settings).complete(loaded.memes, ranks))
+    memes, vectors = embedder.embed(memes, loaded.vectors, ranks)
     manifest = PreparedManifest(
         task=task.name,
         labels_from_folders=loaded.labels_from_folders,
@@ -47,7 +55,9 @@ def prepare(
         embedder_revision=embedder.stored.revision,
         request=request,
     )
-    write_prepared(out, memes, embedder.embed(memes, loaded.vectors), manifest)
+    if ranks.is_first:
+        check_output_folder(out, KIND, replace=force or _was_prepared_by(out, request))  # Hours have passed.
+        write_prepared(out, memes, vectors, manifest)
     return Preparation(out, len(memes), {meme.id: meme.error for meme in memes if meme.error})
 
 

@@ -48,10 +48,11 @@ def train(
         from m3h_local.classifier.engines import read_zero_config
 
         zero_config = read_zero_config(Path(deepspeed_config))
-        ranks = join_launch(choose_hardware(settings).device)
+        ranks = join_launch(choose_hardware(settings).device, training=True)
     run = fit_run(data, validation, task, settings, ranks, zero_config)
     if run is None:
         return None
+    check_output_folder(out, KIND, replace=force)  # Another process may have finished there meanwhile.
     run.save(out)
     return load_run(out)
 
@@ -72,9 +73,14 @@ def fit_run(
     fitter = RunFitter(task, settings, ranks, zero_config)
 
     completed = Pipeline(settings).complete([meme for part in labelled for meme in part], ranks)
-    grouped = assign_groups(completed)
-    training = left_out.keep_usable(grouped[: len(labelled[0])])
-    validation = _without_reposts(left_out.keep_usable(grouped[len(labelled[0]) :]), training, left_out)
+    memes, boundary = assign_groups(completed), len(labelled[0])
+    if not any(meme.reasoning_source for meme in memes[:boundary] if not meme.error):
+        memes = [replace(meme, sections=Sections(), reasoning_source="") for meme in memes]
+    memes, vectors = embedder.embed(memes, [known for source in sources for known in source.vectors], ranks)
+    embedder.unload()
+    vector_of = dict(zip(memes, vectors, strict=True))
+    training = left_out.keep_usable(memes[:boundary])
+    validation = _without_reposts(left_out.keep_usable(memes[boundary:]), training, left_out)
     left_out.announce()
     _check_labels(training, task, sources[0].name)
     if missing := [label for label, number in label_counts(training, task).items() if not number]:
@@ -84,20 +90,9 @@ def fit_run(
         if validation_data is not None:
             log.warning(f"No row of {sources[1].name} can validate, so some training rows are held out.")
         training, validation = split_validation(training, settings.training.validation_share, settings.seed)
-    if not any(meme.reasoning_source for meme in training):
-        validation = [replace(meme, sections=Sections(), reasoning_source="") for meme in validation]
     log.info(f"Training on {count(len(training), 'row')} and validating on {len(validation):,}.")
-
-    known = [vectors for source in sources for vectors in source.vectors]
-    rows = ranks.share([*training, *validation], lambda part: list(embedder.embed(part, known)))
-    embedder.unload()
-    return fitter.fit(
-        Split(training, np.array(rows[: len(training)])),
-        Split(validation, np.array(rows[len(training) :])),
-        embedder.stored,
-        left_out.counts,
-        refit=is_held_out,
-    )
+    splits = (Split(part, np.array([vector_of[meme] for meme in part])) for part in (training, validation))
+    return fitter.fit(next(splits), next(splits), embedder.stored, left_out, refit=is_held_out)
 
 
 def _labelled(source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]:

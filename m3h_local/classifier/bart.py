@@ -15,7 +15,7 @@ from transformers.models.bart.modeling_bart import BartClassificationHead
 from m3h_local.classifier.prompt import DECODER_CUE, Tokens
 from m3h_local.devices import Hardware
 from m3h_local.errors import M3HError
-from m3h_local.model_store import StoredModel
+from m3h_local.models.store import DATA_ONLY, StoredModel
 from m3h_local.records import Floats
 from m3h_local.settings import ClassifierSettings
 
@@ -86,7 +86,7 @@ class BartClassifier(nn.Module):
             with hardware.autocast():
                 result[rows] = self(*self.pad([prompts[row] for row in rows], hardware.device)).cpu().numpy()
         if not np.isfinite(result).all():
-            raise M3HError("BART's output is not finite. Try --set precision=fp32, or a lower learning rate.")
+            raise FloatingPointError("BART's output is not finite. Try --set precision=fp32")
         return result
 
     def trained_weights(self) -> dict[str, dict[str, Tensor]]:
@@ -121,7 +121,7 @@ class BartClassifier(nn.Module):
 
 def _load_backbone(stored: StoredModel, settings: ClassifierSettings) -> Any:
     with stored.loading() as folder:
-        config = AutoConfig.from_pretrained(folder, local_files_only=True)
+        config = AutoConfig.from_pretrained(folder, **DATA_ONLY)
         if config.model_type != "bart":
             raise ValueError(f"it is a {config.model_type} model, not BART")
         if settings.max_tokens > config.max_position_embeddings:

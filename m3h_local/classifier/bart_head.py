@@ -1,5 +1,6 @@
 """BART as one of a run's heads: fitted once for given inputs, and scored as a cached stage."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,26 +9,29 @@ from typing import Any
 
 import numpy as np
 import torch
-from datasets import Dataset, List, Value
+from datasets import Value
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 from transformers import AutoTokenizer
 
 from m3h_local.classifier.bart import ADAPTER_FILE, HEAD_FILE, BartClassifier
 from m3h_local.classifier.batches import BatchPlan
+from m3h_local.classifier.checkpoints import Checkpoints
 from m3h_local.classifier.loop import Rows, Trainer
 from m3h_local.classifier.manifest import BartFit
 from m3h_local.classifier.prompt import PromptBuilder, Tokens
 from m3h_local.devices import choose_hardware, release_memory
-from m3h_local.errors import M3HError, first_line
-from m3h_local.model_store import StoredModel
+from m3h_local.errors import M3HError, RowError, first_line
+from m3h_local.models.store import DATA_ONLY, StoredModel
 from m3h_local.notices import log
 from m3h_local.ranks import Ranks
 from m3h_local.records import Floats, Meme
 from m3h_local.settings import Settings
-from m3h_local.stages.mapping import Columns, Stage, cached_map
+from m3h_local.stages.mapping import RowStage, Stage
 from m3h_local.stages.retrieval import Match
-from m3h_local.storage import digest, file_digest, staged
+from m3h_local.stages.row_store import Result
+from m3h_local.staging import staged, sweep
+from m3h_local.storage import digest, file_digest
 from m3h_local.tasks import Task
 
 # Raise it when the loop or the model would give other weights for the same inputs.
@@ -50,7 +54,7 @@ class BartHead:
     @cached_property
     def tokenizer(self) -> Any:
         with self.stored.loading() as folder:
-            return AutoTokenizer.from_pretrained(folder, local_files_only=True)
+            return AutoTokenizer.from_pretrained(folder, **DATA_ONLY)
 
     def check(self) -> None:
         """Fail now, and not after hours of reasoning, if the model does not load."""
@@ -71,18 +75,33 @@ class BartHead:
         self, training: Rows, validation: Rows, ranks: Ranks, zero_config: dict[str, Any] | None
     ) -> FittedBart | None:
         """Train, unless the cache holds this very fit. Only the first rank gets the result."""
-        folder = self.settings.cache / "bart-fits" / self._fit_key(training, validation, ranks, zero_config)
-        if ranks.gather(folder.exists())[0]:
-            log.info("BART was already fitted on these rows with these settings; using that fit.")
-        else:
-            self._train(folder, training, validation, ranks, zero_config)
+        key = self._fit_key(training, validation, ranks, zero_config)
+        folder = self.settings.cache / "bart-fits" / key
+        checkpoints = Checkpoints(self.settings.cache / "bart-checkpoints" / key, ranks)
+        with checkpoints.owned():
+            if ranks.gather(folder.exists())[0]:
+                log.info("BART was already fitted on these rows with these settings; using that fit.")
+            else:
+                self._train(folder, training, validation, checkpoints, zero_config)
+            checkpoints.discard()
         if not ranks.is_first:
             return None
         record = BartFit.model_validate_json((folder / "fit.json").read_bytes())
         return FittedBart(folder / "bart", record, load_file(folder / "validation.safetensors")["logits"])
 
-    def logits(self, folder: Path, prompts: Sequence[Tokens]) -> Floats:
-        batch_size = self.settings.training.device_batch_size
+    def logits(self, folder: Path, prompts: Sequence[Tokens]) -> list[Floats | RowError]:
+        # Batches of like length spend little on padding.
+        order = sorted(range(len(prompts)), key=lambda row: -len(prompts[row]))
+        outcomes = self._stage(folder).run([prompts[row] for row in order], self.settings.cache)
+        return [
+            outcome if isinstance(outcome, RowError) else np.array(json.loads(outcome["logits"]), np.float32)
+            for _, outcome in sorted(zip(order, outcomes, strict=True))
+        ]
+
+    def finished(self, folder: Path, prompts: Sequence[Tokens]) -> list[bool]:
+        return list(map(bool, self._stage(folder).stored(prompts, self.settings.cache)))
+
+    def _stage(self, folder: Path) -> RowStage[Tokens]:
         stage = Stage(
             name="classification",
             version=1,
@@ -92,16 +111,15 @@ class BartHead:
                 "classifier": self.settings.classifier.model_dump(exclude={"model", "head"}),
                 "precision": self.hardware.precision,
             },
-            columns={"logits": List(Value("float32"))},
-            batch_size=4 * batch_size,
+            columns={"logits": Value("string")},
+            batch_size=self.settings.training.device_batch_size,
         )
 
-        def add_logits(batch: Columns) -> Columns:
-            return {"logits": self._model(folder).logits(batch["prompt"], self.hardware, batch_size)}
+        def score(prompts: Sequence[Tokens]) -> list[Result]:
+            logits = self._model(folder).logits(prompts, self.hardware, len(prompts))
+            return [{"logits": json.dumps(row)} for row in logits.tolist()]
 
-        table = Dataset.from_dict({"prompt": prompts})
-        rows = cached_map(stage, table, add_logits, prompts, self.settings.cache)
-        return np.array(rows.to_dict()["logits"], dtype=np.float32)
+        return RowStage(stage, content=list, compute=score)
 
     def _model(self, folder: Path) -> BartClassifier:
         if self._restored is None:
@@ -118,7 +136,7 @@ class BartHead:
         rows = [[part.prompts, part.targets.tolist()] for part in (training, validation)]
         recipe = [
             self.settings.classifier.model_dump(exclude={"model", "head"}),
-            self.settings.training.model_dump(exclude={"validation_share", "linear_c"}),
+            self.settings.training.model_dump(exclude={"validation_share", "linear_c", "checkpoint_steps"}),
             self.task.multi_label,
             self.settings.seed,
         ]
@@ -126,9 +144,14 @@ class BartHead:
         return digest([FIT_VERSION, self.stored.revision, rows, recipe, machine])
 
     def _train(
-        self, folder: Path, training: Rows, validation: Rows, ranks: Ranks, zero_config: dict[str, Any] | None
+        self,
+        folder: Path,
+        training: Rows,
+        validation: Rows,
+        checkpoints: Checkpoints,
+        zero_config: dict[str, Any] | None,
     ) -> None:
-        settings = self.settings
+        settings, ranks = self.settings, checkpoints.ranks
         batch = BatchPlan.nearest(settings.training, ranks.size).global_batch
         if batch != settings.training.batch_size:
             log.warning(
@@ -143,7 +166,9 @@ class BartHead:
             model, settings.training, self.hardware, ranks, zero_config, self.task.multi_label, settings.seed
         )
         try:
-            outcome = trainer.fit(training, validation)
+            outcome = trainer.fit(training, validation, checkpoints)
+        except FloatingPointError as error:
+            raise M3HError(f"{error}, or a lower learning rate.") from error
         except torch.OutOfMemoryError as error:
             raise M3HError(
                 "The GPU ran out of memory while training. Lower training.device_batch_size; "
@@ -156,9 +181,10 @@ class BartHead:
             ranks=ranks.size,
             global_batch=batch,
             precision=self.hardware.precision,
-            epochs=outcome.epochs,
-            best_epoch=outcome.best_epoch,
+            epochs=outcome.progress.epochs,
+            best_epoch=outcome.progress.best_epoch,
         )
+        sweep(folder.parent)
         with staged(folder) as draft:
             model.save(draft / "bart", outcome.weights)
             save_file({"logits": outcome.validation_logits}, draft / "validation.safetensors")

@@ -19,6 +19,11 @@ class Engine(Protocol):
     def learn(self, loss: Tensor) -> None:
         """Take one micro-batch's loss. Gradients are averaged over ranks and accumulation steps."""
 
+    def save(self, folder: Path) -> None:
+        """Write the trained weights, the optimiser and the loss scale, between two steps."""
+
+    def restore(self, folder: Path) -> None: ...
+
 
 class TorchEngine:
     def __init__(
@@ -50,6 +55,20 @@ class TorchEngine:
             self.scaler.update()
             self.optimizer.zero_grad()
 
+    def save(self, folder: Path) -> None:
+        state = {
+            "weights": {name: p.detach() for name, p in self.model.named_parameters() if p.requires_grad},
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
+        }
+        torch.save(state, folder / "engine.pt")
+
+    def restore(self, folder: Path) -> None:
+        state = torch.load(folder / "engine.pt", map_location="cpu", weights_only=True)
+        self.model.load_state_dict(state["weights"], strict=False)
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.scaler.load_state_dict(state["scaler"])
+
 
 class ZeroEngine:
     def __init__(
@@ -72,6 +91,19 @@ class ZeroEngine:
     def learn(self, loss: Tensor) -> None:
         self.engine.backward(loss)
         self.engine.step()
+
+    def save(self, folder: Path) -> None:
+        self.engine.save_checkpoint(str(folder), "zero", save_latest=False, exclude_frozen_parameters=True)
+
+    def restore(self, folder: Path) -> None:
+        # DeepSpeed only warns of a missing file, and would go on from fresh weights.
+        if (
+            len(list(folder.glob("zero/*optim_states.pt")))
+            < self.engine.world_size * self.engine.zero_optimization()
+        ):
+            raise FileNotFoundError("a rank's optimiser state is missing")
+        if self.engine.load_checkpoint(str(folder), "zero", load_module_strict=False)[0] is None:
+            raise FileNotFoundError("its weights are missing")
 
 
 def read_zero_config(path: Path) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from m3h_local.classifier.familiarity import familiarity_threshold
 from m3h_local.classifier.linear import LinearHead
 from m3h_local.classifier.manifest import DataRecord, ModelRecord, RunManifest, library_versions
 from m3h_local.classifier.run import Run
-from m3h_local.model_store import StoredModel, find_model
+from m3h_local.data.labels import LeftOut
+from m3h_local.models.store import StoredModel, find_model
 from m3h_local.ranks import Ranks
 from m3h_local.records import Floats, Meme
 from m3h_local.settings import Settings
@@ -42,7 +43,7 @@ class RunFitter:
         if settings.classifier.head != "linear":
             from m3h_local.classifier import bart_head
 
-            stored = find_model(settings.classifier.model, "classifier.model", settings.cache)
+            stored = find_model("classifier.model", settings)
             self.bart = bart_head.BartHead(stored, task, settings)
             self.bart.check()
 
@@ -51,7 +52,7 @@ class RunFitter:
         training: Split,
         validation: Split,
         embedder: StoredModel,
-        left_out: dict[str, int],
+        left_out: LeftOut,
         *,
         refit: bool,
     ) -> Run | None:
@@ -81,10 +82,11 @@ class RunFitter:
         manifest = RunManifest(
             task=self.task,
             seed=self.settings.seed,
-            settings={key: value for key, value in self.settings.flat().items() if key != "cache"},
+            settings={k: value for k, value in self.settings.flat().items() if k not in ("cache", "models")},
             models={role: ModelRecord(name=m.name, revision=m.revision) for role, m in models.items()},
             data={"training": training.record(), "validation": validation.record()},
-            left_out=left_out,
+            left_out=left_out.counts,
+            left_out_rows=left_out.rows,
             ocr_sources=sorted({meme.ocr_source for meme in training.memes} - {""}),
             reasoning_sources=sorted({meme.reasoning_source for meme in training.memes} - {""}),
             decision=decisions[self.settings.classifier.head],

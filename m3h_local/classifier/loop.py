@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn import functional
 from tqdm import tqdm
 
 from m3h_local.classifier.bart import BartClassifier
 from m3h_local.classifier.batches import BatchPlan
+from m3h_local.classifier.checkpoints import Checkpoints, TrainingState
 from m3h_local.classifier.decision import Decision
 from m3h_local.classifier.engines import Engine, TorchEngine, ZeroEngine, complete_zero_config
 from m3h_local.classifier.manifest import Epoch
@@ -33,14 +33,6 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    epochs: list[Epoch]
-    best_epoch: int
-    weights: dict[str, dict[str, Tensor]]
-    validation_logits: Floats
-
-
-@dataclass(frozen=True)
 class Trainer:
     model: BartClassifier
     settings: TrainingSettings
@@ -50,7 +42,7 @@ class Trainer:
     multi_label: bool
     seed: int
 
-    def fit(self, training: Rows, validation: Rows) -> Outcome:
+    def fit(self, training: Rows, validation: Rows, checkpoints: Checkpoints) -> TrainingState:
         """Train for every epoch, and return the weights of the best by validation macro-F1."""
         plan = BatchPlan.nearest(self.settings, self.ranks.size)
         trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
@@ -59,33 +51,48 @@ class Trainer:
         )
         engine = self._engine(optimizer, plan)
         torch.manual_seed(self.seed + self.ranks.index)  # Ranks drop out different units.
-        shuffler = random.Random(self.seed)
+        state = checkpoints.restore(engine, self.hardware.device)
+        progress, shuffler = state.progress, random.Random(self.seed)
         lengths = [len(prompt) for prompt in training.prompts]
         steps = plan.steps(len(lengths))
-        epochs: list[Epoch] = []
-        for number in range(1, self.settings.epochs + 1):
-            self.model.train()
+        for epoch in range(self.settings.epochs):
+            # Drawn for finished epochs too, which brings the shuffler to where it was.
             batches = plan.epoch(lengths, shuffler, by_length=self.settings.batch_by_length)
-            title = f"epoch {number}/{self.settings.epochs}"
-            loss = 0.0
-            progress = tqdm(batches, desc=title, unit="step", smoothing=0.05, disable=not self.ranks.is_first)
-            for step, batch in enumerate(progress, start=(number - 1) * steps):
+            if epoch < len(progress.epochs):
+                continue
+            self.model.train()
+            title, done = f"epoch {epoch + 1}/{self.settings.epochs}", progress.steps - epoch * steps
+            quiet = not self.ranks.is_first
+            for batch in tqdm(
+                batches[done:], title, steps, initial=done, unit="step", smoothing=0.05, disable=quiet
+            ):
                 for group in optimizer.param_groups:
-                    group["lr"] = learning_rate(self.settings, step, steps * self.settings.epochs)
-                loss += self._step(engine, plan, training, batch)
-
-            logits = self._logits(validation.prompts)
-            score = Decision.fit({"bart": logits}, validation.targets, self.multi_label).macro_f1(
-                {"bart": logits}, validation.targets
+                    group["lr"] = learning_rate(self.settings, progress.steps, steps * self.settings.epochs)
+                state.loss += self._step(engine, plan, training, batch)
+                progress.steps += 1
+                if progress.steps % self.settings.checkpoint_steps == 0:
+                    checkpoints.save(engine, state, self.hardware.device)
+            ended = self._end_epoch(state, validation, len(lengths))
+            checkpoints.save(engine, state, self.hardware.device)
+            log.info(
+                f"{title}: loss {ended.loss:.3f}, validation macro-F1 {100 * ended.validation_macro_f1:.1f}"
             )
-            loss = sum(self.ranks.gather(loss)) / len(lengths)
-            if not epochs or score > max(epoch.validation_macro_f1 for epoch in epochs):
-                best = (number, self.model.trained_weights(), logits)
-            epochs.append(Epoch(loss=loss, validation_macro_f1=score))
-            log.info(f"{title}: loss {loss:.3f}, validation macro-F1 {100 * score:.1f}")
         if isinstance(engine, ZeroEngine) and (skipped := engine.engine.skipped_steps):
             log.info(f"DeepSpeed skipped {count(skipped, 'step')} on overflow, and lowered the loss scale.")
-        return Outcome(epochs, *best)
+        return state
+
+    def _end_epoch(self, state: TrainingState, validation: Rows, rows: int) -> Epoch:
+        logits = {"bart": self._logits(validation.prompts)}
+        score = Decision.fit(logits, validation.targets, self.multi_label).macro_f1(
+            logits, validation.targets
+        )
+        epochs = state.progress.epochs
+        if all(score > earlier.validation_macro_f1 for earlier in epochs):
+            state.progress.best_epoch = len(epochs) + 1
+            state.weights, state.validation_logits = self.model.trained_weights(), logits["bart"]
+        epochs.append(Epoch(loss=sum(self.ranks.gather(state.loss)) / rows, validation_macro_f1=score))
+        state.loss = 0.0
+        return epochs[-1]
 
     def _engine(self, optimizer: torch.optim.Optimizer, plan: BatchPlan) -> Engine:
         clip = self.settings.max_grad_norm

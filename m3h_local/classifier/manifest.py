@@ -1,11 +1,12 @@
 """What a run records about itself."""
 
 from importlib import metadata
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, JsonValue, model_validator
 
 from m3h_local.classifier.decision import Decision
+from m3h_local.records import LeftOutRow
 from m3h_local.tasks import Task
 
 KIND = "m3h-run"
@@ -49,6 +50,7 @@ class RunManifest(BaseModel):
     models: dict[str, ModelRecord]
     data: dict[str, DataRecord]
     left_out: dict[str, int]
+    left_out_rows: list[LeftOutRow] = []
     ocr_sources: list[str]
     # Empty for a run that classifies from text alone.
     reasoning_sources: list[str]
@@ -58,6 +60,13 @@ class RunManifest(BaseModel):
     validation_macro_f1: dict[str, float]
     bart: BartFit | None
     libraries: dict[str, str]
+
+    @model_validator(mode="after")
+    def _names_its_own_models(self) -> Self:
+        expected = {"embedder", *(["classifier"] if "bart" in self.decision.weights else [])}
+        if self.models.keys() != expected:
+            raise ValueError(f"models must name the {' and the '.join(sorted(expected))}")
+        return self
 
 
 def library_versions() -> dict[str, str]:

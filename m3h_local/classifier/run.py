@@ -14,7 +14,8 @@ from m3h_local.notices import log
 from m3h_local.records import Meme, Sections
 from m3h_local.settings import Settings
 from m3h_local.stages.retrieval import Retriever
-from m3h_local.storage import read_manifest, staged, stored_format, write_manifest
+from m3h_local.staging import staged
+from m3h_local.storage import read_manifest, stored_format, write_manifest
 from m3h_local.tasks import Task
 
 _EXAMPLE_FIELDS = ("id", "group", "image_hash", "ocr_text")
@@ -56,6 +57,11 @@ class Run:
             values["reasoner.engine"] = "none"
         return machine.updated(values)
 
+    def revision(self, setting: str, settings: Settings) -> str | None:
+        """The revision that the run was trained on, unless the setting names another model."""
+        record = next((m for role, m in self.manifest.models.items() if f"{role}.model" == setting), None)
+        return record.revision if record and settings.flat()[setting] == record.name else None
+
     def save(self, folder: Path) -> None:
         with staged(folder, parts=("linear", "bart")) as draft:
             draft.mkdir()
@@ -87,7 +93,7 @@ def load_run(folder: str | Path) -> Run:
             (folder / "bart" / name).stat()
         linear = LinearHead.load(folder / "linear") if "linear" in heads else None
         retriever = _load_retriever(folder)
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
         raise M3HError(f"The run {folder} is damaged ({first_line(error)}). Copy it again.") from error
     return Run(manifest, retriever, linear, folder / "bart" if "bart" in heads else None)
 

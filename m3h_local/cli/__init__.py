@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from m3h_local.cli import demo, evaluate, inspect, predict, prepare, train
+from m3h_local.cli import cache, demo, doctor, evaluate, inspect, models, predict, prepare, train
 from m3h_local.cli.console import route_notices
 from m3h_local.cli.options import with_shared_options
 from m3h_local.errors import M3HError
@@ -17,8 +17,21 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, inspect.inspect, prepare.prepare, train.train, evaluate.evaluate, predict.predict):
+for command in (
+    demo.demo,
+    inspect.inspect,
+    prepare.prepare,
+    train.train,
+    evaluate.evaluate,
+    predict.predict,
+    doctor.doctor,
+    cache.cache,
+):
     app.command()(with_shared_options(command))
+models_app = typer.Typer(help="Carry models to a machine with no network.", no_args_is_help=True)
+models_app.command()(with_shared_options(models.fetch))
+models_app.command()(models.verify)
+app.add_typer(models_app, name="models")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -12,14 +12,21 @@ from m3h_local.notices import count, log
 FAILURES_LISTED = 20
 
 
+def is_launched() -> bool:
+    return "LOCAL_RANK" in os.environ
+
+
+def is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
 def route_notices() -> None:
-    is_first_rank = os.environ.get("RANK", "0") == "0"
     log.handlers = [logging.StreamHandler(sys.stderr)]
-    log.setLevel(logging.INFO if is_first_rank else logging.ERROR)
+    log.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
     # Libraries read these on import, which comes later.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    if not is_first_rank:
+    if not is_first_rank():
         os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
     if not sys.stderr.isatty():
         os.environ.setdefault("TQDM_MININTERVAL", "30")

@@ -33,3 +33,8 @@ def inspect(
             f"{found.reposts_with_conflicting_labels:,} with conflicting labels. The most repeated:"
         )
         print_counts({some(ids): len(ids) for ids in found.reposts[:3]})
+    for ids in found.repeated_pictures[:3]:
+        print(
+            f"One picture occurs {len(ids):,} times: {some(ids, most=3)}. "
+            "If it is a placeholder for removed posts, drop those rows."
+        )

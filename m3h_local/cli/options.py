@@ -22,6 +22,8 @@ TaskOption = Annotated[str, typer.Option("--task", help="anxiety, depression or 
 RunOption = Annotated[Path | None, typer.Option("--run", metavar="RUN", help="What train wrote.")]
 StarterOption = Annotated[str | None, typer.Option("--task", help="With no run: use this task's starter.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+# DeepSpeed's launcher passes it. The environment says the same, under torchrun too.
+RankOption = Annotated[int | None, typer.Option("--local_rank", hidden=True)]
 ForceOption = Annotated[bool, typer.Option("--force", help="Replace an earlier result in --out.")]
 
 
@@ -43,6 +45,9 @@ class SettingFlags:
         None
     )
     cache: Annotated[Path | None, _setting("Where stages keep their results.")] = None
+    models: Annotated[
+        Path | None, _setting("Take models from this folder alone, and stay offline.", metavar="DIR")
+    ] = None
     ocr: Annotated[Literal["auto", "paddle", "vlm"] | None, _setting("What reads a meme's text.")] = None
     reasoner: Annotated[Literal["local", "none"] | None, _setting("none classifies from the text alone.")] = (
         None
@@ -55,6 +60,7 @@ class SettingFlags:
 
         flags = {
             "cache": self.cache,
+            "models": self.models,
             "ocr.engine": self.ocr,
             "reasoner.engine": self.reasoner,
             "redo": self.redo,

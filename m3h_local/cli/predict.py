@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 import m3h_local
-from m3h_local.cli.console import exit_if_failed, print_counts
-from m3h_local.cli.options import DataArgument, DataFlags, RunOption, SettingFlags, StarterOption
+from m3h_local.cli.console import exit_if_failed, is_first_rank, is_launched, print_counts
+from m3h_local.cli.options import DataArgument, DataFlags, RankOption, RunOption, SettingFlags, StarterOption
 from m3h_local.notices import count
 
 
@@ -17,12 +17,26 @@ def predict(
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .jsonl, .csv or .parquet file to write.")],
     run: RunOption = None,
     task: StarterOption = None,
+    finished_only: Annotated[
+        bool, typer.Option("--finished-only", help="Export what a killed or running predict has finished.")
+    ] = False,
+    local_rank: RankOption = None,
 ) -> None:
     """Label memes, with the reasoning and the nearest labelled examples for each.
 
     Example: m3h predict memes/ --run runs/anxiety --out labels.jsonl
     """
-    rows = m3h_local.predict(reading.source(data), run=run, task=task, out=out, settings=flags.settings())
+    rows = m3h_local.predict(
+        reading.source(data),
+        run=run,
+        task=task,
+        out=out,
+        settings=flags.settings(),
+        finished_only=finished_only,
+        launched=is_launched(),
+    )
+    if not is_first_rank():
+        return
     print(f"Wrote {count(len(rows), 'row')} to {out}.")
     labels = Counter(label for row in rows if row.status == "ok" for label in row.labels or ["(no label)"])
     print_counts(dict(labels.most_common()))

@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 import m3h_local
-from m3h_local.cli.console import exit_if_failed
-from m3h_local.cli.options import DataArgument, DataFlags, ForceOption, SettingFlags, TaskOption
+from m3h_local.cli.console import exit_if_failed, is_first_rank, is_launched
+from m3h_local.cli.options import DataArgument, DataFlags, ForceOption, RankOption, SettingFlags, TaskOption
 from m3h_local.notices import count
 
 
@@ -16,13 +16,21 @@ def prepare(
     task: TaskOption,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
     force: ForceOption = False,
+    local_rank: RankOption = None,
 ) -> None:
     """Run OCR, reasoning and embedding, and store the result as data for the other commands.
 
     Example: m3h prepare labelled.csv --images memes/ --task anxiety --out prepared/
     """
     result = m3h_local.prepare(
-        reading.source(data), task=task, out=out, settings=flags.settings(), force=force
+        reading.source(data),
+        task=task,
+        out=out,
+        settings=flags.settings(),
+        force=force,
+        launched=is_launched(),
     )
+    if not is_first_rank():
+        return
     print(f"Wrote {count(result.n, 'row')} to {out}.")
     exit_if_failed(result.failed)

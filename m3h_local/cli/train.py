@@ -1,11 +1,11 @@
-import os
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 import m3h_local
-from m3h_local.cli.options import DataFlags, ForceOption, SettingFlags, TaskOption
+from m3h_local.cli.console import is_launched
+from m3h_local.cli.options import DataFlags, ForceOption, RankOption, SettingFlags, TaskOption
 from m3h_local.storage import RESOURCES, checkout
 
 
@@ -25,13 +25,13 @@ def train(
     deepspeed_config: Annotated[
         Path | None, typer.Option(help="Under the deepspeed launcher. Default: configs/ds_zero2.json.")
     ] = None,
-    local_rank: Annotated[int | None, typer.Option("--local_rank", hidden=True)] = None,
+    local_rank: RankOption = None,
 ) -> None:
     """Train a classifier on labelled memes. --limit and --sample apply to the training rows.
 
     Example: m3h train --task anxiety --train labelled.csv --out runs/anxiety
     """
-    if deepspeed_config is None and (local_rank is not None or "LOCAL_RANK" in os.environ):
+    if deepspeed_config is None and (local_rank is not None or is_launched()):
         root = checkout()
         deepspeed_config = (root / "configs" if root else RESOURCES) / "ds_zero2.json"
     run = m3h_local.train(

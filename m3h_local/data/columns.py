@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from m3h_local.data.tables import Table
+from m3h_local.data.grids import Table
 from m3h_local.errors import M3HError, suggestion
 from m3h_local.records import Sections
 from m3h_local.tasks import Task, fold

@@ -13,7 +13,8 @@ from m3h_local.data.columns import ACCEPTED_NAMES
 from m3h_local.data.tables import read_table
 from m3h_local.errors import M3HError
 from m3h_local.records import Prediction
-from m3h_local.storage import check_writable, printable, staged
+from m3h_local.staging import check_writable, staged, sweep
+from m3h_local.storage import printable
 from m3h_local.tasks import fold
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -28,7 +29,8 @@ def check_output_file(path: Path, data: object) -> None:
         raise M3HError(f"{path} is the input, and its labels would be lost. Choose another --out.")
     if path.exists() and _holds_labels(path):
         raise M3HError(f"{path} holds labelled memes, which would be lost. Choose another --out.")
-    check_writable(path)
+    check_writable(path.resolve().parent, "--out")
+    sweep(path.resolve().parent)
 
 
 def _holds_labels(path: Path) -> bool:
@@ -64,14 +66,14 @@ def _write_csv(path: Path, predictions: Sequence[Prediction], labels: Sequence[s
 
 def _inert(cell: object) -> object:
     """Stop a spreadsheet from running a caption as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS) else cell
 
 
 def as_written(cell: object) -> object:
     """Undo `_inert`, for a predictions file that comes back as data."""
     return (
         cell[1:]
-        if isinstance(cell, str) and cell[:1] == "'" and cell[1:].startswith(FORMULA_STARTS)
+        if isinstance(cell, str) and cell[:1] == "'" and cell[1:].lstrip(" ").startswith(FORMULA_STARTS)
         else cell
     )
 

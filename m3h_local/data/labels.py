@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from m3h_local.data.tables import is_blank
+from m3h_local.data.grids import is_blank
 from m3h_local.errors import M3HError, suggestion
 from m3h_local.notices import count, log, some
-from m3h_local.records import Meme
+from m3h_local.records import LeftOutRow, Meme
 from m3h_local.tasks import Task
 
 _MARKS = {"1": True, "1.0": True, "true": True, "yes": True, "x": True}
@@ -18,10 +18,10 @@ _MARKS |= {"0": False, "0.0": False, "false": False, "no": False}
 
 @dataclass
 class LeftOut:
-    ids_by_reason: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    by_reason: dict[str, list[Meme]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, reason: str, meme: Meme) -> None:
-        self.ids_by_reason[reason].append(meme.id)
+        self.by_reason[reason].append(meme)
 
     def keep_usable(self, memes: Iterable[Meme]) -> list[Meme]:
         usable = []
@@ -34,11 +34,17 @@ class LeftOut:
 
     @property
     def counts(self) -> dict[str, int]:
-        return {reason: len(ids) for reason, ids in self.ids_by_reason.items()}
+        return {reason: len(memes) for reason, memes in self.by_reason.items()}
+
+    @property
+    def rows(self) -> list[LeftOutRow]:
+        return [LeftOutRow(m.id, m.place, reason) for reason, memes in self.by_reason.items() for m in memes]
 
     def announce(self) -> None:
-        for reason, ids in self.ids_by_reason.items():
-            log.warning(f"Left out {count(len(ids), 'row')}, {reason}: {some(ids)}.")
+        for reason, memes in self.by_reason.items():
+            log.warning(
+                f"Left out {count(len(memes), 'row')}, {reason}: {some([m.reference for m in memes])}."
+            )
 
 
 def split_label_cell(cell: object, task: Task) -> tuple[str, ...]:

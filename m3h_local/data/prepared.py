@@ -11,8 +11,10 @@ import pyarrow.parquet
 from pydantic import BaseModel
 
 from m3h_local.errors import M3HError, first_line
+from m3h_local.limits import LONG_CELL
 from m3h_local.records import Floats, Meme, Sections
-from m3h_local.storage import printable, read_manifest, staged, write_manifest
+from m3h_local.staging import staged
+from m3h_local.storage import printable, read_manifest, write_manifest
 
 KIND = "m3h-prepared"
 TABLE = "memes.parquet"
@@ -68,6 +70,7 @@ def read_prepared(folder: Path) -> tuple[list[Meme], KnownVectors, PreparedManif
             place=f"row {number}",
             # A failed row is tried again if it has a picture, and fails only if a stage still needs one.
             image_error="" if row["image"] else row["error"],
+            error=row["error"] if row["error"].endswith(LONG_CELL) else "",
             labels=tuple(row["labels"]),
             sections=Sections(*(row[name] for name in Sections._fields)),
         )
@@ -76,6 +79,6 @@ def read_prepared(folder: Path) -> tuple[list[Meme], KnownVectors, PreparedManif
     by_text: dict[str, Floats] = {}
     for meme, *pair in zip(memes, *(table[name].to_numpy() for name in _VECTORS), strict=True):
         for text, vector in zip((meme.ocr_text, meme.sections.text), pair, strict=True):
-            if text:
+            if text and vector.any():  # Zeros stand for a failure.
                 by_text[text] = np.asarray(vector, dtype=np.float32)
     return memes, KnownVectors(manifest.embedder_revision, by_text), manifest

@@ -1,16 +1,19 @@
 """Turns a table's rows into memes."""
 
 import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
+from m3h_local import limits
 from m3h_local.data.columns import Columns
-from m3h_local.data.images import ImageFolder, store_image
+from m3h_local.data.grids import is_blank
+from m3h_local.data.images import ImageFolder
 from m3h_local.data.labels import is_marked, split_label_cell
-from m3h_local.data.tables import is_blank
+from m3h_local.data.pictures import store_image
 from m3h_local.data.transcripts import clean_transcript
 from m3h_local.errors import M3HError
 from m3h_local.records import Meme, Sections
@@ -31,6 +34,15 @@ class RowReader:
     cache: Path
 
     def read(self, number: int, place: str, row: dict[str, Any]) -> Meme:
+        """A cell over the limit fails its row, and is kept from every parser and model."""
+        unused = () if self.with_labels else ("labels",)
+        used = [self.columns.holding(field, row) for field in self.columns.by_field if field not in unused]
+        if long := [column for column in used if column and _length(row[column]) > limits.CELL_CHARACTERS]:
+            meme = self._read(number, place, row | dict.fromkeys(long))
+            return replace(meme, error=f"its {long[0]} {limits.LONG_CELL}")
+        return self._read(number, place, row)
+
+    def _read(self, number: int, place: str, row: dict[str, Any]) -> Meme:
         def cell(field: str) -> object:
             column = self.columns.holding(field, row)
             return row[column] if column else None
@@ -88,7 +100,19 @@ class RowReader:
         name = meme.id if is_blank(cell) else str(cell).strip()
         if self.images and (found := self.images.find(name)):
             return replace(meme, image=str(found))
-        if not is_blank(cell) and (path := self.base / name.replace("\\", "/")).is_file():
+        if not is_blank(cell) and _is_file(path := self.base / name.replace("\\", "/")):
             return replace(meme, image=str(path))
         folder = self.images.folder if self.images else self.base
         return replace(meme, image_error=f"its image is not in {folder} (see --images)")
+
+
+def _length(cell: object) -> int:
+    if isinstance(cell, list):
+        return sum(1 + _length(item) for item in cell)
+    return len(cell) if isinstance(cell, str) else 0
+
+
+def _is_file(path: Path) -> bool:
+    with suppress(OSError):  # The cell may hold a long address, or the image itself as text.
+        return path.is_file()
+    return False

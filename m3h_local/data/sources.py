@@ -1,5 +1,6 @@
 """Loads memes from whatever the user has: images, a folder, a table, prepared data or a Dataset."""
 
+import logging
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,18 +9,21 @@ from typing import TypeAlias
 
 import datasets
 from PIL import Image
+from tqdm import tqdm
 
 from m3h_local.data import prepared
 from m3h_local.data.columns import field_names, match_columns, missing_column
 from m3h_local.data.exports import PREDICTION_MARK, as_written
-from m3h_local.data.images import ImageFolder, is_image_name, list_images, store_image
+from m3h_local.data.grids import Table, from_records, is_blank, numbered
+from m3h_local.data.images import ImageFolder, is_image, list_images
+from m3h_local.data.pictures import content_hash, read_image_file, store_image
 from m3h_local.data.rows import RowReader
-from m3h_local.data.tables import Table, from_records, is_blank, numbered, read_table
-from m3h_local.errors import M3HError
+from m3h_local.data.tables import read_table
+from m3h_local.errors import M3HError, RowError
 from m3h_local.notices import log, some
 from m3h_local.records import Meme
 from m3h_local.settings import Settings
-from m3h_local.storage import file_digest, printable, stored_format
+from m3h_local.storage import printable, stored_format
 from m3h_local.tasks import Task, fold
 
 Picture: TypeAlias = str | Path | Image.Image
@@ -63,7 +67,8 @@ def load(data: Data | Source, task: Task, settings: Settings, *, with_labels: bo
         raise M3HError(f"{loaded.name} holds no memes. Give a table with rows, or a folder with images.")
     memes = _select(loaded.memes, source, settings.seed)
     _warn_of_repeated_ids(memes, loaded.name)
-    memes = [_hash_image(meme if with_labels else replace(meme, labels=())) for meme in memes]
+    listed = tqdm(memes, "checksums", unit="meme", delay=5, disable=not log.isEnabledFor(logging.INFO))
+    memes = [_hash_image(meme if with_labels else replace(meme, labels=())) for meme in listed]
     return replace(loaded, memes=memes)
 
 
@@ -77,7 +82,7 @@ def _read(source: Source, task: Task, settings: Settings, with_labels: bool) -> 
             return (
                 _read_prepared(path, source) if stored_format(path) == prepared.KIND else _read_folder(path)
             )
-        if is_image_name(path):
+        if is_image(path):
             return _read_pictures([path], settings.cache)
         known = field_names(source.columns)
         table, base = read_table(path, lambda name: fold(name) in known), path.parent
@@ -174,6 +179,6 @@ def _hash_image(meme: Meme) -> Meme:
     if meme.image is None:
         return meme
     try:
-        return replace(meme, image_hash=file_digest(Path(meme.image)))
-    except OSError as error:
-        return replace(meme, image_error=f"its image cannot be read: {error.strerror}")
+        return replace(meme, image_hash=content_hash(read_image_file(meme.image)))
+    except RowError as error:
+        return replace(meme, image_error=str(error))

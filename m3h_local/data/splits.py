@@ -37,7 +37,7 @@ def split_validation(memes: Sequence[Meme], share: float, seed: int) -> tuple[li
             "There are too few distinct memes to split off validation rows. Add two or more a label."
         )
     for label in totals.keys() - held.keys():
-        ids = [meme.id for meme in memes if label in meme.labels]
-        log.warning(f"'{label}' is too rare to split, so it is trained on but not validated: {some(ids)}.")
+        rows = [meme.reference for meme in memes if label in meme.labels]
+        log.warning(f"'{label}' is too rare to split, so it is trained on but not validated: {some(rows)}.")
     training = [meme for meme in memes if meme.group not in held_groups]
     return training, [meme for meme in memes if meme.group in held_groups]

@@ -1,33 +1,34 @@
 """Reads CSV, TSV, JSON, JSON Lines, Parquet and xlsx into rows, changing no value."""
 
 import csv
-import io
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from functools import partial
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import openpyxl
 import pyarrow.parquet
 
+from m3h_local import limits
+from m3h_local.data.grids import (
+    HEADER_SEARCH_ROWS,
+    Grid,
+    IsField,
+    Table,
+    fields_in,
+    from_grid,
+    from_records,
+    numbered,
+)
 from m3h_local.errors import M3HError, first_line
 
-HEADER_SEARCH_ROWS = 20
 DELIMITERS = ",;\t"
-IsField = Callable[[str], bool]
-Grid = Iterable[tuple[int, Sequence[Any]]]
-
-
-@dataclass(frozen=True)
-class Table:
-    name: str
-    columns: list[str]
-    # Each row with its place in the file, for messages.
-    rows: list[tuple[str, dict[str, Any]]]
 
 
 def read_table(path: Path, is_field: IsField) -> Table:
@@ -35,45 +36,29 @@ def read_table(path: Path, is_field: IsField) -> Table:
     reader = READERS.get(path.suffix.lower())
     if reader is None:
         raise M3HError(f"{path} is neither an image nor a table. Save it as one of {', '.join(READERS)}.")
+    if not path.is_file():
+        raise M3HError(f"{path} is not a regular file. Save the table to one.")
+    _within(path.stat().st_size, limits.TABLE_BYTES, path, "bytes")
     try:
         return reader(path, is_field)
     except UnicodeDecodeError:
         raise M3HError(f"{path} is not UTF-8 text. Save it again as UTF-8 ('CSV UTF-8' in Excel).") from None
-    except (OSError, ValueError, KeyError, RecursionError, BadZipFile) as error:
+    except (OSError, ValueError, LookupError, SyntaxError, csv.Error, zlib.error, BadZipFile) as error:
         raise M3HError(
             f"{path} cannot be read as {path.suffix[1:]}: {first_line(error)}. Correct or export it again."
         ) from error
 
 
-def from_records(name: str, records: Iterable[tuple[str, Any]]) -> Table:
-    rows = list(records)
-    for place, record in rows:
-        if not isinstance(record, dict):
-            raise M3HError(f'{name}, {place}: expected an object for each meme, as in {{"text": ...}}.')
-    return Table(name, list(dict.fromkeys(key for _, record in rows for key in record)), rows)
-
-
-def numbered(records: Iterable[Any]) -> Iterator[tuple[str, Any]]:
-    return ((f"row {number}", record) for number, record in enumerate(records, start=1))
-
-
-def is_blank(cell: object) -> bool:
-    return (
-        cell is None
-        or (isinstance(cell, str) and not cell.strip())
-        or (isinstance(cell, float) and cell != cell)
-    )
-
-
 def _read_delimited(path: Path, is_field: IsField) -> Table:
-    text = path.read_text(encoding="utf-8-sig")
+    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
+    top = [line for _, line in islice(_lines(path), HEADER_SEARCH_ROWS)]
 
     def fields_named(delimiter: str) -> int:
-        top = csv.reader(text.split("\n", HEADER_SEARCH_ROWS)[:HEADER_SEARCH_ROWS], delimiter=delimiter)
-        return max((_fields_in(row, is_field) for row in top), default=0)
+        return max((fields_in(row, is_field) for row in csv.reader(top, delimiter=delimiter)), default=0)
 
     def grid(delimiter: str) -> Grid:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True, skipinitialspace=True)
+        lines = (line for _, line in _lines(path))
+        reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
         line = 1
         try:
             for row in reader:
@@ -82,83 +67,110 @@ def _read_delimited(path: Path, is_field: IsField) -> Table:
         except csv.Error as error:
             raise ValueError(f"{error} in the row at line {line}; check its quotation marks") from error
 
-    candidates = "\t,;" if path.suffix.lower() == ".tsv" else DELIMITERS
-    try:
-        delimiter = max(candidates, key=fields_named)
-    except csv.Error as error:
-        raise ValueError(error) from error
-    lines = [(number, line.split("\t")) for number, line in enumerate(text.split("\n"), start=1) if line]
-    if delimiter == "\t" and len({len(cells) for _, cells in lines}) == 1 and len(lines[0][1]) > 1:
+    def unquoted() -> Grid:
+        return ((n, line.removesuffix("\n").split("\t")) for n, line in _lines(path) if line != "\n")
+
+    delimiter = max("\t,;" if path.suffix.lower() == ".tsv" else DELIMITERS, key=fields_named)
+    if (
+        delimiter == "\t"
+        and len(widths := Counter(len(row) for _, row in unquoted())) == 1
+        and 1 not in widths
+    ):
         # Plain TSV does not quote, so a caption's own quotation mark must not swallow the next rows.
         with suppress(ValueError):
-            if len(quoted := [row for row in grid(delimiter) if row[1]]) == len(lines):
-                lines = [(number, list(cells)) for number, cells in quoted]
-        return _from_grid(path, lines, is_field, "line")
-    return _from_grid(path, grid(delimiter), is_field, "line")
+            if sum(bool(row) for _, row in grid(delimiter)) == widths.total():
+                return from_grid(path, grid(delimiter), is_field, "line")
+        return from_grid(path, unquoted(), is_field, "line")
+    return from_grid(path, grid(delimiter), is_field, "line")
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    with path.open(encoding="utf-8-sig") as file:
+        for number, line in enumerate(iter(partial(file.readline, limits.LINE_CHARACTERS + 1), ""), start=1):
+            _within(len(line), limits.LINE_CHARACTERS, f"{path}, line {number},", "characters")
+            _within(number, limits.TABLE_ROWS, path, "lines")
+            yield number, line
+
+
+def _within(size: int, limit: int, what: object, unit: str) -> None:
+    if size > limit:
+        raise M3HError(
+            f"{what} is over the limit of {limit:,} {unit}. Split it, or drop what m3h does not read."
+        )
 
 
 def _read_xlsx(path: Path, is_field: IsField) -> Table:
-    workbook = openpyxl.load_workbook(path, data_only=True)
-    sheets = {sheet.title: list(sheet.values) for sheet in workbook.worksheets}
-    with_memes = [
-        title
-        for title, rows in sheets.items()
-        if any(_fields_in(r, is_field) for r in rows[:HEADER_SEARCH_ROWS])
-    ]
-    if len(with_memes) > 1:
-        raise M3HError(f"{path} has memes on several sheets ({', '.join(with_memes)}). Save one on its own.")
-    return _from_grid(path, enumerate(sheets[(with_memes or list(sheets))[0]], start=1), is_field, "row")
-
-
-def _fields_in(row: Sequence[Any], is_field: IsField) -> int:
-    return len({cell for cell in row if isinstance(cell, str) and is_field(cell)})
-
-
-def _from_grid(path: Path, grid: Grid, is_field: IsField, unit: str) -> Table:
-    filled = [(number, row) for number, row in grid if not all(map(is_blank, row))]
-    if not filled:
-        return Table(str(path), [], [])
-    start = max(range(min(len(filled), HEADER_SEARCH_ROWS)), key=lambda i: _fields_in(filled[i][1], is_field))
-    header = ["" if is_blank(cell) else str(cell).strip() for cell in filled[start][1]]
-    while not header[-1]:
-        header.pop()
-    for name in header:
-        if header.count(name) > 1 and is_field(name):
-            raise M3HError(f"{path} has two columns named '{name}'. Rename or remove one.")
-    rows = []
-    for number, row in islice(filled, start + 1, None):
-        if row == filled[start][1]:  # Joined files repeat their header.
-            continue
-        if not all(map(is_blank, row[len(header) :])):
+    with ZipFile(path) as archive:
+        _within(
+            sum(part.file_size for part in archive.infolist()), limits.WORKBOOK_BYTES, path, "bytes unpacked"
+        )
+    with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as workbook:
+        sheets = {sheet.title: sheet for sheet in workbook.worksheets}
+        with_memes = [
+            title
+            for title, sheet in sheets.items()
+            if any(fields_in(row, is_field) for _, row in islice(_sheet_rows(sheet), HEADER_SEARCH_ROWS))
+        ]
+        if len(with_memes) > 1:
             raise M3HError(
-                f"{path}, {unit} {number}: there are more cells than the header's {len(header)}. "
-                "Put quotes around text that holds the separator, or name the extra column."
+                f"{path} has memes on several sheets ({', '.join(with_memes)}). Save one on its own."
             )
-        rows.append((f"{unit} {number}", dict(zip(header, row, strict=False))))
-    return Table(str(path), [name for name in header if name], rows)
+        return from_grid(path, _sheet_rows(sheets[(with_memes or list(sheets))[0]]), is_field, "row")
+
+
+def _sheet_rows(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
+    sheet.reset_dimensions()  # One formatted cell in a far corner would make billions of empty ones.
+    for number, row in enumerate(sheet.rows, start=1):
+        _within(number, limits.TABLE_ROWS, f"The sheet {sheet.title}", "rows")
+        if filled := [column for column, cell in enumerate(row) if cell.value is not None]:
+            yield number, list(map(_as_shown, row[: filled[-1] + 1]))
+
+
+def _as_shown(cell: Any) -> object:
+    """Excel keeps the id 0012 as the number 12 with the format 0000."""
+    if isinstance(cell.value, int) and set(cell.number_format) == {"0"}:
+        return f"{cell.value:0{len(cell.number_format)}d}"
+    return cell.value
 
 
 def _read_json(path: Path, _: IsField) -> Table:
-    records = json.loads(path.read_text(encoding="utf-8-sig"))
+    records = _parse_json(path.read_text(encoding="utf-8-sig"), path)
     if not isinstance(records, list):
         raise M3HError(f"{path} must hold a list with an object for each meme (pandas: orient='records').")
+    _within(len(records), limits.TABLE_ROWS, path, "rows")
     return from_records(str(path), numbered(records))
 
 
 def _read_json_lines(path: Path, _: IsField) -> Table:
     records = []
-    with path.open(encoding="utf-8-sig") as file:
-        for number, line in enumerate(file, start=1):
-            try:
-                if line.strip():
-                    records.append((f"line {number}", json.loads(line)))
-            except json.JSONDecodeError as error:
-                raise ValueError(f"{error.msg} on line {number}") from error
+    for number, line in _lines(path):
+        try:
+            if line.strip():
+                records.append((f"line {number}", _parse_json(line, f"{path}, line {number},")))
+        except json.JSONDecodeError as error:
+            raise ValueError(f"{error.msg} on line {number}") from error
     return from_records(str(path), records)
 
 
+def _parse_json(text: str, what: object) -> Any:
+    try:
+        value = json.loads(text)
+    except RecursionError:
+        _within(limits.JSON_DEPTH + 1, limits.JSON_DEPTH, what, "levels of nesting")
+    level, depth = [value], 0
+    while containers := [item for item in level if isinstance(item, list | dict)]:
+        _within(depth := depth + 1, limits.JSON_DEPTH, what, "levels of nesting")
+        level = [item for own in containers for item in (own.values() if isinstance(own, dict) else own)]
+    return value
+
+
 def _read_parquet(path: Path, _: IsField) -> Table:
-    return from_records(str(path), numbered(pyarrow.parquet.read_table(path).to_pylist()))
+    with pyarrow.parquet.ParquetFile(path) as file:
+        _within(file.metadata.num_rows, limits.TABLE_ROWS, path, "rows")
+        # Measured by reading: its metadata counts a repeated value once.
+        for size in accumulate(batch.nbytes for batch in file.iter_batches(batch_size=16)):
+            _within(size, limits.TABLE_BYTES, path, "bytes unpacked")
+        return from_records(str(path), numbered(file.read().to_pylist()))
 
 
 READERS: dict[str, Callable[[Path, IsField], Table]] = {

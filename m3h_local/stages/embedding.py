@@ -1,6 +1,7 @@
 """Sentence embeddings of a meme's text and of its reasoning."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,8 +10,9 @@ from datasets import Value
 
 from m3h_local.data.prepared import KnownVectors
 from m3h_local.devices import choose_hardware
-from m3h_local.errors import M3HError, RowError
-from m3h_local.model_store import find_model
+from m3h_local.errors import RowError
+from m3h_local.models.store import DATA_ONLY, find_model
+from m3h_local.ranks import ALONE, Ranks
 from m3h_local.records import Floats, Meme
 from m3h_local.settings import Settings
 from m3h_local.stages.mapping import RowStage, Stage
@@ -23,25 +25,49 @@ if TYPE_CHECKING:
 class Embedder:
     def __init__(self, settings: Settings, revision: str | None = None) -> None:
         self.settings = settings
-        self.stored = find_model(settings.embedder.model, "embedder.model", settings.cache, revision)
+        self.stored = find_model("embedder.model", settings, revision)
 
-    def embed(self, memes: Sequence[Meme], known: Sequence[KnownVectors] = ()) -> Floats:
-        """Shape (memes, 2, width): unit vectors of the text and the reasoning, zero where one is absent."""
-        pairs = [(meme.ocr_text, meme.sections.text) for meme in memes]
-        vectors: dict[str, Floats] = {}
-        for source in known:
-            if source.revision == self.stored.revision:
-                vectors |= source.by_text
+    def embed(
+        self, memes: Sequence[Meme], known: Sequence[KnownVectors] = (), ranks: Ranks = ALONE
+    ) -> tuple[list[Meme], Floats]:
+        """The memes, with an error on any that failed, and their vectors.
+
+        Those have the shape (memes, 2, width): unit vectors of the text and the reasoning, or zeros.
+        """
+        vectors, texts = self._sort_out(memes, known)
+        failures = {}
+        outcomes = ranks.share(texts, lambda part: self._stage().run(part, self.settings.cache))
+        for text, outcome in zip(texts, outcomes, strict=True):
+            if isinstance(outcome, RowError):
+                failures[text] = str(outcome)
+            else:
+                vectors[text] = np.frombuffer(bytes(outcome["vector"]), dtype="<f4")  # type: ignore[arg-type]
+        absent = np.zeros(len(next(iter(vectors.values()), ())), dtype=np.float32)
+        rows = [[vectors.get(text, absent) for text in _texts(meme)] for meme in memes]
+        errors = [meme.error or next(filter(None, map(failures.get, _texts(meme))), "") for meme in memes]
+        return (
+            [
+                replace(meme, error=error) if error else meme
+                for meme, error in zip(memes, errors, strict=True)
+            ],
+            np.array(rows, dtype=np.float32).reshape(len(memes), 2, len(absent)),
+        )
+
+    def finished(self, memes: Sequence[Meme], known: Sequence[KnownVectors]) -> list[bool]:
+        _, texts = self._sort_out(memes, known)
+        stored = self._stage().stored(texts, self.settings.cache)
+        lacking = {text for text, result in zip(texts, stored, strict=True) if result is None}
+        return [lacking.isdisjoint(_texts(meme)) for meme in memes]
+
+    def _sort_out(
+        self, memes: Sequence[Meme], known: Sequence[KnownVectors]
+    ) -> tuple[dict[str, Floats], list[str]]:
+        """The vectors that prepared data supplies, and the texts that remain."""
+        texts = {text for meme in memes for text in _texts(meme) if text}
+        sources = [source.by_text for source in known if source.revision == self.stored.revision]
+        vectors = {text: source[text] for source in sources for text in texts if text in source}
         # Batches of like length spend little on padding.
-        texts = sorted({text for pair in pairs for text in pair} - {"", *vectors}, key=lambda t: (-len(t), t))
-        for text, result in zip(texts, self._stage().run(texts, self.settings.cache), strict=True):
-            if isinstance(result, RowError):
-                raise M3HError(f"The {result}. If memory ran out, try --set device=cpu.")
-            vectors[text] = np.frombuffer(bytes(result["vector"]), dtype="<f4")  # type: ignore[arg-type]
-        width = len(next(iter(vectors.values()), ()))
-        vectors[""] = np.zeros(width, dtype=np.float32)
-        rows = [[vectors[text] for text in pair] for pair in pairs]
-        return np.array(rows, dtype=np.float32).reshape(len(memes), 2, width)
+        return vectors, sorted(texts - vectors.keys(), key=lambda text: (-len(text), text))
 
     def unload(self) -> None:
         self.__dict__.pop("_model", None)
@@ -52,7 +78,7 @@ class Embedder:
             version=1,
             identity={"revision": self.stored.revision},
             columns={"vector": Value("binary")},
-            batch_size=4 * self.settings.embedder.batch_size,
+            batch_size=self.settings.embedder.batch_size,
         )
         return RowStage(stage, content=str, compute=self._encode)
 
@@ -72,6 +98,8 @@ class Embedder:
         # Always fp32: a run's vectors must match those made later on another machine.
         device = str(choose_hardware(self.settings).device)
         with self.stored.loading() as folder:
-            return SentenceTransformer(
-                folder, device=device, local_files_only=True, model_kwargs={"dtype": "float32"}
-            )
+            return SentenceTransformer(folder, device=device, **DATA_ONLY, model_kwargs={"dtype": "float32"})
+
+
+def _texts(meme: Meme) -> tuple[str, str]:
+    return meme.ocr_text, meme.sections.text

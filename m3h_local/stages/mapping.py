@@ -1,26 +1,22 @@
-"""Runs a stage as a cached `datasets` map."""
+"""Runs a stage as a cached `datasets` map, over a store that keeps each row as it is finished."""
 
-import gc
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
+import pyarrow
 from datasets import Dataset, Features, Value
 
-from m3h_local.errors import M3HError, RowError, first_line
+from m3h_local.errors import RowError
 from m3h_local.notices import count, log
+from m3h_local.stages.attempts import Attempts, Item, Outcome
 from m3h_local.stages.row_store import Result, RowStore
+from m3h_local.staging import staged, sweep
 from m3h_local.storage import digest
 
-Item = TypeVar("Item")
 Columns = Mapping[str, Any]
-# So many in a row mean that the model is at fault, not the memes.
-MAX_CONSECUTIVE_FAULTS = 25
-
-
-class ModelFault(RowError):
-    """The model failed on a row that could be read."""
 
 
 @dataclass(frozen=True)
@@ -37,92 +33,72 @@ class Stage:
         """The one source of keys, for whole maps and single rows alike."""
         return digest([self.name, self.version, self.identity, content])
 
-    def map_file(self, content: object, cache: Path) -> Path:
-        return cache / self.name / "maps" / f"{self.key(content)}.arrow"
-
-
-def cached_map(
-    stage: Stage, table: Dataset, function: Callable[[Columns], Columns], content: object, cache: Path
-) -> Dataset:
-    """Map a table to the stage's columns. `content` must determine the table and the function."""
-    file = stage.map_file(content, cache)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    if file.exists():
-        log.info(f"{stage.name}: {count(len(table), 'result')} from the cache.")
-    return table.map(
-        function,
-        batched=True,
-        batch_size=stage.batch_size,
-        remove_columns=table.column_names,
-        features=Features(stage.columns),
-        cache_file_name=str(file),
-        load_from_cache_file=True,
-        # datasets' own fingerprint would hash the model inside the function, and miss changed images.
-        new_fingerprint=file.stem,
-        desc=stage.name,
-    )
-
 
 @dataclass(frozen=True)
 class RowStage(Generic[Item]):
-    """A stage costly enough that each row's result is stored alone, and computed once."""
-
     stage: Stage
+    # All of an item that bears on its result. Items with the same content are computed once.
     content: Callable[[Item], object]
     compute: Callable[[Sequence[Item]], Sequence[Result]]
 
-    def run(self, items: Sequence[Item], cache: Path) -> list[Result | RowError]:
-        keys = [self.stage.key(self.content(item)) for item in items]
+    def run(self, items: Sequence[Item], cache: Path) -> list[Outcome]:
+        keys = self._keys(items)
         distinct = dict(zip(keys, items, strict=True))
         if not distinct:
             return []
-        store = RowStore(cache / self.stage.name / "rows.sqlite")
+        file = cache / self.stage.name / "maps" / f"{self.stage.key(list(distinct))}.arrow"
+        outcomes = self._read_map(file, list(distinct)) or self._map(distinct, file, self._store(cache))
+        return [outcomes[key] for key in keys]
+
+    def stored(self, items: Sequence[Item], cache: Path) -> list[Result | None]:
+        """The results so far, computing nothing."""
+        keys = self._keys(items)
+        found = self._store(cache).get(keys)
+        return [found.get(key) for key in keys]
+
+    def _keys(self, items: Sequence[Item]) -> list[str]:
+        return [self.stage.key(self.content(item)) for item in items]
+
+    def _store(self, cache: Path) -> RowStore:
+        return RowStore(cache / self.stage.name / "rows.sqlite")
+
+    def _read_map(self, file: Path, keys: list[str]) -> dict[str, Outcome] | None:
+        # A map that is absent or damaged is made again from the store.
+        with suppress(OSError, ValueError, pyarrow.ArrowException):
+            outcomes = dict(zip(keys, Dataset.from_file(str(file)).to_list(), strict=True))
+            log.info(f"{self.stage.name}: {count(len(keys), 'result')} from the cache.")
+            return outcomes
+        return None
+
+    def _map(self, items: dict[str, Item], file: Path, store: RowStore) -> dict[str, Outcome]:
+        attempts = Attempts(self.stage.name, self.compute, self.stage.batch_size)
         failures: dict[str, RowError] = {}
 
-        faults = 0
+        def add_results(keys: list[str]) -> Columns:
+            results = store.get(keys)
+            if missing := [key for key in keys if key not in results]:
+                new = dict(zip(missing, attempts.outcomes([items[key] for key in missing]), strict=True))
+                failures.update({key: error for key, error in new.items() if isinstance(error, RowError)})
+                results |= store.put({key: row for key, row in new.items() if not isinstance(row, RowError)})
+            for key in keys:
+                attempts.note(items[key], failures.get(key) or results[key])
+            return {name: [results.get(key, {}).get(name) for key in keys] for name in self.stage.columns}
 
-        def add_results(batch: Columns) -> Columns:
-            nonlocal faults
-            results = store.get(batch["key"])
-            if missing := [key for key in batch["key"] if key not in results]:
-                outcomes = self._compute_apart([distinct[key] for key in missing])
-                for key, outcome in zip(missing, outcomes, strict=True):
-                    if isinstance(outcome, RowError):
-                        failures[key] = outcome
-                        faults += isinstance(outcome, ModelFault)
-                    else:
-                        results[key], faults = outcome, 0
-                store.put({key: results[key] for key in missing if key in results})
-                if faults >= MAX_CONSECUTIVE_FAULTS:
-                    cause = next(e for e in reversed(failures.values()) if isinstance(e, ModelFault))
-                    raise M3HError(
-                        f"Stopped after {faults} rows in a row; the last: {cause}. "
-                        "Mend that and repeat the command; finished rows are cached."
-                    )
-            return {name: [results.get(key, {}).get(name) for key in batch["key"]] for name in columns}
-
-        columns = self.stage.columns
-        table = Dataset.from_dict({"key": list(distinct)}, features=Features({"key": Value("string")}))
-        rows = cached_map(self.stage, table, add_results, list(distinct), cache).to_list()
-        by_key = dict(zip(distinct, rows, strict=True))
-        if failures:
-            self.stage.map_file(list(distinct), cache).unlink(missing_ok=True)
-        # Another process may have left a map with gaps, if it was killed before deleting it.
-        elif any(None in row.values() for row in rows):
-            self.stage.map_file(list(distinct), cache).unlink(missing_ok=True)
-            return self.run(items, cache)
-        return [failures.get(key) or by_key[key] for key in keys]
-
-    def _compute_apart(self, items: Sequence[Item]) -> list[Result | RowError]:
-        """Halve a failing batch until the bad row stands alone, or the batch fits in memory."""
-        try:
-            return list(self.compute(items))
-        except M3HError:
-            raise
-        except Exception as error:
-            if len(items) == 1:
-                fault = ModelFault(f"{self.stage.name} failed: {first_line(error)}")
-                return [RowError(str(error)) if isinstance(error, RowError) else fault]
-        gc.collect()
-        half = len(items) // 2
-        return self._compute_apart(items[:half]) + self._compute_apart(items[half:])
+        sweep(file.parent)
+        table = Dataset.from_dict({"key": list(items)}, features=Features({"key": Value("string")}))
+        with staged(file) as draft:
+            rows = table.map(
+                add_results,
+                input_columns="key",
+                batched=True,
+                batch_size=self.stage.batch_size,
+                remove_columns="key",
+                features=Features(self.stage.columns),
+                cache_file_name=str(draft),
+                # datasets' own fingerprint would hash the model inside the function, and miss changed images.
+                new_fingerprint=file.stem,
+                desc=self.stage.name,
+            ).to_list()
+            if failures:
+                draft.unlink()  # Failures are never cached.
+        return dict(zip(items, rows, strict=True)) | failures

@@ -1,23 +1,44 @@
 """Gives memes the text and reasoning that they lack. A model is loaded only when some row needs it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from m3h_local.errors import M3HError, RowError
 from m3h_local.notices import count, log
 from m3h_local.ranks import ALONE, Ranks
 from m3h_local.records import Meme, Sections
 from m3h_local.settings import Settings
+from m3h_local.stages.attempts import Outcome
 from m3h_local.stages.mapping import RowStage
-from m3h_local.stages.ocr.engines import choose_reader, ocr_stage
+from m3h_local.stages.ocr.engines import TextReader, choose_reader, ocr_stage
 from m3h_local.stages.reasoning.local import LocalReasoner
 from m3h_local.stages.reasoning.sections import parse_sections
+from m3h_local.stages.rounds import Progress, queues_by_hash
 from m3h_local.stages.row_store import Result
 from m3h_local.stages.vision_model import VisionModel
+from m3h_local.storage import digest
 
 NOTHING_TO_READ = "no text or reasoning to classify"
+UNFINISHED = "not reached yet"
+
+
+@dataclass(frozen=True)
+class Step:
+    stage: RowStage[Meme]
+    needs: Callable[[Meme], bool]
+    fill: Callable[[Meme, Result], Meme]
+
+    def apply(self, memes: Sequence[Meme], results: Callable[[list[Meme]], Iterable[Outcome]]) -> list[Meme]:
+        found = iter(results(list(filter(self.needs, memes))))
+
+        def filled(meme: Meme) -> Meme:
+            result = next(found)
+            return (
+                replace(meme, error=str(result)) if isinstance(result, RowError) else self.fill(meme, result)
+            )
+
+        return [filled(meme) if self.needs(meme) else meme for meme in memes]
 
 
 class Pipeline:
@@ -32,7 +53,7 @@ class Pipeline:
             meme
             if meme.error or meme.ocr_text or any(meme.sections)
             else replace(meme, error=NOTHING_TO_READ)
-            for meme in ranks.share(self.as_supplied(memes), self._run_models, _owner)
+            for meme in self._run_models(self.as_supplied(memes), ranks)
         ]
         if self.reasons and (bare := sum(not meme.error and not any(meme.sections) for meme in memes)):
             log.warning(
@@ -58,7 +79,11 @@ class Pipeline:
             if redo and not meme.image and not meme.image_error:
                 meme = replace(meme, image_error="--redo needs this row's image")
             lacking = not meme.ocr_source or (self.reasons and not source)
-            supplied.append(replace(meme, error=meme.image_error) if lacking and meme.image_error else meme)
+            supplied.append(
+                replace(meme, error=meme.image_error)
+                if lacking and meme.image_error and not meme.error
+                else meme
+            )
         return supplied
 
     def reasoning_sources(self, memes: Sequence[Meme]) -> set[str]:
@@ -71,22 +96,59 @@ class Pipeline:
             if not meme.error and (meme.image or meme.ocr_text or any(meme.sections))
         }
 
-    def _run_models(self, memes: list[Meme]) -> list[Meme]:
-        cache = self.settings.cache
-        # Found first, so that a missing reasoner fails before hours of OCR.
-        reasoner = LocalReasoner(self.vision) if any(map(self._lacks_reasoning, memes)) else None
+    def needs_model(self, meme: Meme) -> bool:
+        return _lacks_text(meme) or self._lacks_reasoning(meme)
+
+    def finished(self, memes: Sequence[Meme]) -> list[bool]:
+        """Which of the memes, as supplied, can be completed from the cache alone."""
+        unfinished = RowError(UNFINISHED)
+
+        def stored(step: Step, wanting: list[Meme]) -> list[Outcome]:
+            return [result or unfinished for result in step.stage.stored(wanting, self.settings.cache)]
+
+        for step in self._steps(memes):
+            memes = step.apply(memes, partial(stored, step))
+        return [meme.error != UNFINISHED for meme in memes]
+
+    def _run_models(self, memes: list[Meme], ranks: Ranks) -> list[Meme]:
+        if ranks.size > 1 and len(set(ranks.gather(digest([(m.id, m.image_hash) for m in memes])))) > 1:
+            raise M3HError("The ranks read different inputs. Let the files stop changing, and start again.")
+        hashes = {row: meme.image_hash for row, meme in enumerate(memes) if self.needs_model(meme)}
+        if not hashes:
+            return memes
+        steps, add = self._steps(memes), ranks.counters()
+        queues = queues_by_hash(hashes, ranks.size, self.settings.reasoner.batch_size)
+        progress, done = Progress("Read", len(hashes)), dict[int, Meme]()
         try:
-            if any(map(_lacks_text, memes)):
-                reader = choose_reader(self.settings, self.vision)
-                memes = _apply(
-                    ocr_stage(reader), memes, _lacks_text, partial(_with_text, reader.source), cache
-                )
-            if reasoner:
-                fill = partial(_with_reasoning, reasoner.source)
-                memes = _apply(reasoner.stage(), memes, self._lacks_reasoning, fill, cache)
+            for rows in ranks.claim(queues, add):
+                part = [memes[row] for row in rows]
+                for step in steps:
+                    part = step.apply(part, partial(step.stage.run, cache=self.settings.cache))
+                done.update(zip(rows, part, strict=True))
+                progress.report(add("done", len(rows)))
         finally:
             self.vision.unload()
-        return memes
+        for others in ranks.gather(done):
+            done |= others
+        return [done.get(row, meme) for row, meme in enumerate(memes)]
+
+    def _steps(self, memes: Sequence[Meme]) -> list[Step]:
+        """Every model is found here, so that a missing one fails before any long work."""
+        steps = []
+        if any(map(self._lacks_reasoning, memes)):
+            reasoner = LocalReasoner(self.vision)
+            steps.append(
+                Step(reasoner.stage(), self._lacks_reasoning, partial(_with_reasoning, reasoner.source))
+            )
+        if any(map(_lacks_text, memes)):
+            steps.insert(
+                0, Step(ocr_stage(self._reader), _lacks_text, partial(_with_text, self._reader.source))
+            )
+        return steps
+
+    @cached_property
+    def _reader(self) -> TextReader:
+        return choose_reader(self.settings, self.vision)
 
     def _lacks_reasoning(self, meme: Meme) -> bool:
         return self.reasons and bool(meme.image) and not meme.error and not any(meme.sections)
@@ -103,24 +165,3 @@ def _with_text(source: str, meme: Meme, result: Result) -> Meme:
 def _with_reasoning(source: str, meme: Meme, result: Result) -> Meme:
     sections = Sections(*(str(result[name]) for name in Sections._fields))
     return replace(meme, sections=sections, reasoning_source=source)
-
-
-def _apply(
-    stage: RowStage[Meme],
-    memes: Sequence[Meme],
-    needs: Callable[[Meme], bool],
-    fill: Callable[[Meme, Result], Meme],
-    cache: Path,
-) -> list[Meme]:
-    results = iter(stage.run(list(filter(needs, memes)), cache))
-
-    def filled(meme: Meme) -> Meme:
-        result = next(results)
-        return replace(meme, error=str(result)) if isinstance(result, RowError) else fill(meme, result)
-
-    return [filled(meme) if needs(meme) else meme for meme in memes]
-
-
-def _owner(meme: Meme) -> int:
-    """Copies of one picture go to one rank, which computes it once."""
-    return int(meme.image_hash or "0", 16)

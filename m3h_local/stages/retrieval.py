@@ -1,5 +1,6 @@
 """Cosine search over the training memes, on text and reasoning vectors joined end to end."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,11 +11,13 @@ import numpy as np
 
 # Unless torch is loaded before usearch, importing onnxruntime later crashes the process.
 import torch  # noqa: F401
-from datasets import Dataset, List, Value
+from datasets import Value
 from usearch.index import Index
 
+from m3h_local.errors import M3HError, RowError
 from m3h_local.records import Floats, Meme
-from m3h_local.stages.mapping import Columns, Stage, cached_map
+from m3h_local.stages.mapping import RowStage, Stage
+from m3h_local.stages.row_store import Result
 from m3h_local.storage import digest
 
 
@@ -55,27 +58,25 @@ class Retriever:
             return [[] for _ in memes]
         own_groups = [next(filter(None, map(self._groups.get, _marks(meme))), "") for meme in memes]
         queries = np.ascontiguousarray(vectors.reshape(len(memes), -1))
-        stage = Stage(
-            name="retrieval",
-            version=1,
-            identity={"index": digest([self.vectors.tobytes(), [e.group for e in self.examples]]), "k": k},
-            columns={"keys": List(Value("int64")), "similarities": List(Value("float64"))},
-            batch_size=256,
-        )
+        stage = Stage("retrieval", 1, {"index": self._digest, "k": k}, {"hits": Value("string")}, 256)
 
-        def add_neighbors(batch: Columns) -> Columns:
-            found = [self._nearest(queries[row], own_groups[row], k) for row in batch["row"]]
-            return {"keys": [list(hits) for hits in found], "similarities": [list(h.values()) for h in found]}
-
-        table = Dataset.from_dict({"row": list(range(len(memes)))})
-        rows = cached_map(stage, table, add_neighbors, [queries.tobytes(), own_groups], cache)
-        return [
-            [
-                Match(self.examples[key], score)
-                for key, score in zip(row["keys"], row["similarities"], strict=True)
+        def find(rows: Sequence[int]) -> list[Result]:
+            return [
+                {"hits": json.dumps([*self._nearest(queries[row], own_groups[row], k).items()])}
+                for row in rows
             ]
-            for row in rows
-        ]
+
+        searches = RowStage(stage, lambda row: [queries[row].tobytes(), own_groups[row]], find)
+        matches = []
+        for outcome in searches.run(range(len(memes)), cache):
+            if isinstance(outcome, RowError):
+                raise M3HError(f"The run's index cannot be searched ({outcome}). Copy the run again.")
+            matches.append([Match(self.examples[key], score) for key, score in json.loads(outcome["hits"])])
+        return matches
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest([self.vectors.tobytes(), [example.group for example in self.examples]])
 
     def _nearest(self, query: Floats, own_group: str, k: int) -> dict[int, float]:
         depth = 2 * k + self._group_sizes[own_group]

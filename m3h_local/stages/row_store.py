@@ -1,11 +1,12 @@
 """Keeps each costly result as it arrives, so that it survives a crash and serves other datasets."""
 
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from m3h_local.errors import M3HError
+from m3h_local.staging import disk_full
 
 FORMAT_VERSION = 1
 SCHEMA = "CREATE TABLE IF NOT EXISTS results (key TEXT, field TEXT, value, PRIMARY KEY (key, field))"
@@ -15,32 +16,43 @@ Result = dict[str, str | bytes]
 class RowStore:
     def __init__(self, path: Path) -> None:
         self.path = path
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with self._transaction() as database:
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                raise M3HError(f"{path} was written by a newer m3h. Upgrade m3h, or choose another --cache.")
-            if version == 0:
-                database.execute(SCHEMA)
-                database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def get(self, keys: Sequence[str]) -> dict[str, Result]:
         with self._transaction() as database:
-            query = "SELECT field, value FROM results WHERE key = ?"
-            return {key: found for key in keys if (found := dict(database.execute(query, (key,))))}
+            return _select(database, keys)
 
-    def put(self, results: Mapping[str, Result]) -> None:
+    def put(self, results: Mapping[str, Result]) -> dict[str, Result]:
+        """Return the rows as stored: where two processes computed one, both go on with the first's."""
         values = [(key, field, value) for key, result in results.items() for field, value in result.items()]
         with self._transaction() as database:
             database.executemany("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", values)
+            return _select(database, results)
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
+        """Each opens the file anew, so the stage may be cleared while a command runs."""
         try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(self.path, timeout=120)) as database, database:
+                (version,) = database.execute("PRAGMA user_version").fetchone()
+                if version > FORMAT_VERSION:
+                    raise M3HError(
+                        f"{self.path} was written by a newer m3h. Upgrade m3h, or choose another --cache."
+                    )
+                if version == 0:
+                    database.execute(SCHEMA)
+                    database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
                 yield database
         except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+                raise disk_full(self.path.parent) from error
             raise M3HError(
-                f"The cache file {self.path} cannot be used: {error}. "
-                "Free disk space, delete the file if it is damaged, or choose another --cache."
+                f"The cache file {self.path} cannot be used: {error}. Check its permissions and the free "
+                f"space, run `m3h cache --clear {self.path.parent.name}` if it is damaged, "
+                "or choose another --cache."
             ) from error
+
+
+def _select(database: sqlite3.Connection, keys: Iterable[str]) -> dict[str, Result]:
+    query = "SELECT field, value FROM results WHERE key = ?"
+    return {key: found for key in keys if (found := dict(database.execute(query, (key,))))}

@@ -8,9 +8,9 @@ from typing import Any
 
 from PIL import Image
 
-from m3h_local.data.images import pad_to_square
+from m3h_local.data.framing import pad_to_square
 from m3h_local.devices import choose_hardware, release_memory
-from m3h_local.model_store import StoredModel, find_model
+from m3h_local.models.store import DATA_ONLY, StoredModel, find_model
 from m3h_local.notices import log
 from m3h_local.settings import Settings
 
@@ -48,7 +48,7 @@ class VisionModel:
 
     @cached_property
     def stored(self) -> StoredModel:
-        return find_model(self.settings.reasoner.model, "reasoner.model", self.settings.cache)
+        return find_model("reasoner.model", self.settings)
 
     @property
     def identity(self) -> dict[str, object]:
@@ -127,7 +127,7 @@ class VisionModel:
         from transformers import AutoProcessor
 
         with self.stored.loading() as folder:
-            processor = AutoProcessor.from_pretrained(folder, local_files_only=True)
+            processor = AutoProcessor.from_pretrained(folder, **DATA_ONLY)
             if not hasattr(processor, "image_processor") or not processor.chat_template:
                 raise ValueError("it has no image processor with a chat template")
         images = processor.image_processor

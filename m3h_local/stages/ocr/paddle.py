@@ -11,22 +11,26 @@ import numpy as np
 from PIL import Image
 
 from m3h_local.errors import ModelUnavailableError, first_line
-from m3h_local.model_store import StoredModel, find_model
+from m3h_local.models.store import StoredModel, find_model
 from m3h_local.settings import Settings
 from m3h_local.stages.ocr.reading_order import Line, in_reading_order
+
+
+def is_installed() -> bool:
+    return all(importlib.util.find_spec(name) for name in ("paddleocr", "onnxruntime"))
 
 
 class PaddleReader:
     batch_size = 4
 
     def __init__(self, settings: Settings) -> None:
-        if not all(importlib.util.find_spec(name) for name in ("paddleocr", "onnxruntime")):
+        if not is_installed():
             raise ModelUnavailableError(
                 "PaddleOCR is not installed. In the checkout, run pip install '.[paddle]'."
             )
         # PaddleOCR would search four hosts for a missing model, so it is only ever given folders.
-        self.detector = find_model(settings.ocr.detection_model, "ocr.detection_model", settings.cache)
-        self.recognizer = find_model(settings.ocr.recognition_model, "ocr.recognition_model", settings.cache)
+        self.detector = find_model("ocr.detection_model", settings)
+        self.recognizer = find_model("ocr.recognition_model", settings)
         self.min_confidence = settings.ocr.min_confidence
         self.source = f"paddle:{_model_name(self.recognizer)}"
         self.identity: dict[str, object] = {

@@ -5,7 +5,8 @@ from dataclasses import astuple
 
 from datasets import Value
 
-from m3h_local.data.images import open_image
+from m3h_local.data.framing import shrunk
+from m3h_local.data.pictures import picture_of
 from m3h_local.records import Meme, Sections
 from m3h_local.stages.mapping import RowStage, Stage
 from m3h_local.stages.reasoning.prompt import QUESTIONS, context
@@ -32,7 +33,7 @@ class LocalReasoner:
         return RowStage(stage, lambda meme: [meme.image_hash, context(meme.ocr_text)], self._reason)
 
     def _reason(self, memes: Sequence[Meme]) -> list[Result]:
-        images = [open_image(str(meme.image)) for meme in memes]
+        images = [shrunk(picture_of(meme)) for meme in memes]
         style = Style(
             max_tokens=self.vision.settings.reasoner.section_tokens,
             is_complete=is_complete,

@@ -1,22 +1,22 @@
 """Turns a model's name into a folder and a revision, without loading it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
-
 from m3h_local.errors import M3HError, ModelUnavailableError, first_line
+from m3h_local.models import hub
+from m3h_local.models.bundle import Bundle
 from m3h_local.notices import some
-from m3h_local.storage import digest, file_digest, staged
+from m3h_local.settings import Settings
+from m3h_local.staging import staged
+from m3h_local.storage import digest, file_digest
 
-# In order of preference: repositories often hold the same weights in several formats.
-WEIGHT_FORMATS = ("model*.safetensors", "pytorch_model*.bin", "inference.onnx")
-SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "inference.yml")
-OTHER_RUNTIMES = ("onnx/*", "openvino/*")
 FOLDER_REVISION = "content-"
+# Left unset, transformers waits at a prompt to ask whether it may run a model's own code.
+DATA_ONLY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class StoredModel:
     @property
     def title(self) -> str:
         """A name for outputs, which holds no path of this machine."""
-        return self.folder.name if self.revision.startswith(FOLDER_REVISION) else self.name
+        return Path(self.name).name if self.revision.startswith(FOLDER_REVISION) else self.name
 
     @contextmanager
     def loading(self) -> Iterator[str]:
@@ -54,59 +54,67 @@ class StoredModel:
         """Load a transformers model, which on its own would fill missing weights at random."""
         with self.loading() as folder:
             model, report = model_class.from_pretrained(
-                folder, local_files_only=True, output_loading_info=True, **options
+                folder, **DATA_ONLY, output_loading_info=True, **options
             )
             if report["missing_keys"]:
                 raise ValueError(f"it lacks the weights {some(sorted(report['missing_keys']), most=2)}")
             return model
 
 
-def find_model(name: str, setting: str, cache: Path, revision: str | None = None) -> StoredModel:
-    """Take a folder as it is; take a hub name from disk if it is there, and download it otherwise."""
+def find_model(
+    setting: str, settings: Settings, revision: str | None = None, *, download: bool = True
+) -> StoredModel:
+    """The model that a setting such as `embedder.model` names."""
+    return locate(settings.flat()[setting], setting, settings, revision, download=download)
+
+
+def locate(
+    name: str, setting: str, settings: Settings, revision: str | None = None, *, download: bool = True
+) -> StoredModel:
+    """Take a folder as it is. Take a name from `settings.models` if set, else from the hub or its cache."""
+    if settings.models:
+        hub.forbid_downloads()
     folder = Path(name).expanduser()
     if name and folder.is_dir():
         folder = folder.resolve()
-        return StoredModel(str(folder), _content_revision(folder, cache), folder, setting)
+        return StoredModel(str(folder), _content_revision(folder, settings.cache), folder, setting)
+    if settings.models:
+        return _from_bundle(Bundle(settings.models.resolve()), name, setting, revision)
     fix = f"copy the model to this machine and pass --set {setting}=FOLDER"
     if not name or folder.is_absolute() or name.startswith(".") or name.count("/") > 1:
         raise ModelUnavailableError(f"The model folder '{name}' does not exist. Check the path, or {fix}.")
     if revision and revision.startswith(FOLDER_REVISION):
         revision = None
     try:
-        snapshot = _snapshot(name, revision)
+        snapshot = hub.snapshot(name, revision, download=download)
     except Exception as error:  # The hub client raises many unrelated types.
         raise ModelUnavailableError(
             f"The model '{name}' is not on this machine and could not be downloaded "
-            f"({first_line(error)}). Check its name and your connection, or {fix}."
+            f"({first_line(error)}). Check its name and your connection, use --models DIR, or {fix}."
         ) from error
     return StoredModel(name, snapshot.name, snapshot, setting)
 
 
-def _snapshot(name: str, revision: str | None) -> Path:
-    def fetch(weights: str, *, local: bool) -> Path | None:
-        folder = snapshot_download(
-            name,
-            revision=revision,
-            allow_patterns=[weights, f"?_Dense/{weights}", *SMALL_FILES],
-            ignore_patterns=list(OTHER_RUNTIMES),
-            local_files_only=local,
+def _from_bundle(bundle: Bundle, name: str, setting: str, revision: str | None) -> StoredModel:
+    model = bundle.find(name, revision)
+    if model is None:
+        wanted, flag = (
+            (f" at the run's revision {revision}", "--run RUN") if revision else ("", f"--add {name}")
         )
-        return Path(folder) if any(Path(folder).glob(weights)) else None
-
-    for weights in WEIGHT_FORMATS:
-        with suppress(FileNotFoundError):
-            if found := fetch(weights, local=True):
-                return found
-    for weights in WEIGHT_FORMATS:
-        if found := fetch(weights, local=False):
-            return found
-    raise FileNotFoundError("it has no weights in a format that m3h reads")
+        raise ModelUnavailableError(
+            f"The model '{name}'{wanted} is not in {bundle.folder}. On a connected machine, run "
+            f"`m3h models fetch --out DIR {flag}` and copy the folder again; or pass --set {setting}=MODEL."
+        )
+    if fault := next(bundle.faults(model, checksums=False), None):
+        raise M3HError(
+            f"{bundle.folder / fault[0]} is {fault[1]}. Copy the folder again; `m3h models verify` checks it."
+        )
+    return StoredModel(name, model.revision, bundle.folder / model.folder, setting)
 
 
 def _content_revision(folder: Path, cache: Path) -> str:
     """A digest of the folder's files, remembered until one changes: a 7B model takes a while to read."""
-    names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    files = {name.as_posix(): folder / name for name in names if not name.parts[0].startswith(".")}
+    files = hub.visible_files(folder)
     stats = [(str(path), path.stat().st_size, path.stat().st_ctime_ns) for path in files.values()]
     memo = cache / "revisions" / digest(stats)
     if not memo.exists():

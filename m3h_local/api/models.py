@@ -1,0 +1,112 @@
+"""Gathers models for a machine with no network, and checks them there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from m3h_local.classifier.run import Run, load_run
+from m3h_local.errors import M3HError, ModelUnavailableError
+from m3h_local.models.bundle import Bundle, BundledModel
+from m3h_local.models.store import locate
+from m3h_local.notices import log
+from m3h_local.settings import Settings, load_settings
+
+
+@dataclass(frozen=True)
+class Need:
+    name: str
+    setting: str
+    revision: str | None = None
+    # Whether the vision-language model can stand in for it.
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class FetchedModel:
+    name: str
+    revision: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Verification:
+    models: list[FetchedModel]
+    # Each faulty file, by its path in the folder, to its fault. Empty when all is sound.
+    faults: dict[str, str]
+
+
+def needed_models(settings: Settings, run: str | Path | Run | None) -> list[Need]:
+    """What it takes to go from images to labels with these settings, or with this run."""
+    run = run if run is None or isinstance(run, Run) else load_run(run)
+    settings = run.settings_on(settings) if run else settings
+    wanted = {
+        "ocr.detection_model": settings.ocr.engine != "vlm",
+        "ocr.recognition_model": settings.ocr.engine != "vlm",
+        "reasoner.model": settings.reasoner.engine == "local" or settings.ocr.engine != "paddle",
+        "embedder.model": True,
+        "classifier.model": settings.classifier.head != "linear",
+    }
+    return [
+        Need(
+            settings.flat()[setting],
+            setting,
+            run.revision(setting, settings) if run else None,
+            optional=setting.startswith("ocr.") and settings.ocr.may_fall_back,
+        )
+        for setting, is_wanted in wanted.items()
+        if is_wanted
+    ]
+
+
+def fetch_models(
+    out: str | Path,
+    *,
+    run: str | Path | Run | None = None,
+    add: Sequence[str] = (),
+    settings: Settings | None = None,
+) -> list[FetchedModel]:
+    """Copy into `out` the models that the settings or the run need, and those in `add`.
+
+    It adds to a folder that exists, and mends a damaged copy. One model that cannot be had stops no other.
+    """
+    settings = settings or load_settings()
+    needs = [*needed_models(settings, run), *(Need(name, "reasoner.model") for name in add)]
+    bundle = Bundle.create(Path(out).expanduser().resolve())
+    if settings.models and settings.models.resolve() == bundle.folder:
+        settings = settings.updated({"models": None})  # One config file may serve both machines.
+    fetched, failures = [], []
+    for need in needs:
+        log.info(f"Fetching {need.name}.")
+        try:
+            stored = locate(need.name, need.setting, settings, need.revision)
+        except ModelUnavailableError as error:
+            if need.optional:
+                log.warning(f"{need.name} cannot be had, so the vision-language model will transcribe.")
+            else:
+                failures.append(error)
+            continue
+        if need.revision not in (None, stored.revision):
+            failures.append(
+                ModelUnavailableError(f"{need.name} has changed since the run was trained. Restore it.")
+            )
+            continue
+        model = bundle.add(need.name, stored.revision, stored.folder, is_default=need.revision is None)
+        fetched.append(_summary(model))
+    if failures:
+        for failure in failures[1:]:
+            log.warning(str(failure))
+        raise M3HError(f"{failures[0]} The models that could be had are in {out}.")
+    return fetched
+
+
+def verify_models(folder: str | Path) -> Verification:
+    """Compare every file in a folder of models with its checksum."""
+    bundle = Bundle(Path(folder).expanduser())
+    if not bundle.models:
+        raise M3HError(f"{folder} holds no models. Run `m3h models fetch --out {folder}` to its end.")
+    faults = {file: fault for model in bundle.models for file, fault in bundle.faults(model)}
+    return Verification(list(map(_summary, bundle.models)), faults)
+
+
+def _summary(model: BundledModel) -> FetchedModel:
+    return FetchedModel(model.name, model.revision, model.size)

@@ -1,0 +1,30 @@
+import json
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+import m3h_local
+from m3h_local.cli.options import JsonOption, SettingFlags
+
+
+def cache(
+    flags: SettingFlags,
+    clear: Annotated[
+        list[str] | None, typer.Option(metavar="STAGE", help="Delete what this stage, or all, has stored.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show how much each stage has stored, or clear a stage.
+
+    Example: m3h cache --clear embedding
+    """
+    settings = flags.settings()
+    m3h_local.clear_cache(clear or (), settings=settings)
+    sizes = m3h_local.cache_sizes(settings=settings)
+    if as_json:
+        print(json.dumps({"folder": str(settings.cache), "bytes": sizes}, indent=2))
+        return
+    print(f"{settings.cache} holds {decimal(sum(sizes.values()))}:")
+    for stage, size in sizes.items():
+        print(f"  {decimal(size):>9}  {stage}")
