@@ -12,6 +12,8 @@ from m3h_local.notices import count, log, some
 from m3h_local.records import LeftOutRow, Meme
 from m3h_local.tasks import Task
 
+# Bounded, or an unclosed quotation mark in a long cell would take minutes.
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.){0,200}+'|"(?:[^"\\]|\\.){0,200}+\"""")
 _MARKS = {"1": True, "1.0": True, "true": True, "yes": True, "x": True}
 _MARKS |= {"0": False, "0.0": False, "false": False, "no": False}
 
@@ -57,7 +59,7 @@ def split_label_cell(cell: object, task: Task) -> tuple[str, ...]:
     if task.canonical(text):
         return (text,)
     # Quoted items first: numpy prints its lists without commas.
-    if text[0] in "[({" and (quoted := re.findall(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", text)):
+    if text[0] in "[({" and (quoted := _QUOTED.findall(text)):
         try:
             return split_label_cell([ast.literal_eval(item) for item in quoted], task)
         except (SyntaxError, ValueError):

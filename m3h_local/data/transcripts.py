@@ -12,7 +12,7 @@ _PREAMBLE = re.compile(
             (?:[^:\n"“]{0,60}:|(?:\ image)?\ (?:is|reads|says|consists\ of)\b))""",
     re.IGNORECASE | re.VERBOSE,
 )
-_SIGN_OFF = re.compile(r"\n\s*(?:let me know if you need|if you need (?:any|further|more))[^\n]*\s*$", re.I)
+_SIGN_OFF = re.compile(r"\n[^\S\n]*(?:let me know if you need|if you need (?:any|further|more))[^\n]*+\s*$", re.I)
 _POSITION = r"(?:additional|top|bottom|middle|left|right|center|upper|lower|first|second|third|fourth|last)"
 _REGION = r"(?:text|panel|section|side|part|half|image|caption|row|corner|frame)"
 _LAYOUT_HEADING = re.compile(
@@ -20,9 +20,9 @@ _LAYOUT_HEADING = re.compile(
 )
 _LIST_MARKER = re.compile(r"^\s*(?:(?:#{1,6}|[-*+•>]|\d{1,2}[.)])\s+)+")
 # Asterisks between letters censor a word, and stay.
-_EMPHASIS = re.compile(r"(?<![\w*])\*{2,}|\*{2,}(?![\w*])|`")
+_EMPHASIS = re.compile(r"(?<![\w*])\*{2,}|(?<!\*)\*{2,}+(?!\w)|`")
 _RULE = re.compile(r"^\s*(?:```\w*|[-*_]{3,})\s*$")
-_EMPTY_NOTE = re.compile(r"\(no (?:\w+ )?text[^)]*\)", re.I)
+_EMPTY_NOTE = re.compile(r"\(no (?:\w+ )?text[^)]{0,200}\)", re.I)
 
 
 def plain_lines(markdown: str) -> list[str]:
@@ -31,7 +31,7 @@ def plain_lines(markdown: str) -> list[str]:
     for line in markdown.splitlines():
         if not _RULE.match(line):
             line = _LIST_MARKER.sub("", _EMPHASIS.sub("", line))
-            lines.append(" ".join(re.sub(r"(?<!\w)\*(\w[^*]*)\*(?!\w)", r"\1", line).split()))
+            lines.append(" ".join(re.sub(r"(?<!\w)(?<!\w\*)\*(\w[^*]*)\*(?!\*?\w)", r"\1", line).split()))
     return [line for line in lines if line]
 
 
