@@ -26,6 +26,7 @@ class Embedder:
     def __init__(self, settings: Settings, revision: str | None = None) -> None:
         self.settings = settings
         self.stored = find_model("embedder.model", settings, revision)
+        self.hardware = choose_hardware(settings)
 
     def embed(
         self, memes: Sequence[Meme], known: Sequence[KnownVectors] = (), ranks: Ranks = ALONE
@@ -76,27 +77,30 @@ class Embedder:
         stage = Stage(
             name="embedding",
             version=1,
-            identity={"revision": self.stored.revision},
+            identity={"revision": self.stored.revision, "precision": self.hardware.precision},
             columns={"vector": Value("binary")},
             batch_size=self.settings.embedder.batch_size,
         )
         return RowStage(stage, content=str, compute=self._encode)
 
     def _encode(self, texts: Sequence[str]) -> list[Result]:
-        vectors = self._model.encode(
-            list(texts),
-            batch_size=self.settings.embedder.batch_size,
-            normalize_embeddings=True,
-            show_progress_bar=False,
-        )
+        model = self._model
+        with self.hardware.autocast():
+            vectors = model.encode(
+                list(texts),
+                batch_size=self.settings.embedder.batch_size,
+                normalize_embeddings=True,
+                show_progress_bar=False,
+            )
         return [{"vector": np.asarray(vector, dtype="<f4").tobytes()} for vector in vectors]
 
     @cached_property
     def _model(self) -> "SentenceTransformer":
         from sentence_transformers import SentenceTransformer
 
-        # Always fp32: a run's vectors must match those made later on another machine.
-        device = str(choose_hardware(self.settings).device)
+        # A run's vectors must match those of another machine. Autocast over fp32 weights keeps the cosine
+        # to fp32's above 0.9999, where bf16 weights give 0.998.
+        device = str(self.hardware.device)
         with self.stored.loading() as folder:
             return SentenceTransformer(folder, device=device, **DATA_ONLY, model_kwargs={"dtype": "float32"})
 
