@@ -4,11 +4,17 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from datasets import Value
 
-from m3h_local import load_settings, predict
+from m3h_local import load_settings, predict, verify_models
+from m3h_local.classifier.bart_head import BartHead
+from m3h_local.classifier.loop import Rows
+from m3h_local.models.store import find_model
+from m3h_local.ranks import ALONE
 from m3h_local.stages.mapping import RowStage, Stage
+from m3h_local.tasks import load_task
 from tests.invented import read_rows
 
 STORED = Path(__file__).parent / "stored" / "v1"
@@ -49,3 +55,34 @@ def test_version_1_cached_rows_are_found_under_their_keys(tmp_path, name):
     stage = Stage(name, 1, stored["identity"], dict.fromkeys(stored["result"], Value("string")), batch_size=1)
     found = RowStage(stage, lambda content: content, compute=lambda _: []).run([stored["content"]], cache)
     assert found == [stored["result"]]
+
+
+def test_a_version_1_folder_of_models_verifies_and_serves(settings):
+    assert verify_models(STORED / "models").faults == {}
+    found = find_model(
+        "embedder.model", settings.updated({"models": STORED / "models", "embedder.model": "tiny/a"})
+    )
+    assert (found.revision, (found.folder / "config.json").read_text()) == ("a" * 40, "{}")
+
+
+def fit_bart(settings):
+    recipe = {
+        "classifier.lora_rank": 1,
+        "classifier.dropout": 0,
+        "training.epochs": 2,
+        "training.batch_size": 2,
+    }
+    settings = settings.updated(recipe | {"training.checkpoint_steps": 3, "training.learning_rate": 0.01})
+    head = BartHead(find_model("classifier.model", settings), load_task("anxiety"), settings)
+    rows = Rows([[0, 10 + number, 2] for number in range(4)], np.eye(6, dtype=bool)[:4])
+    return head.fit(rows, rows, ALONE, None)
+
+
+def test_training_resumes_from_a_version_1_checkpoint(settings, tmp_path, caplog):
+    shutil.copytree(STORED / "bart-checkpoints", settings.cache / "bart-checkpoints")
+    with caplog.at_level("INFO", "m3h"):
+        resumed = fit_bart(settings)
+    assert "Resuming after step 3." in caplog.text
+    unbroken = fit_bart(settings.updated({"cache": tmp_path / "other"}))
+    losses = [[epoch.loss for epoch in fit.record.epochs] for fit in (resumed, unbroken)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-3)

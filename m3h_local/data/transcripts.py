@@ -12,7 +12,9 @@ _PREAMBLE = re.compile(
             (?:[^:\n"“]{0,60}:|(?:\ image)?\ (?:is|reads|says|consists\ of)\b))""",
     re.IGNORECASE | re.VERBOSE,
 )
-_SIGN_OFF = re.compile(r"\n[^\S\n]*(?:let me know if you need|if you need (?:any|further|more))[^\n]*+\s*$", re.I)
+_SIGN_OFF = re.compile(
+    r"\n[^\S\n]*(?:let me know if you need|if you need (?:any|further|more))[^\n]*+\s*$", re.I
+)
 _POSITION = r"(?:additional|top|bottom|middle|left|right|center|upper|lower|first|second|third|fourth|last)"
 _REGION = r"(?:text|panel|section|side|part|half|image|caption|row|corner|frame)"
 _LAYOUT_HEADING = re.compile(
