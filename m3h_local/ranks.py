@@ -1,12 +1,15 @@
 """The processes of a DeepSpeed launch; one process alone is the special case."""
 
 import os
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
 
+import psutil
 import torch
 import torch.distributed
 
@@ -44,10 +47,7 @@ class Ranks:
     def counters(self) -> Add:
         """Fresh counters that all ranks share, and that none waits for. Every rank must call this."""
         stores: Any = torch.distributed  # It exports them without declaring so.
-        if self.size == 1:
-            store = stores.HashStore()
-        else:
-            store = stores.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+        store = stores.HashStore() if self.size == 1 else stores.group.WORLD.get_group_store()
         prefix = self.gather(uuid4().hex)[0]
         return lambda name, amount: int(store.add(f"{prefix} {name}", amount))
 
@@ -78,7 +78,7 @@ def join_launch(device: torch.device, *, training: bool) -> Ranks:
     if training:
         _join_deepspeed(device)
     elif not torch.distributed.is_initialized():
-        torch.distributed.init_process_group("gloo", timeout=PATIENCE)
+        torch.distributed.init_process_group("gloo", **_meeting())
     return Ranks(torch.distributed.get_rank(), torch.distributed.get_world_size())
 
 
@@ -90,4 +90,17 @@ def _join_deepspeed(device: torch.device) -> None:
         raise M3HError(
             "DeepSpeed is not installed. In the checkout, run pip install '.[deepspeed]'."
         ) from None
-    deepspeed.init_distributed(auto_mpi_discovery=False, verbose=False, timeout=PATIENCE)
+    deepspeed.init_distributed(auto_mpi_discovery=False, verbose=False, **_meeting())
+
+
+def _meeting() -> dict[str, Any]:
+    """Ranks of one machine meet in a file: torch's TCP store asks a name server even about loopback."""
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    method = "env://"
+    if os.environ.get("LOCAL_SIZE") == str(size):
+        for parent in psutil.Process().parents():
+            if "deepspeed.launcher.launch" in parent.cmdline():
+                name = f"m3h-ranks.{parent.pid}.{int(parent.create_time() - psutil.boot_time())}"
+                method = f"file://{Path(tempfile.gettempdir(), name)}"
+                break
+    return {"init_method": method, "rank": rank, "world_size": size, "timeout": PATIENCE}

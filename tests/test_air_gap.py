@@ -13,9 +13,11 @@ NOTHING = {"outside": 0, "datagrams": 0, "loopback": 0}
 
 
 def work_offline(flags, table, memes, folder):
+    plain = ["train", "--task", "anxiety", "--train", table, *flags[:2], "--out", Path(folder) / "plain"]
     flags, folder = [*flags, "--set", "reasoner.quantization=nf4"], Path(folder)
     training = ["train", "--task", "anxiety", "--train", table, *flags, "--out"]
     commands = [
+        plain,  # Models that are folders need no network even without --models.
         ["doctor", *flags],
         ["demo", "--out", folder / "demo", *flags],
         [*training, folder / "run"],
@@ -45,7 +47,7 @@ def test_with_a_folder_of_models_no_connection_is_attempted(
 
     report = in_namespaces(work_offline, flags, table, memes, tmp_path, home=tmp_path / "home")
 
-    assert report["codes"] == [0, 0, 0, 0, 2]
+    assert report["codes"] == [0, 0, 0, 0, 0, 2]
     assert report["alone"] == NOTHING
     assert read_rows(tmp_path / "p.jsonl")[0]["ocr_text"] == "awake all night"
     # Ranks connect to each other, and to nothing else.

@@ -1,5 +1,7 @@
 """The only code that downloads."""
 
+import importlib
+import logging
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -14,9 +16,20 @@ OTHER_WEIGHTS = ("*.h5", "*.msgpack", "*.ot", "*.gguf", "*.onnx", "*.pdiparams")
 
 
 def forbid_downloads() -> None:
-    """For the rest of the process, since libraries reach for the hub too: bitsandbytes does on import."""
+    """For the rest of the process, since libraries may reach for the hub too."""
     os.environ["HF_HUB_OFFLINE"] = "1"
     constants.HF_HUB_OFFLINE = True
+
+
+def import_bitsandbytes_offline() -> None:
+    """Before peft or transformers does: on a CPU with bf16, its import would fetch native code from the hub."""
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+    was_offline, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
+    try:
+        with suppress(ImportError):
+            importlib.import_module("bitsandbytes")
+    finally:
+        constants.HF_HUB_OFFLINE = was_offline
 
 
 def snapshot(name: str, revision: str | None, *, download: bool) -> Path:

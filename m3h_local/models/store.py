@@ -52,6 +52,7 @@ class StoredModel:
 
     def load(self, model_class: Any, **options: Any) -> Any:
         """Load a transformers model, which on its own would fill missing weights at random."""
+        hub.import_bitsandbytes_offline()
         with self.loading() as folder:
             model, report = model_class.from_pretrained(
                 folder, **DATA_ONLY, output_loading_info=True, **options
