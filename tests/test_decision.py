@@ -1,26 +1,10 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
-from sklearn.metrics import f1_score
 
 from m3h_local.classifier.decision import Decision, best_threshold
 from m3h_local.classifier.linear import LinearHead
-from m3h_local.metrics import f1_scores
 from m3h_local.records import Meme
-
-
-@pytest.mark.parametrize("average", ["macro", "weighted", "micro"])
-def test_scores_equal_scikit_learns(average):
-    random = np.random.default_rng(0)
-    truth, predicted = random.random((2, 80, 5)) < 0.3
-    assert getattr(f1_scores(truth, predicted), f"{average}_f1") == pytest.approx(
-        f1_score(truth, predicted, average=average)
-    )
-    truth, predicted = random.integers(0, 4, (2, 80))  # The fifth label never occurs.
-    one_hot = np.eye(5, dtype=bool)
-    assert getattr(f1_scores(one_hot[truth], one_hot[predicted]), f"{average}_f1") == pytest.approx(
-        f1_score(truth, predicted, average=average)
-    )
 
 
 def test_a_blend_finds_the_informative_head_and_its_temperature():

@@ -1,16 +1,22 @@
 """Scores a run on labelled memes."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import compress
 from pathlib import Path
 
+import numpy as np
+
+from m3h_local import metrics
 from m3h_local.api.starter import run_and_task, starter_run
+from m3h_local.classifier.exposure import Exposure
 from m3h_local.classifier.labelling import Labeller
 from m3h_local.classifier.run import Run
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.sources import Data, Source, load
 from m3h_local.errors import M3HError
-from m3h_local.metrics import f1_by_label, f1_scores
-from m3h_local.records import Prediction
+from m3h_local.notices import log
+from m3h_local.records import Meme, Prediction, Sections
 from m3h_local.settings import Settings, load_settings
 from m3h_local.tasks import Task
 
@@ -18,18 +24,36 @@ from m3h_local.tasks import Task
 @dataclass(frozen=True)
 class LabelScore:
     f1: float
+    precision: float
+    recall: float
     support: int
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """Scores are fractions, over the `n` rows that had a label of the task and did not fail."""
+class Scores:
+    """Fractions, over `n` rows."""
 
     n: int
     macro_f1: float
     weighted_f1: float
     micro_f1: float
+    # For each of the three, its 95% bootstrap interval over groups.
+    intervals: dict[str, metrics.Interval]
     per_label: dict[str, LabelScore]
+    # True label, then predicted label, to a number of memes.
+    confusion: dict[str, dict[str, int]]
+    calibration_error: float
+
+
+@dataclass(frozen=True)
+class Evaluation(Scores):
+    """The scores of every row that had a label of the task and did not fail."""
+
+    # Those without the groups that the run was trained or tuned on; None if no row remains.
+    unseen: Scores | None
+    used_for_training: int
+    used_for_tuning: int
+    unfamiliar: int
     left_out: dict[str, int]
     # Id to cause.
     failed: dict[str, str]
@@ -52,22 +76,53 @@ def evaluate(
     left_out.announce()
     run = run or starter_run(task, settings)
     predictions = Labeller(run, run.settings_on(settings)).label(memes, loaded.vectors)
-    if not any(prediction.status == "ok" for prediction in predictions):
+    is_ok = [row.status == "ok" for row in predictions]
+    if not any(is_ok):
         cause = f"the first failed with: {predictions[0].error}" if predictions else "none has a task's label"
         raise M3HError(f"No row of {loaded.name} can be scored; {cause}. Check it with `m3h inspect`.")
-    return score(predictions, [meme.labels for meme in memes], run.task, left_out.counts)
+    rows = list(compress(predictions, is_ok))
+    memes = list(map(_as_read, compress(memes, is_ok), rows))
 
-
-def score(
-    predictions: list[Prediction], labels: list[tuple[str, ...]], task: Task, left_out: dict[str, int]
-) -> Evaluation:
-    pairs = [(own, row.labels) for own, row in zip(labels, predictions, strict=True) if row.status == "ok"]
-    truth, predicted = (task.indicators(side) for side in zip(*pairs, strict=True))
-    by_label = zip(task.labels, f1_by_label(truth, predicted), truth.sum(axis=0), strict=True)
+    trained, tuned = Exposure.of(run.retriever.examples), run.tuned_on
+    for_training, for_tuning = (sum(map(exposure.holds, memes)) for exposure in (trained, tuned))
+    if for_training or for_tuning:
+        log.warning(
+            f"Of these {len(rows):,} rows, {for_training:,} were used for training and {for_tuning:,} for "
+            "tuning, so the scores run high. Report those of a separate test set."
+        )
+    seen = {meme.group for meme in memes if trained.holds_repost_of(meme) or tuned.holds_repost_of(meme)}
+    is_new = [meme.group not in seen for meme in memes]
+    new_memes, new_rows = list(compress(memes, is_new)), list(compress(rows, is_new))
     return Evaluation(
-        n=len(pairs),
-        **asdict(f1_scores(truth, predicted)),
-        per_label={label: LabelScore(float(f1), int(support)) for label, f1, support in by_label},
-        left_out=left_out,
+        **vars(score(memes, rows, run.task)),
+        unseen=score(new_memes, new_rows, run.task) if new_rows else None,
+        used_for_training=for_training,
+        used_for_tuning=for_tuning,
+        unfamiliar=sum(bool(row.unfamiliar) for row in rows),
+        left_out=left_out.counts,
         failed={row.id: row.error for row in predictions if row.error},
     )
+
+
+def score(memes: Sequence[Meme], rows: Sequence[Prediction], task: Task) -> Scores:
+    truth, predicted = task.indicators(m.labels for m in memes), task.indicators(row.labels for row in rows)
+    probabilities = np.array([[row.scores[label] for label in task.labels] for row in rows])
+    draws = metrics.resampled_f1(truth, predicted, [row.group for row in rows])
+    measures = (metrics.f1_by_label, metrics.precision_by_label, metrics.recall_by_label)
+    columns = [*(measure(truth, predicted).tolist() for measure in measures), truth.sum(axis=0).tolist()]
+    return Scores(
+        n=len(rows),
+        **asdict(metrics.f1_scores(truth, predicted)),
+        intervals=dict(zip(metrics.AVERAGES, map(metrics.interval, draws.T), strict=True)),
+        per_label=dict(zip(task.labels, map(LabelScore, *columns), strict=True)),
+        confusion={
+            label: dict(zip(task.labels, counts, strict=True))
+            for label, counts in zip(task.labels, metrics.confusion(truth, predicted).tolist(), strict=True)
+        },
+        calibration_error=metrics.calibration_error(truth, probabilities, multi_label=task.multi_label),
+    )
+
+
+def _as_read(meme: Meme, row: Prediction) -> Meme:
+    sections = Sections(row.cause_effect, row.figurative_understanding, row.mental_state)
+    return replace(meme, ocr_text=row.ocr_text, sections=sections, group=row.group)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from m3h_local.classifier.decision import Decision
+from m3h_local.classifier.exposure import Exposure
 from m3h_local.classifier.familiarity import familiarity_threshold
 from m3h_local.classifier.linear import LinearHead
 from m3h_local.classifier.manifest import DataRecord, ModelRecord, RunManifest, library_versions
@@ -95,7 +96,9 @@ class RunFitter:
             bart=fitted.record if fitted else None,
             libraries=library_versions(),
         )
-        return Run(manifest, retriever, linear, fitted.folder if fitted else None)
+        return Run(
+            manifest, retriever, linear, fitted.folder if fitted else None, Exposure.of(validation.memes)
+        )
 
     def _fit_linear(self, splits: Sequence[Split]) -> LinearHead:
         memes = [meme for split in splits for meme in split.memes]

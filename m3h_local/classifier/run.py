@@ -7,6 +7,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
+from m3h_local.classifier.exposure import Exposure
 from m3h_local.classifier.linear import LinearHead
 from m3h_local.classifier.manifest import KIND, RunManifest
 from m3h_local.errors import M3HError, first_line
@@ -30,6 +31,7 @@ class Run:
     retriever: Retriever
     linear: LinearHead | None
     bart_folder: Path | None
+    tuned_on: Exposure
 
     @property
     def task(self) -> Task:
@@ -71,6 +73,7 @@ class Run:
                 for meme in self.retriever.examples:
                     row = {name: getattr(meme, name) for name in (*_EXAMPLE_FIELDS, "labels")}
                     file.write(json.dumps(row | meme.sections._asdict()) + "\n")
+            (draft / "validation.json").write_text(json.dumps(self.tuned_on.as_json()), encoding="utf-8")
             if self.linear:
                 self.linear.save(draft / "linear")
             if self.bart_folder:
@@ -93,9 +96,10 @@ def load_run(folder: str | Path) -> Run:
             (folder / "bart" / name).stat()
         linear = LinearHead.load(folder / "linear") if "linear" in heads else None
         retriever = _load_retriever(folder)
+        tuned_on = Exposure.model_validate_json((folder / "validation.json").read_bytes())
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
         raise M3HError(f"The run {folder} is damaged ({first_line(error)}). Copy it again.") from error
-    return Run(manifest, retriever, linear, folder / "bart" if "bart" in heads else None)
+    return Run(manifest, retriever, linear, folder / "bart" if "bart" in heads else None, tuned_on)
 
 
 def _load_retriever(folder: Path) -> Retriever:

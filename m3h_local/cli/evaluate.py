@@ -1,10 +1,16 @@
 import json
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 import m3h_local
 from m3h_local.cli.console import exit_if_failed
 from m3h_local.cli.options import DataArgument, DataFlags, JsonOption, RunOption, SettingFlags, StarterOption
 from m3h_local.notices import count
+
+if TYPE_CHECKING:
+    from m3h_local.api.evaluation import Scores
+
+TITLES = ("macro-F1", "weighted F1", "micro-F1")
 
 
 def evaluate(
@@ -23,11 +29,30 @@ def evaluate(
     if as_json:
         print(json.dumps(asdict(result), indent=2))
     else:
-        print(
-            f"{count(result.n, 'row')}: macro-F1 {100 * result.macro_f1:.1f}, "
-            f"weighted F1 {100 * result.weighted_f1:.1f}, micro-F1 {100 * result.micro_f1:.1f}"
-        )
-        print(f"  {'F1':>5}  {'rows':>6}")
-        for label, score in result.per_label.items():
-            print(f"  {100 * score.f1:5.1f}  {score.support:6,}  {label}")
+        _print_summary("", result)
+        if result.unseen and result.unseen.n < result.n:
+            _print_summary(" unseen in training", result.unseen)
+        print(f"Brackets hold 95% intervals. {count(result.unfamiliar, 'row')} flagged as unfamiliar.\n")
+        _print_labels(result)
     exit_if_failed(result.failed)
+
+
+def _print_summary(kind: str, scores: "Scores") -> None:
+    parts = [
+        f"{title} {100 * getattr(scores, name):.1f} [{100 * low:.1f}, {100 * high:.1f}]"
+        for title, (name, (low, high)) in zip(TITLES, scores.intervals.items(), strict=True)
+    ]
+    parts.append(f"calibration error {scores.calibration_error:.3f}")
+    print(f"{count(scores.n, 'row')}{kind}: {', '.join(parts)}")
+
+
+def _print_labels(scores: "Scores") -> None:
+    width = max(map(len, scores.per_label))
+    numbers = "".join(f"{number:6}" for number in range(1, len(scores.per_label) + 1))
+    print(f"{'':{width + 3}}    F1  precision  recall    rows  predicted as{numbers}")
+    for number, (label, own) in enumerate(scores.per_label.items(), start=1):
+        confused = "".join(f"{memes:6}" for memes in scores.confusion[label].values())
+        print(
+            f"{number:2} {label:{width}}{100 * own.f1:6.1f}{100 * own.precision:11.1f}"
+            f"{100 * own.recall:8.1f}{own.support:8,}{'':14}{confused}"
+        )

@@ -25,6 +25,15 @@ def repost_keys(meme: Meme) -> list[str]:
     return [*keys, digest(words)] if len(words) >= MIN_CAPTION_WORDS else keys
 
 
+def identity_marks(meme: Meme) -> list[tuple[str, ...]]:
+    """What shows two rows to be the very same meme. A caption alone does not: a repost has that too."""
+    marks: list[tuple[str, ...]] = [("picture", meme.image_hash)] if meme.image_hash else []
+    marks.append(("row", meme.id, meme.ocr_text))
+    if any(meme.sections):
+        marks.append(("reasoning", meme.ocr_text, meme.sections.text))
+    return marks
+
+
 def assign_groups(memes: Sequence[Meme]) -> list[Meme]:
     """Name each group by a digest of its content, which does not depend on the order of rows."""
     keys = [repost_keys(meme) or [digest([meme.id, meme.ocr_text, meme.sections])] for meme in memes]

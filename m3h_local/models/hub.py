@@ -22,7 +22,7 @@ def forbid_downloads() -> None:
 
 
 def import_bitsandbytes_offline() -> None:
-    """Before peft or transformers does: on a CPU with bf16, its import would fetch native code from the hub."""
+    """Before peft does: on a CPU with bf16, its import would fetch native code from the hub."""
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
     was_offline, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
     try:

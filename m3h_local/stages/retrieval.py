@@ -14,6 +14,7 @@ import torch  # noqa: F401
 from datasets import Value
 from usearch.index import Index
 
+from m3h_local.data.groups import identity_marks
 from m3h_local.errors import M3HError, RowError
 from m3h_local.records import Floats, Meme
 from m3h_local.stages.mapping import RowStage, Stage
@@ -32,7 +33,7 @@ class Retriever:
         self.examples = list(examples)
         self.index = index
         self._group_sizes = Counter(example.group for example in examples)
-        self._groups = {mark: example.group for example in examples for mark in _marks(example)}
+        self._groups = {mark: example.group for example in examples for mark in identity_marks(example)}
 
     @classmethod
     def build(cls, examples: Sequence[Meme], vectors: Floats) -> "Retriever":
@@ -56,7 +57,7 @@ class Retriever:
         """The k nearest examples, one a group. A training meme gets none from its own group."""
         if k == 0 or not memes:
             return [[] for _ in memes]
-        own_groups = [next(filter(None, map(self._groups.get, _marks(meme))), "") for meme in memes]
+        own_groups = [next(filter(None, map(self._groups.get, identity_marks(meme))), "") for meme in memes]
         queries = np.ascontiguousarray(vectors.reshape(len(memes), -1))
         stage = Stage("retrieval", 1, {"index": self._digest, "k": k}, {"hits": Value("string")}, 256)
 
@@ -91,12 +92,3 @@ class Retriever:
             if len(nearest) == k or depth >= len(self.examples):
                 return nearest
             depth *= 4
-
-
-def _marks(meme: Meme) -> list[tuple[str, ...]]:
-    """What shows a meme to be a training meme. A caption alone does not: a new repost has that too."""
-    marks: list[tuple[str, ...]] = [("picture", meme.image_hash)] if meme.image_hash else []
-    marks.append(("row", meme.id, meme.ocr_text))
-    if any(meme.sections):
-        marks.append(("reasoning", meme.ocr_text, meme.sections.text))
-    return marks
