@@ -5,7 +5,15 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import platformdirs
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from m3h_local.errors import M3HError, describe_invalid, suggestion
 from m3h_local.storage import RESOURCES, checkout, read_toml
@@ -13,6 +21,10 @@ from m3h_local.storage import RESOURCES, checkout, read_toml
 PRESETS = ("gpu", "cpu", "paper")
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Head = Literal["blend", "bart", "linear"]
+
+
+def _split_commas(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
 class Section(BaseModel):
@@ -48,7 +60,20 @@ class EmbedderSettings(Section):
     batch_size: int = Field(default=16, ge=1)
 
 
+class EncoderSettings(Section):
+    model: str = ""
+    layers: tuple[PositiveInt, ...] = Field(default=(8, 12), min_length=1)
+    max_tokens: int = Field(default=256, ge=8)
+
+    _split_layers = field_validator("layers", mode="before")(_split_commas)
+
+
+class BaselineSettings(Section):
+    image_model: str = "google/siglip-base-patch16-224"
+
+
 class RetrievalSettings(Section):
+    votes: int = Field(default=0, ge=0)
     examples: int = Field(default=2, ge=0)
     neighbors: int = Field(default=5, ge=0)
 
@@ -83,7 +108,7 @@ class TrainingSettings(Section):
     max_grad_norm: float = Field(default=1.0, gt=0)
     batch_by_length: bool = True
     validation_share: float = Field(default=0.125, gt=0, le=0.5)
-    linear_c: float = Field(default=4.0, gt=0)
+    linear_penalty: float = Field(default=0.6, ge=0.01)
     checkpoint_steps: int = Field(default=25, ge=1)
 
 
@@ -105,21 +130,24 @@ class Settings(Section):
     ocr: OcrSettings = OcrSettings()
     reasoner: ReasonerSettings
     embedder: EmbedderSettings
+    encoder: EncoderSettings = EncoderSettings()
     retrieval: RetrievalSettings = RetrievalSettings()
     classifier: ClassifierSettings
     training: TrainingSettings = TrainingSettings()
+    baseline: BaselineSettings = BaselineSettings()
     # The keys that the user gave, as opposed to the preset: only these can contradict a run.
     chosen: frozenset[str] = Field(default=frozenset(), exclude=True)
 
-    @field_validator("redo", mode="before")
-    @classmethod
-    def _split_commas(cls, value: object) -> object:
-        return value.replace(",", " ").split() if isinstance(value, str) else value
+    _split_redo = field_validator("redo", mode="before")(_split_commas)
 
     @field_validator("cache", "models")
     @classmethod
     def _expand_home(cls, value: Path | None) -> Path | None:
         return value and value.expanduser()
+
+    @property
+    def uses_encoder(self) -> bool:
+        return bool(self.encoder.model) and self.classifier.head != "bart"
 
     def flat(self) -> dict[str, Any]:
         return dict(_flatten(self.model_dump(mode="json")))

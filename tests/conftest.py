@@ -29,6 +29,8 @@ def tiny(tmp_path_factory):
         "reasoner.model": tiny_models.save_llava(folder / "llava", next_generation=False),
         "reasoner.section_tokens": 6,
         "embedder.model": tiny_models.save_embedder(folder / "embedder"),
+        "encoder.model": tiny_models.save_bart(folder / "encoder"),
+        "encoder.layers": [1],
         "classifier.model": tiny_models.save_bart(folder / "bart"),
         "training.epochs": 2,
         "training.batch_size": 8,

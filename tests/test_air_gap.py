@@ -8,6 +8,7 @@ from m3h_local import fetch_models
 from tests.invented import read_rows
 from tests.isolation import attempts, in_namespaces
 from tests.processes import exit_code, launcher, start
+from tests.test_models import ROLES
 
 NOTHING = {"outside": 0, "datagrams": 0, "loopback": 0}
 
@@ -37,9 +38,7 @@ def work_offline(flags, table, memes, folder):
 def test_with_a_folder_of_models_no_connection_is_attempted(
     configure, config_file, downloaded, paddle, table, memes, tmp_path
 ):
-    names = (
-        paddle | downloaded("reasoner.model") | downloaded("embedder.model") | downloaded("classifier.model")
-    )
+    names = paddle | {setting: name for role in ROLES for setting, name in downloaded(role).items()}
     fetch_models(tmp_path / "fetched", settings=configure(names))
     carried = shutil.move(tmp_path / "fetched", tmp_path / "carried")
     shutil.rmtree(tmp_path / "hub")

@@ -9,6 +9,7 @@ from m3h_local import M3HError, Source, predict, prepare
 from m3h_local.classifier.bart import BartClassifier
 from m3h_local.errors import RowError
 from m3h_local.stages.embedding import Embedder
+from m3h_local.stages.encoder_states import Encoder
 from m3h_local.stages.mapping import RowStage, Stage
 from m3h_local.stages.vision_model import VisionModel
 from tests.invented import draw_caption, write_rows
@@ -80,7 +81,8 @@ def test_a_run_of_bad_rows_does_not_stop_a_model_that_still_works(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("owner", "method"), [(VisionModel, "answer"), (Embedder, "_encode"), (BartClassifier, "logits")]
+    ("owner", "method"),
+    [(VisionModel, "answer"), (Embedder, "encode"), (Encoder, "encode"), (BartClassifier, "logits")],
 )
 def test_every_model_goes_on_in_smaller_batches_when_memory_runs_out(
     configure, run, memes, monkeypatch, caplog, tmp_path, owner, method

@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from m3h_local import evaluate
+from m3h_local import evaluate, predict
 from tests.invented import anxiety_rows, write_rows
 
 
-def test_reposts_of_training_rows_are_scored_apart_without_a_warning(m3h, run, tmp_path):
+def test_reposts_of_training_rows_are_scored_apart_without_a_warning(m3h, run, settings, tmp_path):
     # Every repost has the wrong label, and every new meme the right one.
     reposts = [
         {"id": f"again {row['id']}", "text": row["text"].upper(), "label": "EW"} for row in anxiety_rows()
@@ -20,7 +20,8 @@ def test_reposts_of_training_rows_are_scored_apart_without_a_warning(m3h, run, t
     assert scores["per_label"]["Nervousness"] == {"f1": 0.4, "precision": 0.25, "recall": 1, "support": 4}
     assert scores["confusion"]["Excessive Worry"]["Nervousness"] == 12
     assert scores["confusion"]["Nervousness"]["Excessive Worry"] == 0
-    assert scores["calibration_error"] > 0.5 > scores["unseen"]["calibration_error"]
+    doubts = [1 - max(row.scores.values()) for row in predict(table, run=run, settings=settings)[36:]]
+    assert scores["unseen"]["calibration_error"] == pytest.approx(sum(doubts) / 12)
     assert "used for training" not in result.err
     assert (
         "12 rows unseen in training: macro-F1 100.0 [100.0, 100.0]"

@@ -7,7 +7,7 @@ from m3h_local import M3HError, Source, fetch_models, load_settings, predict, tr
 from m3h_local.cli import main
 from tests.test_errors import assert_refused
 
-ROLES = ("reasoner.model", "embedder.model", "classifier.model")
+ROLES = ("reasoner.model", "embedder.model", "encoder.model", "classifier.model")
 
 
 @pytest.fixture
@@ -84,7 +84,7 @@ def test_an_added_model_joins_the_others_without_its_duplicate_weights(m3h, tiny
 def test_one_model_that_cannot_be_had_stops_no_other(m3h, no_hub, tmp_path):
     result = m3h("models", "fetch", "--out", tmp_path / "models", "--add", "nobody/nothing")
     assert_refused(result, "nobody/nothing", "The models that could be had")
-    assert len(verify_models(tmp_path / "models").models) == 3
+    assert len(verify_models(tmp_path / "models").models) == len(ROLES)
 
 
 def test_a_model_is_never_taken_from_outside_the_folder(m3h, downloaded, table, tmp_path):

@@ -23,6 +23,7 @@ STORED = Path(__file__).parent / "stored" / "v1"
 @pytest.fixture
 def settings(tmp_path):
     models = {f"{role}.model": str(STORED / role) for role in ("embedder", "classifier")}
+    models["encoder.model"] = models["classifier.model"]
     return load_settings("cpu", overrides={"cache": tmp_path, "device": "cpu", "precision": "fp32", **models})
 
 

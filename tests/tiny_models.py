@@ -55,6 +55,24 @@ def save_embedder(folder):
     return _save(folder, transformers.BertModel, config, tokenizer)
 
 
+def save_siglip(folder):
+    config = transformers.SiglipConfig(
+        text_config={"vocab_size": 8, "bos_token_id": 0, "eos_token_id": 2, **SIZES},
+        vision_config={"image_size": 32, "patch_size": 8, **SIZES},
+    )
+    processor = transformers.SiglipImageProcessor(size={"height": 32, "width": 32})
+    return _save(folder, transformers.SiglipModel, config, processor)
+
+
+def save_backbone(folder, family):
+    tokenizer = make_tokenizer("<s> $A </s>")
+    sizes = SIZES | {"vocab_size": len(tokenizer), "pad_token_id": 1, "initializer_range": 0.1}
+    relative = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "pooler_hidden_size": 64}
+    config = transformers.AutoConfig.for_model(family, **sizes, **relative if family == "deberta-v2" else {})
+    model_class = transformers.MODEL_FOR_MASKED_LM_MAPPING[type(config)]
+    return _save(folder, model_class, config, tokenizer)
+
+
 def save_llava(folder, *, next_generation):
     tokenizer = make_tokenizer("<s> $A", sentencepiece=True)
     tokenizer.add_special_tokens({"additional_special_tokens": ["<image>"]})

@@ -13,9 +13,11 @@ STAGE_FILES = {
     "ocr": ("ocr/rows.sqlite*", "ocr/maps"),
     "reasoning": ("reasoning/rows.sqlite*", "reasoning/maps"),
     "embedding": ("embedding/rows.sqlite*", "embedding/maps"),
+    "encoding": ("encoding/rows.sqlite*", "encoding/maps"),
     "retrieval": ("retrieval/rows.sqlite*", "retrieval/maps"),
     "classification": ("classification/rows.sqlite*", "classification/maps"),
     "training": ("bart-fits", "bart-checkpoints"),
+    "ablation": ("ablation/rows.sqlite*", "picture-features/rows.sqlite*", "picture-features/maps"),
     "images": ("images/" + "[0-9a-f]" * 64,),
 }
 

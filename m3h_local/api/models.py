@@ -44,6 +44,7 @@ def needed_models(settings: Settings, run: str | Path | Run | None) -> list[Need
         "ocr.recognition_model": settings.ocr.engine != "vlm",
         "reasoner.model": settings.reasoner.engine == "local" or settings.ocr.engine != "paddle",
         "embedder.model": True,
+        "encoder.model": settings.uses_encoder,
         "classifier.model": settings.classifier.head != "linear",
     }
     return [

@@ -5,9 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from m3h_local.classifier.fitting import RunFitter, Split
+from m3h_local.classifier.features import FeatureExtractor
+from m3h_local.classifier.fitting import RunFitter
 from m3h_local.classifier.manifest import KIND
 from m3h_local.classifier.run import Run, load_run
 from m3h_local.data.groups import assign_groups
@@ -20,7 +19,6 @@ from m3h_local.notices import count, log
 from m3h_local.ranks import ALONE, Ranks, join_launch
 from m3h_local.records import Meme, Sections
 from m3h_local.settings import Settings, load_settings
-from m3h_local.stages.embedding import Embedder
 from m3h_local.stages.pipeline import Pipeline
 from m3h_local.storage import check_output_folder
 from m3h_local.tasks import Task, load_task
@@ -67,22 +65,22 @@ def fit_run(
 ) -> Run | None:
     left_out = LeftOut()
     sources = [load(given, task, settings) for given in (data, validation_data) if given is not None]
-    labelled = [_labelled(source, task, left_out) for source in sources]
-    _check_labels(labelled[0], task, sources[0].name)
-    embedder = Embedder(settings)
+    labelled = [labelled_memes(source, task, left_out) for source in sources]
+    check_labels(labelled[0], task, sources[0].name)
+    extractor = FeatureExtractor(settings)
     fitter = RunFitter(task, settings, ranks, zero_config)
 
     completed = Pipeline(settings).complete([meme for part in labelled for meme in part], ranks)
     memes, boundary = assign_groups(completed), len(labelled[0])
     if not any(meme.reasoning_source for meme in memes[:boundary] if not meme.error):
         memes = [replace(meme, sections=Sections(), reasoning_source="") for meme in memes]
-    memes, vectors = embedder.embed(memes, [known for source in sources for known in source.vectors], ranks)
-    embedder.unload()
-    vector_of = dict(zip(memes, vectors, strict=True))
+    features = extractor.extract(memes, [known for source in sources for known in source.vectors], ranks)
+    extractor.unload()
+    memes = list(features.memes)
     training = left_out.keep_usable(memes[:boundary])
-    validation = _without_reposts(left_out.keep_usable(memes[boundary:]), training, left_out)
+    validation = without_reposts(left_out.keep_usable(memes[boundary:]), training, left_out)
     left_out.announce()
-    _check_labels(training, task, sources[0].name)
+    check_labels(training, task, sources[0].name)
     if missing := [label for label, number in label_counts(training, task).items() if not number]:
         log.warning(f"No training row has the label {', '.join(missing)}, so the run cannot learn it.")
     is_held_out = not validation
@@ -91,16 +89,17 @@ def fit_run(
             log.warning(f"No row of {sources[1].name} can validate, so some training rows are held out.")
         training, validation = split_validation(training, settings.training.validation_share, settings.seed)
     log.info(f"Training on {count(len(training), 'row')} and validating on {len(validation):,}.")
-    splits = (Split(part, np.array([vector_of[meme] for meme in part])) for part in (training, validation))
-    return fitter.fit(next(splits), next(splits), embedder.stored, left_out, refit=is_held_out)
+    row_of = {meme: row for row, meme in enumerate(memes)}
+    splits = (features.take([row_of[meme] for meme in part]) for part in (training, validation))
+    return fitter.fit(next(splits), next(splits), extractor.models, left_out, refit=is_held_out)
 
 
-def _labelled(source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]:
+def labelled_memes(source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]:
     source.require_labels()
     return resolve_labels(source.memes, task, source.name, left_out)
 
 
-def _without_reposts(validation: list[Meme], training: list[Meme], left_out: LeftOut) -> list[Meme]:
+def without_reposts(validation: list[Meme], training: list[Meme], left_out: LeftOut) -> list[Meme]:
     """A repost of a training row would reward memorising it."""
     trained = {meme.group for meme in training}
     for meme in validation:
@@ -109,7 +108,7 @@ def _without_reposts(validation: list[Meme], training: list[Meme], left_out: Lef
     return [meme for meme in validation if meme.group not in trained]
 
 
-def _check_labels(memes: Sequence[Meme], task: Task, name: str) -> None:
+def check_labels(memes: Sequence[Meme], task: Task, name: str) -> None:
     present = [label for label, number in label_counts(memes, task).items() if number]
     if len(present) < 2:
         raise M3HError(

@@ -1,41 +1,35 @@
 """BART with LoRA on its attention projections, under a classification head."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 from safetensors.torch import load_file, save_file
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import AutoConfig, AutoModel
 from transformers.models.bart.modeling_bart import BartClassificationHead
 
-from m3h_local.classifier.prompt import DECODER_CUE, Tokens
-from m3h_local.devices import Hardware
+from m3h_local.classifier.network import ADAPTER_FILE, HEAD_FILE, Network, Weights
+from m3h_local.classifier.prompt import DECODER_CUE
 from m3h_local.errors import M3HError
 from m3h_local.models.store import DATA_ONLY, StoredModel
-from m3h_local.records import Floats
 from m3h_local.settings import ClassifierSettings
 
 # BART calls its output projection out_proj; peft would ignore o_proj without a word.
 LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "out_proj"]
-ADAPTER_FILE = "adapter_model.safetensors"
-HEAD_FILE = "head.safetensors"
 
 
-class BartClassifier(nn.Module):
+class BartClassifier(Network):
     """With the `cue` decoder, the decoder reads a few fixed tokens, which halves the arithmetic, and the
     head also sees the mean encoder state. With `stock`, it equals `BartForSequenceClassification`."""
 
     def __init__(
         self, stored: StoredModel, tokenizer: Any, labels: int, settings: ClassifierSettings
     ) -> None:
-        super().__init__()
         backbone = _load_backbone(stored, settings)
         config = backbone.config
-        self.pad_token = config.pad_token_id
+        super().__init__(config.pad_token_id, labels)
         self.cue = None
         if settings.decoder == "cue":
             self.cue = [config.decoder_start_token_id, *tokenizer(DECODER_CUE).input_ids[:-1]]
@@ -63,34 +57,7 @@ class BartClassifier(nn.Module):
         logits: Tensor = self.head(features)
         return logits.float()
 
-    def place(self, hardware: Hardware) -> None:
-        """Frozen weights take the working precision; trained ones stay in fp32."""
-        self.to(hardware.device)
-        for module in self.modules():
-            if isinstance(module, nn.Linear | nn.Embedding) and not module.weight.requires_grad:
-                module.to(hardware.dtype)
-
-    def pad(self, prompts: Sequence[Tokens], device: torch.device) -> tuple[Tensor, Tensor]:
-        width = max(map(len, prompts))
-        tokens = [prompt + [self.pad_token] * (width - len(prompt)) for prompt in prompts]
-        mask = [[1] * len(prompt) + [0] * (width - len(prompt)) for prompt in prompts]
-        return torch.tensor(tokens, device=device), torch.tensor(mask, device=device)
-
-    @torch.no_grad()
-    def logits(self, prompts: Sequence[Tokens], hardware: Hardware, batch_size: int) -> Floats:
-        self.eval()
-        result = np.zeros((len(prompts), self.head.out_proj.out_features), dtype=np.float32)
-        order = sorted(range(len(prompts)), key=lambda row: len(prompts[row]))
-        for start in range(0, len(order), batch_size):
-            rows = order[start : start + batch_size]
-            with hardware.autocast():
-                result[rows] = self(*self.pad([prompts[row] for row in rows], hardware.device)).cpu().numpy()
-        if not np.isfinite(result).all():
-            raise FloatingPointError("BART's output is not finite. Try --set precision=fp32")
-        return result
-
-    def trained_weights(self) -> dict[str, dict[str, Tensor]]:
-        """A copy of all that training changes, by the file in which it is stored."""
+    def trained_weights(self) -> Weights:
         files = {
             ADAPTER_FILE: get_peft_model_state_dict(self.backbone, save_embedding_layers=False),
             HEAD_FILE: self.head.state_dict(),
@@ -102,7 +69,7 @@ class BartClassifier(nn.Module):
             for file, weights in files.items()
         }
 
-    def save(self, folder: Path, weights: dict[str, dict[str, Tensor]]) -> None:
+    def save(self, folder: Path, weights: Weights) -> None:
         self.lora.save_pretrained(str(folder))
         for file, tensors in weights.items():
             save_file(tensors, folder / file, metadata={"format": "pt"})

@@ -14,11 +14,12 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 from transformers import AutoTokenizer
 
-from m3h_local.classifier.bart import ADAPTER_FILE, HEAD_FILE, BartClassifier
+from m3h_local.classifier.bart import BartClassifier
 from m3h_local.classifier.batches import BatchPlan
 from m3h_local.classifier.checkpoints import Checkpoints
 from m3h_local.classifier.loop import Rows, Trainer
 from m3h_local.classifier.manifest import BartFit
+from m3h_local.classifier.network import ADAPTER_FILE, HEAD_FILE, Network
 from m3h_local.classifier.prompt import PromptBuilder, Tokens
 from m3h_local.devices import choose_hardware, release_memory
 from m3h_local.errors import M3HError, RowError, first_line
@@ -49,7 +50,7 @@ class BartHead:
     def __init__(self, stored: StoredModel, task: Task, settings: Settings) -> None:
         self.stored, self.task, self.settings = stored, task, settings
         self.hardware = choose_hardware(settings)
-        self._restored: BartClassifier | None = None
+        self._restored: dict[Path, Network] = {}
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -60,7 +61,7 @@ class BartHead:
         """Fail now, and not after hours of reasoning, if the model does not load."""
         self.new_model()
 
-    def new_model(self) -> BartClassifier:
+    def new_model(self) -> Network:
         return BartClassifier(self.stored, self.tokenizer, len(self.task.labels), self.settings.classifier)
 
     def prompts(self, memes: Sequence[Meme], matches: Sequence[Sequence[Match]]) -> list[Tokens]:
@@ -121,22 +122,24 @@ class BartHead:
 
         return RowStage(stage, content=list, compute=score)
 
-    def _model(self, folder: Path) -> BartClassifier:
-        if self._restored is None:
+    def _model(self, folder: Path) -> Network:
+        if folder not in self._restored:
             model = self.new_model()
             try:
                 model.restore(folder)
             except SafetensorError as error:
                 raise M3HError(f"{folder} is damaged ({first_line(error)}). Copy the run again.") from error
             model.place(self.hardware)
-            self._restored = model
-        return self._restored
+            self._restored = {folder: model}
+        return self._restored[folder]
 
     def _fit_key(self, training: Rows, validation: Rows, ranks: Ranks, zero_config: object) -> str:
         rows = [[part.prompts, part.targets.tolist()] for part in (training, validation)]
         recipe = [
             self.settings.classifier.model_dump(exclude={"model", "head"}),
-            self.settings.training.model_dump(exclude={"validation_share", "linear_c", "checkpoint_steps"}),
+            self.settings.training.model_dump(
+                exclude={"validation_share", "linear_penalty", "checkpoint_steps"}
+            ),
             self.task.multi_label,
             self.settings.seed,
         ]

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from m3h_local.classifier.bart import BartClassifier
 from m3h_local.classifier.batches import BatchPlan
+from m3h_local.classifier.network import Network
 from m3h_local.devices import Hardware
 from m3h_local.errors import M3HError, first_line
 
@@ -28,7 +28,7 @@ class Engine(Protocol):
 class TorchEngine:
     def __init__(
         self,
-        model: BartClassifier,
+        model: Network,
         optimizer: torch.optim.Optimizer,
         hardware: Hardware,
         plan: BatchPlan,
@@ -71,9 +71,7 @@ class TorchEngine:
 
 
 class ZeroEngine:
-    def __init__(
-        self, model: BartClassifier, optimizer: torch.optim.Optimizer, config: dict[str, Any]
-    ) -> None:
+    def __init__(self, model: Network, optimizer: torch.optim.Optimizer, config: dict[str, Any]) -> None:
         import deepspeed
 
         try:

@@ -1,58 +1,50 @@
 """Fits a run to completed memes: the index, the heads, and the decision that joins them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from m3h_local.classifier.decision import Decision
 from m3h_local.classifier.exposure import Exposure
 from m3h_local.classifier.familiarity import familiarity_threshold
-from m3h_local.classifier.linear import LinearHead
+from m3h_local.classifier.features import Features
+from m3h_local.classifier.linear import LinearHead, neighbor_votes
 from m3h_local.classifier.manifest import DataRecord, ModelRecord, RunManifest, library_versions
 from m3h_local.classifier.run import Run
 from m3h_local.data.labels import LeftOut
 from m3h_local.models.store import StoredModel, find_model
 from m3h_local.ranks import Ranks
-from m3h_local.records import Floats, Meme
+from m3h_local.records import Meme
 from m3h_local.settings import Settings
 from m3h_local.stages.retrieval import Retriever
 from m3h_local.storage import digest
 from m3h_local.tasks import Task
 
 if TYPE_CHECKING:
-    from m3h_local.classifier.bart_head import BartHead, FittedBart
-
-
-@dataclass(frozen=True)
-class Split:
-    memes: Sequence[Meme]
-    vectors: Floats
-
-    def record(self) -> DataRecord:
-        content = [[meme.id, meme.labels, meme.ocr_text, meme.sections] for meme in self.memes]
-        return DataRecord(rows=len(self.memes), digest=digest(content))
+    from m3h_local.classifier.bart_head import BartHead
 
 
 class RunFitter:
     def __init__(
-        self, task: Task, settings: Settings, ranks: Ranks, zero_config: dict[str, Any] | None = None
+        self,
+        task: Task,
+        settings: Settings,
+        ranks: Ranks,
+        zero_config: dict[str, Any] | None = None,
+        bart: "BartHead | None" = None,
     ) -> None:
         self.task, self.settings, self.ranks, self.zero_config = task, settings, ranks, zero_config
-        self.bart: BartHead | None = None
-        if settings.classifier.head != "linear":
+        self.bart = bart
+        if bart is None and settings.classifier.head != "linear":
             from m3h_local.classifier import bart_head
 
-            stored = find_model("classifier.model", settings)
-            self.bart = bart_head.BartHead(stored, task, settings)
+            self.bart = bart_head.BartHead(find_model("classifier.model", settings), task, settings)
             self.bart.check()
 
     def fit(
         self,
-        training: Split,
-        validation: Split,
-        embedder: StoredModel,
+        training: Features,
+        validation: Features,
+        models: Mapping[str, StoredModel],
         left_out: LeftOut,
         *,
         refit: bool,
@@ -61,21 +53,34 @@ class RunFitter:
 
         Every rank must call this; only the first gets the run.
         """
-        retriever = Retriever.build(training.memes, training.vectors)
-        fitted = self._fit_bart(self.bart, retriever, training, validation) if self.bart else None
+        retriever, retrieval = Retriever.build(training.memes, training.queries), self.settings.retrieval
+        both, boundary = training + validation, len(training.memes)
+        truth = self.task.indicators(meme.labels for meme in both.memes)
+        depth = max(retrieval.examples if self.bart else 0, retrieval.votes)
+        matches = retriever.search(both.memes, both.queries, depth, self.settings.cache)
+        fitted = None
+        if self.bart:
+            from m3h_local.classifier.loop import Rows
+
+            prompts = self.bart.prompts(both.memes, matches)
+            rows = Rows(prompts[:boundary], truth[:boundary]), Rows(prompts[boundary:], truth[boundary:])
+            fitted = self.bart.fit(*rows, self.ranks, self.zero_config)
         if not self.ranks.is_first:
             return None
-        logits, linear = {}, None
+        logits, linear, models = {}, None, dict(models)
         if self.settings.classifier.head != "bart":
-            linear = self._fit_linear([training])
-            logits["linear"] = linear.logits(validation.memes, validation.vectors)
-            linear = self._fit_linear([training, validation]) if refit else linear
-        models = {"embedder": embedder}
+            votes, penalty = (
+                neighbor_votes(matches, self.task, retrieval.votes),
+                self.settings.training.linear_penalty,
+            )
+            linear = LinearHead.fit(training, votes[:boundary], truth[:boundary], penalty)
+            logits["linear"] = linear.logits(validation, votes[boundary:])
+            linear = LinearHead.fit(both, votes, truth, penalty) if refit else linear
         if self.bart and fitted:
             logits["bart"] = fitted.validation_logits
             models["classifier"] = self.bart.stored
 
-        truth = self.task.indicators(meme.labels for meme in validation.memes)
+        truth = truth[boundary:]
         members = {head: {head: own} for head, own in logits.items()} | {
             self.settings.classifier.head: logits
         }
@@ -85,7 +90,7 @@ class RunFitter:
             seed=self.settings.seed,
             settings={k: value for k, value in self.settings.flat().items() if k not in ("cache", "models")},
             models={role: ModelRecord(name=m.name, revision=m.revision) for role, m in models.items()},
-            data={"training": training.record(), "validation": validation.record()},
+            data={"training": _record(training.memes), "validation": _record(validation.memes)},
             left_out=left_out.counts,
             left_out_rows=left_out.rows,
             ocr_sources=sorted({meme.ocr_source for meme in training.memes} - {""}),
@@ -100,26 +105,7 @@ class RunFitter:
             manifest, retriever, linear, fitted.folder if fitted else None, Exposure.of(validation.memes)
         )
 
-    def _fit_linear(self, splits: Sequence[Split]) -> LinearHead:
-        memes = [meme for split in splits for meme in split.memes]
-        return LinearHead.fit(
-            memes,
-            np.concatenate([split.vectors for split in splits]),
-            self.task.indicators(meme.labels for meme in memes),
-            multi_label=self.task.multi_label,
-            c=self.settings.training.linear_c,
-        )
 
-    def _fit_bart(
-        self, bart: "BartHead", retriever: Retriever, training: Split, validation: Split
-    ) -> "FittedBart | None":
-        from m3h_local.classifier.loop import Rows
-
-        def rows(split: Split) -> Rows:
-            shown = self.settings.retrieval.examples
-            matches = retriever.search(split.memes, split.vectors, shown, self.settings.cache)
-            return Rows(
-                bart.prompts(split.memes, matches), self.task.indicators(m.labels for m in split.memes)
-            )
-
-        return bart.fit(rows(training), rows(validation), self.ranks, self.zero_config)
+def _record(memes: Sequence[Meme]) -> DataRecord:
+    content = [[meme.id, meme.labels, meme.ocr_text, meme.sections] for meme in memes]
+    return DataRecord(rows=len(memes), digest=digest(content))

@@ -10,12 +10,12 @@ import torch
 from torch.nn import functional
 from tqdm import tqdm
 
-from m3h_local.classifier.bart import BartClassifier
 from m3h_local.classifier.batches import BatchPlan
 from m3h_local.classifier.checkpoints import Checkpoints, TrainingState
 from m3h_local.classifier.decision import Decision
 from m3h_local.classifier.engines import Engine, TorchEngine, ZeroEngine, complete_zero_config
 from m3h_local.classifier.manifest import Epoch
+from m3h_local.classifier.network import Network
 from m3h_local.classifier.prompt import Tokens
 from m3h_local.devices import Hardware
 from m3h_local.notices import count, log
@@ -34,7 +34,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class Trainer:
-    model: BartClassifier
+    model: Network
     settings: TrainingSettings
     hardware: Hardware
     ranks: Ranks

@@ -64,6 +64,8 @@ class RunManifest(BaseModel):
     @model_validator(mode="after")
     def _names_its_own_models(self) -> Self:
         expected = {"embedder", *(["classifier"] if "bart" in self.decision.weights else [])}
+        if "linear" in self.decision.weights and self.settings.get("encoder.model"):
+            expected.add("encoder")
         if self.models.keys() != expected:
             raise ValueError(f"models must name the {' and the '.join(sorted(expected))}")
         return self

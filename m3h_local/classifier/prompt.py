@@ -39,7 +39,12 @@ class PromptBuilder:
             opening = instruction if len(instruction) <= room else opening
         shown = self._examples(examples, room - len(opening))
         body = opening + shown + own if paper else own + shown
-        return [self.tokenizer.bos_token_id, *body, self.tokenizer.eos_token_id]
+        return [*self._special("cls", "bos"), *body, *self._special("sep", "eos")]
+
+    def _special(self, *roles: str) -> Tokens:
+        """Tokenizers differ in which of these they have."""
+        tokens = [getattr(self.tokenizer, f"{role}_token_id") for role in roles]
+        return [token for token in tokens if token is not None][:1]
 
     def _examples(self, examples: Sequence[Meme], room: int) -> Tokens:
         """As many of the nearest examples as fit, sharing the room equally."""

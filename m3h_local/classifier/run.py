@@ -22,7 +22,7 @@ from m3h_local.tasks import Task
 _EXAMPLE_FIELDS = ("id", "group", "image_hash", "ocr_text")
 _BART_FILES = ("adapter_config.json", "adapter_model.safetensors", "head.safetensors")
 # A user may point these at a copy of the same model.
-_MODEL_LOCATIONS = ("embedder.model", "classifier.model")
+_MODEL_LOCATIONS = ("embedder.model", "encoder.model", "classifier.model")
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,18 @@ class Run:
 
     def settings_on(self, machine: Settings) -> Settings:
         """The machine's settings, with those that define the model taken from the run."""
-        values = {
+        values: dict[str, object] = {"encoder.model": ""}
+        values |= {
             key: value
             for key, value in self.manifest.settings.items()
-            if key.startswith("classifier.") or key in ("embedder.model", "retrieval.examples")
+            if key.startswith(
+                ("classifier.", "encoder.", "embedder.model", "retrieval.examples", "retrieval.votes")
+            )
         }
         values |= {f"{role}.model": model.name for role, model in self.manifest.models.items()}
         asked = machine.flat()
         for key in sorted(machine.chosen & values.keys()):
-            if key in _MODEL_LOCATIONS:
+            if key in _MODEL_LOCATIONS and values[key] and asked[key]:
                 del values[key]
             elif asked[key] != values[key]:
                 log.warning(f"The run was trained with {key}={values[key]}, so {asked[key]} is not used.")

@@ -25,6 +25,14 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 # DeepSpeed's launcher passes it. The environment says the same, under torchrun too.
 RankOption = Annotated[int | None, typer.Option("--local_rank", hidden=True)]
 ForceOption = Annotated[bool, typer.Option("--force", help="Replace an earlier result in --out.")]
+HeadOption = Annotated[
+    Literal["blend", "bart", "linear"] | None, typer.Option(help="Default: blend, or bart for paper.")
+]
+SeedsOption = Annotated[int, typer.Option(metavar="N", help="Fit each row with N seeds, from --seed up.")]
+BackboneOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="MODEL", help="A classifier in place of the paper's five; repeatable."),
+]
 
 
 def _option(panel: str, text: str, *names: str, metavar: str | None = None) -> Any:
@@ -106,11 +114,12 @@ def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
     return call
 
 
+def assignment(flag: str, text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise M3HError(f"{flag} got '{text}'. Write it as {flag} name=value.")
+    return key.strip(), value.strip()
+
+
 def _pairs(flag: str, assignments: list[str] | None) -> dict[str, str]:
-    pairs = {}
-    for assignment in assignments or []:
-        key, equals, value = assignment.partition("=")
-        if not equals:
-            raise M3HError(f"{flag} got '{assignment}'. Write it as {flag} name=value.")
-        pairs[key.strip()] = value.strip()
-    return pairs
+    return dict(assignment(flag, text) for text in assignments or [])

@@ -1,11 +1,11 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 import m3h_local
 from m3h_local.cli.console import is_launched
-from m3h_local.cli.options import DataFlags, ForceOption, RankOption, SettingFlags, TaskOption
+from m3h_local.cli.options import DataFlags, ForceOption, HeadOption, RankOption, SettingFlags, TaskOption
 from m3h_local.storage import RESOURCES, checkout
 
 
@@ -18,9 +18,7 @@ def train(
     validation: Annotated[
         Path | None, typer.Option(metavar="DATA", help="Default: a share of the training rows.")
     ] = None,
-    head: Annotated[
-        Literal["blend", "bart", "linear"] | None, typer.Option(help="Default: blend, or bart for paper.")
-    ] = None,
+    head: HeadOption = None,
     force: ForceOption = False,
     deepspeed_config: Annotated[
         Path | None, typer.Option(help="Under the deepspeed launcher. Default: configs/ds_zero2.json.")

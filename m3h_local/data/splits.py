@@ -41,3 +41,15 @@ def split_validation(memes: Sequence[Meme], share: float, seed: int) -> tuple[li
         log.warning(f"'{label}' is too rare to split, so it is trained on but not validated: {some(rows)}.")
     training = [meme for meme in memes if meme.group not in held_groups]
     return training, [meme for meme in memes if meme.group in held_groups]
+
+
+def deal_folds(memes: Sequence[Meme], folds: int, seed: int) -> list[int]:
+    """Each meme's fold. Whole groups are dealt out in turn, sorted by their rarest label."""
+    totals = Counter(label for meme in memes for label in meme.labels)
+    rarest = {meme.group: min((totals[label], label) for label in meme.labels) for meme in memes}
+    if len(rarest) < folds:
+        raise M3HError(f"{len(rarest)} distinct memes do not make {folds} folds. Lower --folds.")
+    groups = sorted(rarest)
+    random.Random(seed).shuffle(groups)
+    fold_of = {group: turn % folds for turn, group in enumerate(sorted(groups, key=rarest.__getitem__))}
+    return [fold_of[meme.group] for meme in memes]

@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from m3h_local.errors import M3HError
+from m3h_local.records import Floats
 from m3h_local.staging import disk_full
 
 FORMAT_VERSION = 1
@@ -51,6 +54,11 @@ class RowStore:
                 f"space, run `m3h cache --clear {self.path.parent.name}` if it is damaged, "
                 "or choose another --cache."
             ) from error
+
+
+def as_floats(stored: str | bytes) -> Floats:
+    assert isinstance(stored, bytes)
+    return np.frombuffer(stored, dtype="<f4")
 
 
 def _select(database: sqlite3.Connection, keys: Iterable[str]) -> dict[str, Result]:

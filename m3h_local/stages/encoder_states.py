@@ -1,0 +1,57 @@
+"""Hidden states of a frozen language model. They tell labels apart better than sentence embeddings do."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from m3h_local.errors import M3HError
+from m3h_local.models.store import DATA_ONLY, find_model
+from m3h_local.records import Floats
+from m3h_local.settings import Settings
+from m3h_local.stages.text_vectors import TextVectors
+
+
+class Encoder(TextVectors):
+    def __init__(self, settings: Settings, revision: str | None = None) -> None:
+        options = settings.encoder.model_dump(exclude={"model"})
+        super().__init__("encoding", find_model("encoder.model", settings, revision), options, settings)
+
+    @torch.inference_mode()
+    def encode(self, texts: Sequence[str]) -> Floats:
+        """The mean over tokens of each chosen layer, joined end to end."""
+        (tokenizer, model), settings = self._model, self.settings.encoder
+        batch = tokenizer(
+            [" ".join(text.split()) for text in texts],
+            padding=True,
+            truncation=True,
+            max_length=settings.max_tokens,
+            split_special_tokens=True,
+            return_tensors="pt",
+        ).to(self.hardware.device)
+        mask = batch.attention_mask
+        with self.hardware.autocast():
+            states = model(
+                input_ids=batch.input_ids, attention_mask=mask, output_hidden_states=True
+            ).hidden_states
+        shares = (mask / mask.sum(dim=1, keepdim=True))[..., None]
+        means = [(states[layer].float() * shares).sum(dim=1) for layer in settings.layers]
+        return np.asarray(torch.cat(means, dim=1).cpu())
+
+    @cached_property
+    def _model(self) -> tuple[Any, Any]:
+        from transformers import AutoModel, AutoTokenizer
+
+        with self.stored.loading() as folder:
+            tokenizer = AutoTokenizer.from_pretrained(folder, **DATA_ONLY)
+        with torch.inference_mode(False):
+            model = self.stored.load(AutoModel, dtype=torch.float32)
+        model = model.get_encoder() if model.config.is_encoder_decoder else model
+        if max(self.settings.encoder.layers) > (depth := model.config.num_hidden_layers):
+            raise M3HError(f"{self.stored.name} has no layer past {depth}. Lower the setting encoder.layers.")
+        for module in model.modules():
+            if isinstance(module, torch.nn.Linear):
+                module.to(self.hardware.dtype)
+        return tokenizer, model.to(self.hardware.device)
