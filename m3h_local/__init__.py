@@ -20,10 +20,14 @@ if TYPE_CHECKING:
     from m3h_local.classifier.run import Run, load_run
     from m3h_local.data.sources import Source
     from m3h_local.errors import M3HError
+    from m3h_local.experiments.ablation import ablate
+    from m3h_local.experiments.reproduction import Reproduction, reproduce
+    from m3h_local.experiments.results import Ablation
     from m3h_local.records import Neighbor, Prediction
     from m3h_local.settings import Settings, load_settings
 
 __all__ = [
+    "Ablation",
     "Check",
     "Evaluation",
     "FetchedModel",
@@ -32,10 +36,12 @@ __all__ = [
     "Neighbor",
     "Prediction",
     "Preparation",
+    "Reproduction",
     "Run",
     "Settings",
     "Source",
     "Verification",
+    "ablate",
     "cache_sizes",
     "clear_cache",
     "demo",
@@ -47,6 +53,7 @@ __all__ = [
     "load_settings",
     "predict",
     "prepare",
+    "reproduce",
     "train",
     "verify_models",
 ]
@@ -69,6 +76,9 @@ _HOMES = {
     "classifier.run": ("Run", "load_run"),
     "data.sources": ("Source",),
     "errors": ("M3HError",),
+    "experiments.ablation": ("ablate",),
+    "experiments.reproduction": ("Reproduction", "reproduce"),
+    "experiments.results": ("Ablation",),
     "records": ("Neighbor", "Prediction"),
     "settings": ("Settings", "load_settings"),
 }

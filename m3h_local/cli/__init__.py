@@ -5,7 +5,19 @@ from collections.abc import Sequence
 
 import typer
 
-from m3h_local.cli import cache, demo, doctor, evaluate, inspect, models, predict, prepare, train
+from m3h_local.cli import (
+    ablate,
+    cache,
+    demo,
+    doctor,
+    evaluate,
+    inspect,
+    models,
+    predict,
+    prepare,
+    reproduce,
+    train,
+)
 from m3h_local.cli.console import route_notices
 from m3h_local.cli.options import with_shared_options
 from m3h_local.errors import M3HError
@@ -24,6 +36,8 @@ for command in (
     train.train,
     evaluate.evaluate,
     predict.predict,
+    ablate.ablate,
+    reproduce.reproduce,
     doctor.doctor,
     cache.cache,
 ):

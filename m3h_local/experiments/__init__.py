@@ -1,0 +1,1 @@
+"""The paper's experiments, built from the same parts as `train` and `predict`."""

@@ -1,0 +1,128 @@
+"""The memes of an experiment, the same in every row of its table, and how they are divided."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+
+from m3h_local.api.training import check_labels, labelled_memes, without_reposts
+from m3h_local.data.groups import assign_groups
+from m3h_local.data.labels import LeftOut
+from m3h_local.data.prepared import KnownVectors
+from m3h_local.data.sources import Data, Source, load
+from m3h_local.data.splits import deal_folds, split_validation
+from m3h_local.errors import M3HError
+from m3h_local.notices import log, some
+from m3h_local.records import Meme, Sections
+from m3h_local.settings import Settings
+from m3h_local.stages.pipeline import Pipeline
+from m3h_local.tasks import Task
+
+# A row of the table is run only if this share of each split has what it reads.
+LEAST_COVERAGE = 0.95
+
+
+class NotRun(Exception):
+    """Why a row of the table cannot be filled."""
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Row numbers in the corpus."""
+
+    training: list[int]
+    validation: list[int]
+    scored: list[int]
+    is_held_out: bool
+
+
+@dataclass(frozen=True)
+class Corpus:
+    memes: list[Meme]
+    # Row numbers by split: training, and validation and test if given.
+    splits: dict[str, list[int]]
+    known: list[KnownVectors]
+    left_out: LeftOut
+
+    @classmethod
+    def read(cls, given: dict[str, Data | Source], task: Task, settings: Settings) -> "Corpus":
+        left_out = LeftOut()
+        sources = {split: load(data, task, settings) for split, data in given.items()}
+        labelled = {split: labelled_memes(source, task, left_out) for split, source in sources.items()}
+        together = [meme for part in labelled.values() for meme in part]
+        completed = iter(assign_groups(Pipeline(settings).complete(together)))
+        parts = {
+            split: left_out.keep_usable(next(completed) for _ in part) for split, part in labelled.items()
+        }
+        if "validation" in parts:
+            parts["validation"] = without_reposts(parts["validation"], parts["training"], left_out)
+        left_out.announce()
+        check_labels(parts["training"], task, sources["training"].name)
+        memes: list[Meme] = []
+        splits = {}
+        for split, part in parts.items():
+            if not part:
+                raise M3HError(f"No row of {sources[split].name} can be used. Check it with `m3h inspect`.")
+            splits[split] = list(range(len(memes), len(memes) + len(part)))
+            memes += part
+        return cls(
+            memes, splits, [known for source in sources.values() for known in source.vectors], left_out
+        )
+
+    @property
+    def scored_split(self) -> str:
+        return next(split for split in ("test", "validation", "training") if split in self.splits)
+
+    @property
+    def scored(self) -> list[int]:
+        return self.splits[self.scored_split]
+
+    def partitions(self, folds: int, settings: Settings) -> Iterator[Partition]:
+        """Between them they score each row of the last split once, by a fit that it had no part in."""
+        if self.scored_split == "test":
+            parts = [self.scored]
+        else:
+            numbers = deal_folds([self.memes[row] for row in self.scored], folds, settings.seed)
+            parts = [list(compress(self.scored, [n == fold for n in numbers])) for fold in range(folds)]
+        for scored in parts:
+            training, validation = (
+                sorted(set(self.splits.get(split, ())) - set(scored)) for split in ("training", "validation")
+            )
+            if validation:
+                yield Partition(training, validation, scored, is_held_out=False)
+                continue
+            memes = [self.memes[row] for row in training]
+            _, held = split_validation(memes, settings.training.validation_share, settings.seed)
+            groups = {meme.group for meme in held}
+            validation = [row for row in training if self.memes[row].group in groups]
+            yield Partition(sorted(set(training) - set(validation)), validation, scored, is_held_out=True)
+
+    def with_reasoning(
+        self, name: str, tables: Sequence[Data | Source], task: Task, settings: Settings
+    ) -> "Corpus":
+        """The same memes with another source's reasoning, joined by id."""
+        as_given = settings.updated({"redo": [], "reasoner.engine": "local"})
+        loaded = [load(table, task, as_given, with_labels=False) for table in tables]
+        theirs = Pipeline(as_given).as_supplied([meme for table in loaded for meme in table.memes])
+        ours = {meme.id for meme in self.memes}
+        theirs = [meme for meme in theirs if meme.id in ours and any(meme.sections)]
+        for side, memes in (("The labelled tables repeat", self.memes), (f"--source {name} repeats", theirs)):
+            seen: dict[str, Meme] = {}
+            if repeated := [meme.id for meme in memes if seen.setdefault(meme.id, meme) is not meme]:
+                raise M3HError(
+                    f"{side} the ids {some(repeated)}, so reasoning cannot be joined. Make them unique."
+                )
+        sections = {meme.id: meme.sections for meme in theirs}
+        if unmatched := [meme.id for meme in self.memes if meme.id not in sections]:
+            log.warning(f"--source {name} has no reasoning for {some(unmatched)}.")
+        memes = [
+            replace(m, sections=sections.get(m.id, Sections()), reasoning_source=name) for m in self.memes
+        ]
+        return replace(
+            self, memes=memes, known=[*self.known, *(k for table in loaded for k in table.vectors)]
+        )
+
+    def require(self, what: str, has: Sequence[bool]) -> None:
+        for split, rows in self.splits.items():
+            lacking = sum(not has[row] for row in rows)
+            if lacking > (1 - LEAST_COVERAGE) * len(rows):
+                raise NotRun(f"{lacking:,} of {len(rows):,} {split} rows have no {what}")

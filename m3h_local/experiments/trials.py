@@ -1,0 +1,117 @@
+"""Fits one row of a table and labels the scored memes. Each fit's labels are kept, so a grid resumes."""
+
+import json
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from m3h_local.classifier.features import FeatureExtractor, Features
+from m3h_local.classifier.fitting import RunFitter
+from m3h_local.classifier.scoring import Scorer
+from m3h_local.devices import choose_hardware
+from m3h_local.errors import M3HError
+from m3h_local.experiments.corpus import Corpus, Partition
+from m3h_local.experiments.grids import Arm
+from m3h_local.models.store import find_model
+from m3h_local.notices import log
+from m3h_local.ranks import ALONE
+from m3h_local.records import Indicators
+from m3h_local.settings import Settings
+from m3h_local.stages.picture_features import PictureEncoder
+from m3h_local.stages.row_store import RowStore
+from m3h_local.storage import digest
+from m3h_local.tasks import Task
+
+if TYPE_CHECKING:
+    from m3h_local.classifier.bart_head import BartHead
+
+# Raise it when the same rows and settings would give other labels.
+TRIAL_VERSION = 1
+
+
+class Trial:
+    """Building one finds its models, and raises if one cannot be had or the memes lack what it reads."""
+
+    def __init__(self, arm: Arm, corpus: Corpus, task: Task, settings: Settings) -> None:
+        self.arm, self.corpus, self.task = arm, corpus, task
+        self.settings = settings.updated(arm.overrides)
+        self.memes = [arm.reads.of(meme) for meme in corpus.memes]
+        if arm.reads.reasoning:
+            corpus.require("reasoning", [any(meme.sections) for meme in self.memes])
+        if arm.sees_picture:
+            corpus.require("image", [bool(meme.image_hash) for meme in self.memes])
+        self.pictures = PictureEncoder(self.settings) if arm.sees_picture else None
+        is_tuned = self.settings.classifier.head != "linear"
+        self.backbone = find_model("classifier.model", self.settings) if is_tuned else None
+        self.extractor = FeatureExtractor(self.settings)
+
+    def predicted(self, seed: int, folds: int) -> Indicators:
+        """The labels given to the corpus's scored rows."""
+        settings, store = (
+            self.settings.updated({"seed": seed}),
+            RowStore(self.settings.cache / "ablation" / "rows.sqlite"),
+        )
+        predicted = np.zeros((len(self.memes), len(self.task.labels)), dtype=bool)
+        for number, partition in enumerate(self.corpus.partitions(folds, settings), start=1):
+            key = digest([self._identity, seed, vars(partition)])
+            if not (found := store.get([key])):
+                log.info(f"Fitting {self.arm.name} with seed {seed}, part {number}.")
+                found = store.put({key: {"labels": json.dumps(self._fit(partition, settings).tolist())}})
+            predicted[partition.scored] = json.loads(found[key]["labels"])
+        return predicted[self.corpus.scored]
+
+    @cached_property
+    def revisions(self) -> dict[str, str]:
+        models = [*self.extractor.models.values(), self.backbone, self.pictures and self.pictures.stored]
+        return {model.title: model.revision for model in models if model}
+
+    @cached_property
+    def _identity(self) -> str:
+        recipe = self.settings.model_dump(
+            include={"classifier", "encoder", "retrieval", "training"},
+            exclude={"classifier": {"model"}, "encoder": {"model"}},
+        )
+        rows = [[m.id, m.labels, m.group, m.image_hash, m.ocr_text, m.sections] for m in self.memes]
+        revisions, precision = list(self.revisions.values()), choose_hardware(self.settings).precision
+        return digest(
+            [TRIAL_VERSION, self.task.model_dump(), recipe, self.arm.searches_by, revisions, precision, rows]
+        )
+
+    @cached_property
+    def _features(self) -> Features:
+        features = self.extractor.extract(self.memes, self.corpus.known)
+        self.extractor.unload()
+        _stop_at_failure([meme.error for meme in features.memes])
+        if self.pictures:
+            features = replace(features, states=self.pictures.encode(self.memes)[:, None])
+        return replace(features, searches_by=self.arm.searches_by)
+
+    def _head(self, settings: Settings) -> "BartHead | None":
+        if self.backbone is None:
+            return None
+        from m3h_local.experiments.backbones import BackboneHead
+
+        return BackboneHead(self.backbone, self.task, settings)
+
+    def _fit(self, partition: Partition, settings: Settings) -> Indicators:
+        fitter = RunFitter(self.task, settings, ALONE, bart=self._head(settings))
+        training, validation, scored = map(
+            self._features.take, (partition.training, partition.validation, partition.scored)
+        )
+        run = fitter.fit(
+            training, validation, self.extractor.models, self.corpus.left_out, refit=partition.is_held_out
+        )
+        assert run is not None
+        verdicts = Scorer(run, fitter.bart, settings).score(scored)
+        _stop_at_failure(list(verdicts.failures.values()))
+        return verdicts.chosen
+
+
+def _stop_at_failure(errors: list[str]) -> None:
+    """Leaving a row out of one fit would make the table's rows incomparable."""
+    if error := next(filter(None, errors), None):
+        raise M3HError(
+            f"A row cannot be scored ({error}). Mend that and repeat the command; finished fits are kept."
+        )
