@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import shutil
 import subprocess
@@ -186,3 +187,18 @@ def test_a_file_name_that_is_not_utf8_is_written_escaped(m3h, run, memes, tmp_pa
     assert m3h("prepare", memes, "--task", "anxiety", "--out", tmp_path / "prepared").code == 0
     assert m3h("predict", memes, "--run", run, "--out", tmp_path / "p.parquet").code == 0
     assert pyarrow.parquet.read_table(tmp_path / "p.parquet")["id"][0].as_py() == "caf\\udce9.png"
+
+
+def test_a_text_column_of_an_unknown_name_draws_a_notice(m3h, run, tmp_path):
+    rows = [{"words": row["text"], "reasoning": row["reasoning"]} for row in anxiety_rows(1)]
+    command = ["predict", write_rows(tmp_path / "t.jsonl", rows), "--run", run, "--out"]
+    assert "No text and no image for 3 rows" in m3h(*command, tmp_path / "a.jsonl").err
+    assert "No text" not in m3h(*command, tmp_path / "b.jsonl", "--column", "text=words").err
+
+
+def test_an_ascii_terminal_gets_escapes(m3h, tmp_path, monkeypatch):
+    (tmp_path / "task.toml").write_text('name = "t"\n[labels]\n"Épuisé" = "a"\nCalme = "b"\n', "utf-8")
+    table = write_rows(tmp_path / "t.jsonl", [{"text": "tired", "label": "Épuisé"}])
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert m3h("inspect", table, "--task", tmp_path / "task.toml").code == 0
+    assert rb"\xc9puis\xe9" in terminal.buffer.getvalue()

@@ -20,6 +20,7 @@ from m3h_local.classifier.run import Run
 from m3h_local.devices import check_torch_supports, native_precision, wants_gpu
 from m3h_local.errors import M3HError, ModelUnavailableError
 from m3h_local.models.store import locate
+from m3h_local.notices import count
 from m3h_local.settings import Settings, load_settings
 from m3h_local.stages.ocr import paddle
 from m3h_local.staging import check_writable, free_bytes
@@ -53,7 +54,7 @@ def doctor(*, run: str | Path | Run | None = None, settings: Settings | None = N
 
 def _devices(settings: Settings) -> Iterator[Check]:
     cpu = native_precision(torch.device("cpu"))
-    yield Check("CPU", "ok", f"{torch.get_num_threads()} threads; native precision {cpu}")
+    yield Check("CPU", "ok", f"{count(torch.get_num_threads(), 'thread')}; native precision {cpu}")
     build = f"torch {torch.__version__}, " + (
         f"CUDA {torch.version.cuda}" if torch.version.cuda else "no CUDA"
     )

@@ -1,5 +1,6 @@
 """Results go to stdout; progress and notices go to stderr."""
 
+import io
 import logging
 import os
 import sys
@@ -21,6 +22,8 @@ def is_first_rank() -> bool:
 
 
 def route_notices() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # An ASCII terminal must not stop a command.
     log.handlers = [logging.StreamHandler(sys.stderr)]
     log.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
     # Libraries read these on import, which comes later.

@@ -60,6 +60,11 @@ class Pipeline:
                 f"No reasoning and no image for {count(bare, 'row')}: the text alone is used. "
                 "Pass --images DIR to add reasoning, or --reasoner none to skip this notice."
             )
+        if mute := sum(not (meme.error or meme.ocr_text or meme.ocr_source) for meme in memes):
+            log.warning(
+                f"No text and no image for {count(mute, 'row')}: the reasoning alone is used. "
+                "If the table has their text, name it with --column text=NAME."
+            )
         return memes
 
     def as_supplied(self, memes: Sequence[Meme]) -> list[Meme]:
