@@ -7,7 +7,7 @@ from m3h_local.data.transcripts import clean_transcript
 from m3h_local.records import Sections
 from m3h_local.stages.reasoning.prompt import context
 from m3h_local.stages.reasoning.sections import parse_sections
-from m3h_local.stages.reasoning.sentences import is_complete, sentences
+from m3h_local.stages.reasoning.sentences import is_complete, repeats, sentences
 
 EXPECTED = Sections("A bell rings. Tea spills.", "The bell is a deadline.", "They are unable to rest.")
 LAYOUTS = [
@@ -106,6 +106,13 @@ def test_a_cut_sentence_is_dropped_or_marked():
 def test_a_sentence_that_only_retells_the_caption_is_dropped():
     answer = 'A moon looms. The text of the meme reads "Oh no." The text "Oh no" shows fear.'
     assert sentences(answer) == ["A moon looms.", 'The text "Oh no" shows fear.']
+    assert sentences('A moon looms. The text "oh no.."') == ["A moon looms."]
+
+
+def test_an_effect_that_repeats_its_cause_is_known():
+    cause = "The cause is that the man is painting a rainbow."
+    assert repeats("the man is painting a rainbow.", cause)
+    assert not repeats("the man is late for work.", cause)
 
 
 def test_the_reasoner_is_not_shown_watermarks():

@@ -9,8 +9,8 @@ from m3h_local.data.framing import shrunk
 from m3h_local.data.pictures import picture_of
 from m3h_local.records import Meme, Sections
 from m3h_local.stages.mapping import RowStage, Stage
-from m3h_local.stages.reasoning.prompt import QUESTIONS, context
-from m3h_local.stages.reasoning.sentences import is_complete, sentences
+from m3h_local.stages.reasoning.prompt import EFFECT, QUESTIONS, context
+from m3h_local.stages.reasoning.sentences import is_complete, repeats, sentences
 from m3h_local.stages.row_store import Result
 from m3h_local.stages.vision_model import Style, VisionModel
 
@@ -49,4 +49,5 @@ def _sections(answers: Sequence[str]) -> Sections:
     cause, effect, figurative, mental_state = (
         sentences(question.opening + answer) for question, answer in zip(QUESTIONS, answers, strict=True)
     )
-    return Sections(f"{cause[0]} {effect[0]}", " ".join(figurative), " ".join(mental_state))
+    new = [sentence for sentence in effect if not repeats(sentence.removeprefix(EFFECT.opening), cause[0])]
+    return Sections(" ".join([cause[0], *new[:1]]), " ".join(figurative), " ".join(mental_state))

@@ -6,9 +6,12 @@ from itertools import pairwise
 from m3h_local.data.transcripts import plain_lines
 
 ENOUGH_WORDS = 12
+# The share of a sentence's word pairs that, once said before, makes it a repeat.
+REPEATED_SHARE = 0.8
 _END = re.compile(r"""(?<!\bMr)(?<!\bMrs)(?<!\bDr)(?<!\bvs)(?<![ .][A-Za-z])[.!?]["”’']?(?=\s|$)""")
 _RETELLS_CAPTION = re.compile(
     r"""The (?:text|caption)[\w ]{0,20} (?:reads|is|says|states)[\w :,]{0,8}["“']"""
+    r"""|The (?:text|caption) "[^"]*"$"""
 )
 
 
@@ -23,6 +26,11 @@ def sentences(answer: str) -> list[str]:
     if not whole:
         return [text if text.endswith((".", '."')) else text.rstrip(",;: ") + "…"]
     return whole[:1] + [sentence for sentence in whole[1:] if not _RETELLS_CAPTION.match(sentence)]
+
+
+def repeats(sentence: str, earlier: str) -> bool:
+    own, said = (set(pairwise(re.findall(r"\w+", text.lower()))) for text in (sentence, earlier))
+    return bool(own) and len(own & said) >= REPEATED_SHARE * len(own)
 
 
 def _ends(text: str) -> list[int]:
