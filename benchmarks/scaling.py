@@ -72,6 +72,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         models = {f"{role}.model": str(TINY_MODELS / role) for role in ("embedder", "classifier")}
+        models["encoder.model"] = ""
         settings = m3h_local.load_settings("cpu", overrides={"cache": folder, "device": "cpu", **models})
         m3h_local.train(STARTER, task="anxiety", out=folder / "run", settings=settings)
         small, large = measure(folder, rows), measure(folder, 10 * rows)

@@ -62,7 +62,7 @@ class EmbedderSettings(Section):
 
 class EncoderSettings(Section):
     model: str = ""
-    layers: tuple[PositiveInt, ...] = Field(default=(8, 12), min_length=1)
+    layers: tuple[PositiveInt, ...] = Field(default=(6, 9, 12), min_length=1)
     max_tokens: int = Field(default=256, ge=8)
 
     _split_layers = field_validator("layers", mode="before")(_split_commas)

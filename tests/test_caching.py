@@ -5,7 +5,7 @@ import pytest
 import torch
 from datasets import Value
 
-from m3h_local import M3HError, Source, predict, prepare
+from m3h_local import M3HError, Source, predict, prepare, train
 from m3h_local.classifier.bart import BartClassifier
 from m3h_local.errors import RowError
 from m3h_local.stages.embedding import Embedder
@@ -122,6 +122,17 @@ def test_a_second_run_loads_no_vision_model(m3h, run, memes, tmp_path):
     assert first.err.count("Loading llava") == 1
     assert "Loading llava" not in second.err
     assert (tmp_path / "1.jsonl").read_bytes() == (tmp_path / "2.jsonl").read_bytes()
+
+
+def test_training_on_prepared_data_encodes_nothing(configure, table, tmp_path, monkeypatch):
+    settings = configure({"classifier.head": "linear"})
+    prepare(table, task="anxiety", out=tmp_path / "prepared", settings=settings)
+    encoded = []
+    for model in (Embedder, Encoder):
+        monkeypatch.setattr(model, "encode", lambda self, texts: encoded.extend(texts))
+    run = train(tmp_path / "prepared", task="anxiety", out=tmp_path / "run", settings=settings)
+    assert encoded == []
+    assert run.manifest.models.keys() == {"embedder", "encoder"}
 
 
 def test_only_a_changed_picture_is_read_again(settings, run, memes, asked):

@@ -15,6 +15,7 @@ from m3h_local.tasks import load_task
 MARKER = ".m3h-demo"
 # Just enough training to show every stage within a few minutes on a laptop.
 SHORT_RECIPE = {
+    "encoder.model": "",
     "training.epochs": 1,
     "training.batch_size": 8,
     "classifier.meme_tokens": 48,

@@ -3,6 +3,7 @@
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
+from m3h_local.classifier.features import FeatureExtractor
 from m3h_local.data.groups import assign_groups
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.prepared import KIND, PreparedManifest, write_prepared
@@ -10,7 +11,6 @@ from m3h_local.data.sources import Data, Source, load
 from m3h_local.devices import choose_hardware
 from m3h_local.ranks import ALONE, join_launch
 from m3h_local.settings import Settings, load_settings
-from m3h_local.stages.embedding import Embedder
 from m3h_local.stages.pipeline import Pipeline
 from m3h_local.storage import check_output_folder, digest, read_manifest, stored_format
 from m3h_local.tasks import Task, load_task
@@ -45,19 +45,20 @@ def prepare(
     check_output_folder(out, KIND, replace=force or _was_prepared_by(out, request))
     if loaded.is_labelled(task):
         resolve_labels(loaded.memes, task, loaded.name, LeftOut())  # A bad label fails before the long work.
-    embedder = Embedder(settings)
+    extractor = FeatureExtractor(settings)
     memes = assign_groups(Pipeline(settings).complete(loaded.memes, ranks))
-    memes, vectors = embedder.embed(memes, loaded.vectors, ranks)
+    features = extractor.extract(memes, loaded.vectors, ranks)  # Encoder states stay in the cache.
+    memes, embedder = list(features.memes), extractor.models["embedder"]
     manifest = PreparedManifest(
         task=task.name,
         labels_from_folders=loaded.labels_from_folders,
-        embedder=embedder.stored.title,
-        embedder_revision=embedder.stored.revision,
+        embedder=embedder.title,
+        embedder_revision=embedder.revision,
         request=request,
     )
     if ranks.is_first:
         check_output_folder(out, KIND, replace=force or _was_prepared_by(out, request))  # Hours have passed.
-        write_prepared(out, memes, vectors, manifest)
+        write_prepared(out, memes, features.vectors, manifest)
     return Preparation(out, len(memes), {meme.id: meme.error for meme in memes if meme.error})
 
 

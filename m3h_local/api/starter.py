@@ -38,7 +38,9 @@ def starter_run(task: Task, settings: Settings) -> Run:
         "No run was given, so the starter examples are used. They are model-written and model-labelled, "
         "and far less accurate than a run trained on real memes."
     )
-    starter_settings = settings.updated({"classifier.head": "linear", "redo": []})
+    # A first look should not wait for the encoder, unless the user asked for one.
+    encoder = settings.encoder.model if "encoder.model" in settings.chosen else ""
+    starter_settings = settings.updated({"classifier.head": "linear", "encoder.model": encoder, "redo": []})
     run = fit_run(table, None, task, starter_settings)
     assert run is not None
     return run

@@ -5,7 +5,7 @@ import numpy as np
 from m3h_local.records import Floats
 
 NEAREST = 5
-VALIDATION_SHARE_FLAGGED = 0.05
+VALIDATION_SHARE_FLAGGED = 0.08
 
 
 def familiarity(vectors: Floats, training: Floats) -> Floats:
