@@ -23,7 +23,8 @@ def forbid_downloads() -> None:
 
 def import_bitsandbytes_offline() -> None:
     """Before peft does: on a CPU with bf16, its import would fetch native code from the hub."""
-    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+    for remarks_on_being_offline in ("bitsandbytes.backends.cpu.ops", "kernels"):
+        logging.getLogger(remarks_on_being_offline).setLevel(logging.ERROR)
     was_offline, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
     try:
         with suppress(ImportError):
