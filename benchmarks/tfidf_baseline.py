@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
-from m3h_local import Settings, Task, load_settings, load_task, metrics
+from m3h_local import Settings, load_settings, metrics
 from m3h_local.classifier.decision import Decision
 from m3h_local.classifier.terms import Terms
 from m3h_local.experiments.corpus import Corpus
@@ -20,6 +20,7 @@ from m3h_local.experiments.grids import NO_RETRIEVAL, TEXT, Arm
 from m3h_local.experiments.results import Measurement
 from m3h_local.experiments.trials import Trial
 from m3h_local.records import Indicators
+from m3h_local.tasks import Task, load_task
 
 FOLDS, SEEDS = 5, (0, 1, 2)
 
