@@ -17,3 +17,12 @@ def test_a_threshold_lies_midway_between_the_classes():
     probabilities = np.array([0.05, 0.1, 0.3, 0.4])
     assert best_threshold(probabilities, probabilities > 0.2) == pytest.approx(0.2, abs=0.011)
     assert best_threshold(probabilities, probabilities > 1) == 0.5
+    assert best_threshold(probabilities, probabilities > 0) < 0.05
+
+
+def test_a_threshold_is_steady_from_one_small_sample_to_the_next():
+    samples = np.random.default_rng(0).random((40, 2, 200))
+    thresholds = [best_threshold(chances, draws < chances) for chances, draws in samples]
+    # For uniform, calibrated scores, F1 peaks at the root of t^2 - 3t + 1.
+    assert np.mean(thresholds) == pytest.approx((3 - 5**0.5) / 2, abs=0.03)
+    assert np.std(thresholds) < 0.06

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 from scipy.optimize import minimize
-from scipy.special import expit, log_expit, log_softmax, softmax
+from scipy.special import expit, log_expit, log_softmax, logit, softmax
+from sklearn.linear_model import LogisticRegression
 
-from m3h_local.metrics import f1_by_label, f1_scores
+from m3h_local.metrics import f1_scores
 from m3h_local.records import Floats, Indicators
 
 Logits = Mapping[str, Floats]
@@ -47,13 +48,21 @@ class Decision(BaseModel):
 
 
 def best_threshold(probabilities: Probabilities, truth: Indicators) -> float:
-    """The middle of the thresholds that give the best F1; one half for a label that validation lacks."""
+    """The middle of the thresholds with the best expected F1; one half for a label that validation lacks."""
     if not truth.any():
         return 0.5
-    predicted = probabilities[:, None] > THRESHOLD_GRID
-    scores = f1_by_label(np.broadcast_to(truth[:, None], predicted.shape), predicted)
+    predicted, chances = probabilities[:, None] > THRESHOLD_GRID, _chances(probabilities, truth)
+    scores = 2 * (chances[:, None] * predicted).sum(axis=0) / (predicted.sum(axis=0) + chances.sum())
     best = THRESHOLD_GRID[scores == scores.max()]
     return float(best[len(best) // 2])
+
+
+def _chances(probabilities: Probabilities, truth: Indicators) -> Probabilities:
+    """The label's rate in validation at each score. It is smooth, so a lucky row cannot set the threshold."""
+    if truth.all():
+        return np.ones(len(truth))
+    odds = logit(probabilities.clip(1e-6, 1 - 1e-6))[:, None]
+    return np.asarray(LogisticRegression(C=10).fit(odds, truth).predict_proba(odds)[:, 1])
 
 
 def _likeliest_weights(logits: Logits, truth: Indicators, multi_label: bool) -> dict[str, float]:

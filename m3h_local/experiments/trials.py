@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from m3h_local.classifier.bart_head import BartHead
 
 # Raise it when the same rows and settings would give other labels.
-TRIAL_VERSION = 1
+TRIAL_VERSION = 2
 
 
 class Trial:
