@@ -36,7 +36,7 @@ from m3h_local.storage import digest, file_digest
 from m3h_local.tasks import Task
 
 # Raise it when the loop or the model would give other weights for the same inputs.
-FIT_VERSION = 2
+FIT_VERSION = 1
 
 
 @dataclass(frozen=True)
