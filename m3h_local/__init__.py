@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from m3h_local.data.sources import Source
     from m3h_local.errors import M3HError
     from m3h_local.experiments.ablation import ablate
+    from m3h_local.experiments.distillation import Distillation, distill
     from m3h_local.experiments.reproduction import Reproduction, reproduce
     from m3h_local.experiments.results import Ablation
     from m3h_local.records import Neighbor, Prediction
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Ablation",
     "Check",
+    "Distillation",
     "Evaluation",
     "FetchedModel",
     "Inspection",
@@ -45,6 +47,7 @@ __all__ = [
     "cache_sizes",
     "clear_cache",
     "demo",
+    "distill",
     "doctor",
     "evaluate",
     "fetch_models",
@@ -77,6 +80,7 @@ _HOMES = {
     "data.sources": ("Source",),
     "errors": ("M3HError",),
     "experiments.ablation": ("ablate",),
+    "experiments.distillation": ("Distillation", "distill"),
     "experiments.reproduction": ("Reproduction", "reproduce"),
     "experiments.results": ("Ablation",),
     "records": ("Neighbor", "Prediction"),

@@ -18,6 +18,10 @@ class RowError(Exception):
     """One meme cannot be processed. Its row records the message and the others go on."""
 
 
+class Refusal(RowError):
+    """A reasoner declined to answer for one meme."""
+
+
 def suggestion(found: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(found, list(known), n=1)
     return f" Did you mean '{close[0]}'?" if close else ""

@@ -20,6 +20,13 @@ class Sections(NamedTuple):
         return " ".join(section for section in self if section)
 
 
+class Cost(NamedTuple):
+    """Of one meme's reasoning, where it is known."""
+
+    seconds: float | None = None
+    tokens: int | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Meme:
     """One input row. Stages fill it in; an empty source means that its stage has not happened."""
@@ -38,6 +45,9 @@ class Meme:
     # Matters only if a stage needs the picture.
     image_error: str = ""
     error: str = ""
+    # Its reasoner declined to answer.
+    refused: bool = False
+    cost: Cost = field(default_factory=Cost)
 
     @property
     def reference(self) -> str:

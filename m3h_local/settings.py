@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
+from urllib.parse import urlsplit
 
 import platformdirs
 from pydantic import (
@@ -47,12 +48,57 @@ class OcrSettings(Section):
 
 
 class ReasonerSettings(Section):
-    engine: Literal["local", "none"] = "local"
+    engine: Literal["local", "openai", "comet", "none"] = "local"
     model: str
+    adapter: str = ""
     quantization: Literal["none", "nf4"] = "none"
     tiling: bool = False
     section_tokens: int = Field(default=64, ge=1)
     batch_size: int = Field(default=8, ge=1)
+
+
+class TeacherSettings(Section):
+    model: str = Field(default="gpt-4o", min_length=1)
+    base_url: str = ""
+    # None leaves a parameter out of the request, as some models demand.
+    temperature: float | None = Field(default=0, ge=0, le=2)
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    max_tokens: int = Field(default=600, ge=1)
+    concurrency: int = Field(default=4, ge=1, le=256)
+    retries: int = Field(default=4, ge=0)
+    timeout: float = Field(default=90, gt=0)
+    max_requests: int = Field(default=5000, ge=0)
+    retry_refusals: bool = False
+
+    @field_validator("temperature", "top_p", mode="before")
+    @classmethod
+    def _blank_is_unset(cls, value: object) -> object:
+        return None if value == "" else value
+
+    @field_validator("base_url")
+    @classmethod
+    def _holds_no_secret(cls, value: str) -> str:
+        """Runs and tables record their settings."""
+        parts = urlsplit(value)
+        if value and (parts.scheme not in ("http", "https") or not parts.hostname):
+            raise ValueError("it must start with http:// or https:// and a host")
+        if "@" in parts.netloc or parts.query:
+            raise ValueError("it may hold no password or query; the key goes in OPENAI_API_KEY")
+        return value
+
+
+class CometSettings(Section):
+    model: str = "mismayil/comet-bart-ai2"
+    beams: int = Field(default=3, ge=1)
+
+
+class DistillSettings(Section):
+    epochs: int = Field(default=1, ge=1)
+    batch_size: int = Field(default=4, ge=1)
+    learning_rate: float = Field(default=4e-4, gt=0)
+    lora_rank: int = Field(default=16, ge=1)
+    lora_alpha: int = Field(default=32, ge=1)
+    validation_rows: int = Field(default=64, ge=1)
 
 
 class EmbedderSettings(Section):
@@ -129,6 +175,9 @@ class Settings(Section):
     redo: tuple[Literal["ocr", "reasoning"], ...] = ()
     ocr: OcrSettings = OcrSettings()
     reasoner: ReasonerSettings
+    teacher: TeacherSettings = TeacherSettings()
+    comet: CometSettings = CometSettings()
+    distill: DistillSettings = DistillSettings()
     embedder: EmbedderSettings
     encoder: EncoderSettings = EncoderSettings()
     retrieval: RetrievalSettings = RetrievalSettings()
@@ -152,6 +201,10 @@ class Settings(Section):
     def flat(self) -> dict[str, Any]:
         return dict(_flatten(self.model_dump(mode="json")))
 
+    def portable(self) -> dict[str, Any]:
+        """What a result records: all but this machine's folders."""
+        return {key: value for key, value in self.flat().items() if key not in ("cache", "models")}
+
     def updated(self, values: Mapping[str, object]) -> "Settings":
         """A copy with other values under the given dotted keys."""
         return _build(self.flat() | dict(values), self.chosen)
@@ -164,7 +217,13 @@ def load_settings(
 ) -> Settings:
     """Resolve settings. Overrides have dotted keys, as in `{"training.epochs": 2}`."""
     chosen = dict(_flatten(read_toml(Path(config)))) if config else {}
-    chosen |= _flatten(overrides or {})
+    given = dict(_flatten(overrides or {}))
+    if chosen.get("reasoner.engine") == "openai" and "reasoner.engine" not in given:
+        raise M3HError(
+            f"{config} asks for the remote teacher, which only the command itself may do. "
+            "Pass --reasoner openai to send images to it, or remove reasoner.engine from the file."
+        )
+    chosen |= given
     configured = chosen.pop("preset", None)
     preset = preset or configured or _machine_preset(chosen.get("device", "auto"))
     if preset not in PRESETS:

@@ -2,6 +2,7 @@ import json
 import logging
 import os
 import shutil
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ from m3h_local.settings import default_cache, load_settings
 from m3h_local.stages.vision_model import VisionModel
 from tests import invented, tiny_models
 from tests.paddle_weights import paddle_settings
+from tests.teacher_server import KEY, TeacherServer
 
 
 @pytest.fixture(scope="session")
@@ -143,6 +145,20 @@ def asked(monkeypatch):
 
     monkeypatch.setattr(VisionModel, "answer", watched)
     return calls
+
+
+@pytest.fixture
+def teacher(monkeypatch):
+    """The only server that --reasoner openai can reach while a test runs."""
+    with TeacherServer() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("OPENAI_BASE_URL", server.address)
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield server
+        server.closing.set()
+        server.shutdown()
 
 
 @pytest.fixture

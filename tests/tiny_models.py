@@ -49,6 +49,13 @@ def save_bart(folder):
     return _save(folder, transformers.BartModel, config, tokenizer)
 
 
+def save_comet(folder):
+    tokenizer = make_tokenizer("<s> $A </s>")
+    tokenizer.add_tokens(["[GEN]", "xNeed", "xEffect", "xIntent", "xAttr", "xReact", "xWant"])
+    config = transformers.AutoConfig.from_pretrained(save_bart(folder), vocab_size=len(tokenizer))
+    return _save(folder, transformers.BartForConditionalGeneration, config, tokenizer)
+
+
 def save_embedder(folder):
     tokenizer = make_tokenizer("<s> $A </s>")
     config = transformers.BertConfig(vocab_size=len(tokenizer), pad_token_id=1, **SIZES)
@@ -108,6 +115,23 @@ def save_llava(folder, *, next_generation):
     )
     config = transformers.LlavaNextConfig(**parts, **grid)
     return _save(folder, transformers.LlavaNextForConditionalGeneration, config, processor)
+
+
+def save_smolvlm(folder):
+    tokenizer = make_tokenizer("$A")
+    images = transformers.Idefics3ImageProcessor(max_image_size={"longest_edge": 32})
+    processor = transformers.Idefics3Processor(
+        images, tokenizer, image_seq_len=4, chat_template=CHAT_TEMPLATE
+    )
+    text = {"vocab_size": len(tokenizer), "num_key_value_heads": 2, "initializer_range": 0.2, **SIZES}
+    config = transformers.Idefics3Config(
+        vision_config={"image_size": 32, "patch_size": 8, **SIZES},
+        text_config={"model_type": "llama", **text},
+        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
+        pad_token_id=1,
+        scale_factor=2,
+    )
+    return _save(folder, transformers.Idefics3ForConditionalGeneration, config, processor)
 
 
 def _save(folder, model_class, config, preprocessor):

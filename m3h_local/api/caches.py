@@ -12,11 +12,12 @@ from m3h_local.settings import Settings, load_settings
 STAGE_FILES = {
     "ocr": ("ocr/rows.sqlite*", "ocr/maps"),
     "reasoning": ("reasoning/rows.sqlite*", "reasoning/maps"),
+    "teacher": ("teacher/rows.sqlite*",),
     "embedding": ("embedding/rows.sqlite*", "embedding/maps"),
     "encoding": ("encoding/rows.sqlite*", "encoding/maps"),
     "retrieval": ("retrieval/rows.sqlite*", "retrieval/maps"),
     "classification": ("classification/rows.sqlite*", "classification/maps"),
-    "training": ("bart-fits", "bart-checkpoints"),
+    "training": ("bart-fits", "bart-checkpoints", "distill-checkpoints"),
     "ablation": ("ablation/rows.sqlite*", "picture-features/rows.sqlite*", "picture-features/maps"),
     "images": ("images/" + "[0-9a-f]" * 64,),
 }

@@ -43,6 +43,7 @@ def needed_models(settings: Settings, run: str | Path | Run | None) -> list[Need
         "ocr.detection_model": settings.ocr.engine != "vlm",
         "ocr.recognition_model": settings.ocr.engine != "vlm",
         "reasoner.model": settings.reasoner.engine == "local" or settings.ocr.engine != "paddle",
+        "comet.model": settings.reasoner.engine == "comet",
         "embedder.model": True,
         "encoder.model": settings.uses_encoder,
         "classifier.model": settings.classifier.head != "linear",

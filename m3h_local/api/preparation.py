@@ -1,6 +1,7 @@
 """Runs the costly stages ahead of training or prediction, and stores their results."""
 
-from dataclasses import astuple, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from m3h_local.classifier.features import FeatureExtractor
@@ -10,6 +11,7 @@ from m3h_local.data.prepared import KIND, PreparedManifest, write_prepared
 from m3h_local.data.sources import Data, Source, load
 from m3h_local.devices import choose_hardware
 from m3h_local.ranks import ALONE, join_launch
+from m3h_local.records import Meme
 from m3h_local.settings import Settings, load_settings
 from m3h_local.stages.pipeline import Pipeline
 from m3h_local.storage import check_output_folder, digest, read_manifest, stored_format
@@ -40,8 +42,7 @@ def prepare(
     task, settings, out = load_task(task), settings or load_settings(), Path(out).expanduser()
     ranks = join_launch(choose_hardware(settings).device, training=False) if launched else ALONE
     loaded = load(data, task, settings)
-    stages = settings.model_dump(include={"ocr", "reasoner", "embedder", "redo"})
-    request = digest([[astuple(meme) for meme in loaded.memes], stages])
+    request = request_digest(loaded.memes, settings)
     check_output_folder(out, KIND, replace=force or _was_prepared_by(out, request))
     if loaded.is_labelled(task):
         resolve_labels(loaded.memes, task, loaded.name, LeftOut())  # A bad label fails before the long work.
@@ -60,6 +61,19 @@ def prepare(
         check_output_folder(out, KIND, replace=force or _was_prepared_by(out, request))  # Hours have passed.
         write_prepared(out, memes, features.vectors, manifest)
     return Preparation(out, len(memes), {meme.id: meme.error for meme in memes if meme.error})
+
+
+def request_digest(memes: Sequence[Meme], settings: Settings) -> str:
+    """Of the input and the settings in use. One that is not in use must leave it as it is."""
+    stages = settings.model_dump(include={"ocr", "reasoner", "embedder", "redo"})
+    if not settings.reasoner.adapter:
+        del stages["reasoner"]["adapter"]
+    if settings.reasoner.engine == "openai":
+        stages["teacher"] = settings.teacher.model_dump(include={"model", "temperature", "top_p"})
+    if settings.reasoner.engine == "comet":
+        stages["comet"] = settings.comet.model_dump()
+    names = [field.name for field in fields(Meme) if field.name not in ("refused", "cost")]
+    return digest([[[getattr(meme, name) for name in names] for meme in memes], stages])
 
 
 def _was_prepared_by(folder: Path, request: str) -> bool:

@@ -57,7 +57,7 @@ class Checkpoints:
             try:
                 lock.acquire(blocking=False)
             except Timeout:
-                log.info("Another process is fitting BART on these rows with these settings; waiting for it.")
+                log.info("Another process is training on these rows with these settings; waiting for it.")
                 lock.acquire()
         try:
             yield

@@ -28,15 +28,14 @@ class Engine(Protocol):
 class TorchEngine:
     def __init__(
         self,
-        model: Network,
+        model: torch.nn.Module,
         optimizer: torch.optim.Optimizer,
         hardware: Hardware,
-        plan: BatchPlan,
+        accumulation: int,
         clip: float,
     ) -> None:
-        model.place(hardware)
         self.model, self.optimizer, self.hardware = model, optimizer, hardware
-        self.accumulation, self.clip = plan.accumulation, clip
+        self.accumulation, self.clip = accumulation, clip
         self.scaler = torch.GradScaler(hardware.device.type, 2.0**12, enabled=hardware.precision == "fp16")
         self.micro_steps = 0
 

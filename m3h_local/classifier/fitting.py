@@ -88,7 +88,7 @@ class RunFitter:
         manifest = RunManifest(
             task=self.task,
             seed=self.settings.seed,
-            settings={k: value for k, value in self.settings.flat().items() if k not in ("cache", "models")},
+            settings=self.settings.portable(),
             models={role: ModelRecord(name=m.name, revision=m.revision) for role, m in models.items()},
             data={"training": _record(training.memes), "validation": _record(validation.memes)},
             left_out=left_out.counts,

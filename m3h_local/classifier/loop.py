@@ -97,7 +97,8 @@ class Trainer:
     def _engine(self, optimizer: torch.optim.Optimizer, plan: BatchPlan) -> Engine:
         clip = self.settings.max_grad_norm
         if self.zero_config is None:
-            return TorchEngine(self.model, optimizer, self.hardware, plan, clip)
+            self.model.place(self.hardware)
+            return TorchEngine(self.model, optimizer, self.hardware, plan.accumulation, clip)
         zero = ZeroEngine(
             self.model, optimizer, complete_zero_config(self.zero_config, self.hardware, plan, clip)
         )

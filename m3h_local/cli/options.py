@@ -57,9 +57,10 @@ class SettingFlags:
         Path | None, _setting("Take models from this folder alone, and stay offline.", metavar="DIR")
     ] = None
     ocr: Annotated[Literal["auto", "paddle", "vlm"] | None, _setting("What reads a meme's text.")] = None
-    reasoner: Annotated[Literal["local", "none"] | None, _setting("none classifies from the text alone.")] = (
-        None
-    )
+    reasoner: Annotated[
+        Literal["local", "openai", "comet", "none"] | None,
+        _setting("openai sends images to a server; comet reads only the text; none goes without."),
+    ] = None
     redo: Annotated[str | None, _setting("Ignore what a table supplies.", metavar="ocr,reasoning")] = None
     seed: Annotated[int | None, _setting("Seeds splits, samples and training.")] = None
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from m3h_local.errors import M3HError, first_line
 from m3h_local.limits import LONG_CELL
-from m3h_local.records import Floats, Meme, Sections
+from m3h_local.records import Cost, Floats, Meme, Sections
 from m3h_local.staging import staged
 from m3h_local.storage import printable, read_manifest, write_manifest
 
@@ -24,6 +24,10 @@ _SCHEMA = pyarrow.schema(
     [(name, pyarrow.string()) for name in (*_PLAIN, "error", "image", *Sections._fields)]
     + [("labels", pyarrow.list_(pyarrow.string()))]
     + [(name, pyarrow.list_(pyarrow.float32())) for name in _VECTORS]
+)
+# A folder may lack these.
+_OPTIONAL = pyarrow.schema(
+    {"refused": pyarrow.bool_(), "reasoning_seconds": pyarrow.float64(), "reasoning_tokens": pyarrow.int64()}
 )
 
 
@@ -50,18 +54,21 @@ def write_prepared(folder: Path, memes: Sequence[Meme], vectors: Floats, manifes
         | {"image": meme.image and printable(str(Path(meme.image).resolve())), "labels": list(meme.labels)}
         | meme.sections._asdict()
         | dict(zip(_VECTORS, pair, strict=True))
+        | dict(zip(_OPTIONAL.names, (meme.refused, *meme.cost), strict=True))
         for meme, pair in zip(memes, vectors, strict=True)
     ]
     with staged(folder) as draft:
         draft.mkdir()
-        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, schema=_SCHEMA), draft / TABLE)
+        table = pyarrow.Table.from_pylist(rows, schema=pyarrow.unify_schemas([_SCHEMA, _OPTIONAL]))
+        pyarrow.parquet.write_table(table, draft / TABLE)
         write_manifest(draft, manifest)
 
 
 def read_prepared(folder: Path) -> tuple[list[Meme], KnownVectors, PreparedManifest]:
     manifest = read_manifest(folder, PreparedManifest)
     try:
-        table = pyarrow.parquet.read_table(folder / TABLE).select(_SCHEMA.names)
+        table = pyarrow.parquet.read_table(folder / TABLE)
+        table = table.select([*_SCHEMA.names, *set(_OPTIONAL.names) & set(table.column_names)])
     except (OSError, KeyError, pyarrow.ArrowException) as error:
         raise M3HError(f"{folder / TABLE} is damaged ({first_line(error)}). Prepare it again.") from error
     memes = [
@@ -73,6 +80,8 @@ def read_prepared(folder: Path) -> tuple[list[Meme], KnownVectors, PreparedManif
             error=row["error"] if row["error"].endswith(LONG_CELL) else "",
             labels=tuple(row["labels"]),
             sections=Sections(*(row[name] for name in Sections._fields)),
+            refused=bool(row.get("refused")),
+            cost=Cost(row.get("reasoning_seconds"), row.get("reasoning_tokens")),
         )
         for number, row in enumerate(table.drop_columns(list(_VECTORS)).to_pylist(), start=1)
     ]

@@ -1,7 +1,7 @@
 """Runs one of the paper's grids."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -64,9 +64,13 @@ def ablate(
     corpora: dict[str | None, Corpus] = {None: corpus}
     for name in names:
         corpora[name] = corpus.with_reasoning(name, [t for own, t in sources if own == name], task, settings)
-    recipe = {key: value for key, value in settings.flat().items() if key not in ("cache", "models")}
-    request = digest([task.name, recipe, folds, corpus.splits, [[m.id, m.labels] for m in corpus.memes]])
-    _check_replaceable(out, grid, request, force)
+    recipe, rows_read = settings.portable(), [[meme.id, meme.labels] for meme in corpus.memes]
+
+    def request_over(keys: Iterable[str]) -> str:
+        return digest([task.name, {key: recipe[key] for key in keys}, folds, corpus.splits, rows_read])
+
+    request = request_over(recipe)
+    _check_replaceable(out, grid, request_over, force)
 
     scored = [corpus.memes[row] for row in corpus.scored]
     truth, groups = task.indicators(meme.labels for meme in scored), [meme.group for meme in scored]
@@ -134,9 +138,13 @@ def _blank_row(arm: Arm, task: Task) -> AblationRow:
     return AblationRow(arm.name, paper_macro_f1=macro, paper_weighted_f1=weighted)
 
 
-def _check_replaceable(out: Path, grid: str, request: str, force: bool) -> None:
+def _check_replaceable(
+    out: Path, grid: str, request_over: Callable[[Iterable[str]], str], force: bool
+) -> None:
     with suppress(OSError, ValueError, KeyError, TypeError):
-        force = force or json.loads((out / f"{grid}.json").read_bytes())["request"] == request
+        stored = json.loads((out / f"{grid}.json").read_bytes())
+        # Over the settings that it knew: a later release has more.
+        force = force or stored["request"] == request_over(stored["settings"])
     if not force and any((out / f"{grid}.{suffix}").exists() for suffix in ("json", "md", "tex")):
         raise M3HError(
             f"{out} holds a {grid} table of other data or settings. Choose another --out, or add --force."

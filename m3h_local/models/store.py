@@ -62,6 +62,17 @@ class StoredModel:
             return model
 
 
+def without_control_tokens(text: str, tokenizer: Any, *markers: str) -> str:
+    """Break up control tokens such as `<image>` with a space.
+
+    transformers' own `sanitize_control_tokens` refuses templates as plain as LLaVA's.
+    """
+    for token in (*tokenizer.get_added_vocab(), *markers):
+        if len(token.strip()) > 1:
+            text = text.replace(token, f"{token[0]} {token[1:]}")
+    return text
+
+
 def find_model(
     setting: str, settings: Settings, revision: str | None = None, *, download: bool = True
 ) -> StoredModel:

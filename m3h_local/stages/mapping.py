@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, Protocol, TypeVar
 
 import pyarrow
 from datasets import Dataset, Features, Value
@@ -17,6 +17,13 @@ from m3h_local.staging import staged, sweep
 from m3h_local.storage import digest
 
 Columns = Mapping[str, Any]
+Taken = TypeVar("Taken", contravariant=True)
+
+
+class CachedStage(Protocol[Taken]):
+    def run(self, items: Sequence[Taken], cache: Path) -> list[Outcome]: ...
+
+    def stored(self, items: Sequence[Taken], cache: Path) -> list[Result | None]: ...
 
 
 @dataclass(frozen=True)

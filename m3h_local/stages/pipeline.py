@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from m3h_local.errors import M3HError, RowError
+from m3h_local.errors import M3HError, Refusal, RowError
 from m3h_local.notices import count, log
 from m3h_local.ranks import ALONE, Ranks
-from m3h_local.records import Meme, Sections
+from m3h_local.records import Cost, Meme, Sections
 from m3h_local.settings import Settings
 from m3h_local.stages.attempts import Outcome
-from m3h_local.stages.mapping import RowStage
+from m3h_local.stages.mapping import CachedStage
 from m3h_local.stages.ocr.engines import TextReader, choose_reader, ocr_stage
-from m3h_local.stages.reasoning.local import LocalReasoner
-from m3h_local.stages.reasoning.sections import parse_sections
+from m3h_local.stages.reasoning.reasoners import Reasoner, choose_reasoner
+from m3h_local.stages.reasoning.sections import is_refusal, parse_sections
+from m3h_local.stages.reasoning.teacher import Teacher
 from m3h_local.stages.rounds import Progress, queues_by_hash
 from m3h_local.stages.row_store import Result
 from m3h_local.stages.vision_model import VisionModel
@@ -25,7 +26,7 @@ UNFINISHED = "not reached yet"
 
 @dataclass(frozen=True)
 class Step:
-    stage: RowStage[Meme]
+    stage: CachedStage[Meme]
     needs: Callable[[Meme], bool]
     fill: Callable[[Meme, Result], Meme]
 
@@ -34,9 +35,9 @@ class Step:
 
         def filled(meme: Meme) -> Meme:
             result = next(found)
-            return (
-                replace(meme, error=str(result)) if isinstance(result, RowError) else self.fill(meme, result)
-            )
+            if isinstance(result, RowError):
+                return replace(meme, error=str(result), refused=isinstance(result, Refusal))
+            return self.fill(meme, result)
 
         return [filled(meme) if self.needs(meme) else meme for meme in memes]
 
@@ -46,6 +47,7 @@ class Pipeline:
         self.settings = settings
         self.vision = VisionModel(settings)
         self.reasons = settings.reasoner.engine != "none"
+        self._reasons_from_text = settings.reasoner.engine == "comet"
 
     def complete(self, memes: Sequence[Meme], ranks: Ranks = ALONE) -> list[Meme]:
         """Return every meme, in order; one that cannot be classified carries the cause in `error`."""
@@ -55,7 +57,9 @@ class Pipeline:
             else replace(meme, error=NOTHING_TO_READ)
             for meme in self._run_models(self.as_supplied(memes), ranks)
         ]
-        if self.reasons and (bare := sum(not meme.error and not any(meme.sections) for meme in memes)):
+        if refused := sum(meme.refused and not meme.error for meme in memes):
+            log.warning(f"The reasoning of {count(refused, 'row')} is a refusal: the text alone is used.")
+        if self.reasons and (bare := sum(not (m.error or m.refused or any(m.sections)) for m in memes)):
             log.warning(
                 f"No reasoning and no image for {count(bare, 'row')}: the text alone is used. "
                 "Pass --images DIR to add reasoning, or --reasoner none to skip this notice."
@@ -70,20 +74,24 @@ class Pipeline:
     def as_supplied(self, memes: Sequence[Meme]) -> list[Meme]:
         """The memes before any model runs: reasoning parsed, and whatever is to be redone removed."""
         redo = self.settings.redo
-        if redo and not any(meme.image for meme in memes):
+        redoes_pictures = "ocr" in redo or (bool(redo) and not self._reasons_from_text)
+        if redoes_pictures and not any(meme.image for meme in memes):
             raise M3HError("--redo needs the pictures, and none was found. Pass --images DIR.")
         supplied = []
         for meme in memes:
             sections = parse_sections(meme.unparsed_reasoning) if meme.unparsed_reasoning else meme.sections
             if not self.reasons or "reasoning" in redo:
-                sections = Sections()
+                sections, meme = Sections(), replace(meme, refused=False, cost=Cost())
+            elif is_refusal(meme.unparsed_reasoning):
+                # Some labels draw more refusals than others, so their wording would give the label away.
+                sections, meme = Sections(), replace(meme, refused=True)
             source = meme.reasoning_source if any(sections) else ""
             meme = replace(meme, sections=sections, reasoning_source=source, unparsed_reasoning="")
             if "ocr" in redo:
                 meme = replace(meme, ocr_text="", ocr_source="")
-            if redo and not meme.image and not meme.image_error:
+            if redoes_pictures and not meme.image and not meme.image_error:
                 meme = replace(meme, image_error="--redo needs this row's image")
-            lacking = not meme.ocr_source or (self.reasons and not source)
+            lacking = not meme.ocr_source or (self.reasons and not source and not self._reasons_from_text)
             supplied.append(
                 replace(meme, error=meme.image_error)
                 if lacking and meme.image_error and not meme.error
@@ -94,9 +102,7 @@ class Pipeline:
     def reasoning_sources(self, memes: Sequence[Meme]) -> set[str]:
         """Where the memes' reasoning will come from, known before any is written."""
         return {
-            LocalReasoner(self.vision).source
-            if self._lacks_reasoning(meme)
-            else meme.reasoning_source or "none"
+            self._reasoner.source if self._lacks_reasoning(meme) else meme.reasoning_source or "none"
             for meme in self.as_supplied(memes)
             if not meme.error and (meme.image or meme.ocr_text or any(meme.sections))
         }
@@ -118,10 +124,18 @@ class Pipeline:
     def _run_models(self, memes: list[Meme], ranks: Ranks) -> list[Meme]:
         if ranks.size > 1 and len(set(ranks.gather(digest([(m.id, m.image_hash) for m in memes])))) > 1:
             raise M3HError("The ranks read different inputs. Let the files stop changing, and start again.")
-        hashes = {row: meme.image_hash for row, meme in enumerate(memes) if self.needs_model(meme)}
+        hashes = {
+            row: meme.image_hash or digest(meme.ocr_text)
+            for row, meme in enumerate(memes)
+            if self.needs_model(meme)
+        }
         if not hashes:
             return memes
         steps, add = self._steps(memes), ranks.counters()
+        wanting = list(filter(self._lacks_reasoning, memes))
+        if wanting and isinstance(self._reasoner, Teacher):
+            # Ahead of OCR, so that a bad key stops the command at once.
+            self._reasoner.consult(wanting, ranks)
         queues = queues_by_hash(hashes, ranks.size, self.settings.reasoner.batch_size)
         progress, done = Progress("Read", len(hashes)), dict[int, Meme]()
         try:
@@ -133,6 +147,8 @@ class Pipeline:
                 progress.report(add("done", len(rows)))
         finally:
             self.vision.unload()
+            if wanting:
+                self._reasoner.unload()
         for others in ranks.gather(done):
             done |= others
         return [done.get(row, meme) for row, meme in enumerate(memes)]
@@ -141,10 +157,8 @@ class Pipeline:
         """Every model is found here, so that a missing one fails before any long work."""
         steps = []
         if any(map(self._lacks_reasoning, memes)):
-            reasoner = LocalReasoner(self.vision)
-            steps.append(
-                Step(reasoner.stage(), self._lacks_reasoning, partial(_with_reasoning, reasoner.source))
-            )
+            fill = partial(_with_reasoning, self._reasoner.source)
+            steps.append(Step(self._reasoner.stage(), self._lacks_reasoning, fill))
         if any(map(_lacks_text, memes)):
             steps.insert(
                 0, Step(ocr_stage(self._reader), _lacks_text, partial(_with_text, self._reader.source))
@@ -155,8 +169,13 @@ class Pipeline:
     def _reader(self) -> TextReader:
         return choose_reader(self.settings, self.vision)
 
+    @cached_property
+    def _reasoner(self) -> Reasoner:
+        return choose_reasoner(self.settings, self.vision)
+
     def _lacks_reasoning(self, meme: Meme) -> bool:
-        return self.reasons and bool(meme.image) and not meme.error and not any(meme.sections)
+        has_input = (meme.ocr_text or _lacks_text(meme)) if self._reasons_from_text else meme.image
+        return self.reasons and bool(has_input) and not meme.error and not any(meme.sections)
 
 
 def _lacks_text(meme: Meme) -> bool:
@@ -169,4 +188,7 @@ def _with_text(source: str, meme: Meme, result: Result) -> Meme:
 
 def _with_reasoning(source: str, meme: Meme, result: Result) -> Meme:
     sections = Sections(*(str(result[name]) for name in Sections._fields))
-    return replace(meme, sections=sections, reasoning_source=source)
+    seconds, tokens = result.get("seconds"), result.get("tokens")
+    cost = Cost(float(seconds) if seconds else None, int(tokens) if tokens else None)
+    source = source if any(sections) else ""
+    return replace(meme, sections=sections, reasoning_source=source, refused=False, cost=cost)

@@ -1,6 +1,7 @@
 """LLaVA-1.5, LLaVA-NeXT or SmolVLM behind one interface, loaded on first use."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -10,7 +11,7 @@ from PIL import Image
 
 from m3h_local.data.framing import pad_to_square
 from m3h_local.devices import choose_hardware, release_memory
-from m3h_local.models.store import DATA_ONLY, StoredModel, find_model
+from m3h_local.models.store import DATA_ONLY, StoredModel, find_model, without_control_tokens
 from m3h_local.notices import log
 from m3h_local.settings import Settings
 
@@ -45,6 +46,7 @@ class Style:
 class VisionModel:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self._adapted: Any = None
 
     @cached_property
     def stored(self) -> StoredModel:
@@ -67,15 +69,13 @@ class VisionModel:
         contexts: Sequence[str],
         questions: Sequence[Question],
         style: Style,
+        adapter: StoredModel | None = None,
     ) -> list[list[str]]:
         """Ask every question about every image; each answer continues its question's opening."""
         from m3h_local.stages.decoding import Rules, decode_branches
 
         tokenizer = self.processor.tokenizer
-        branches = self._branches(questions)
-        inputs = self.encode(images, contexts, questions[0])
-        for name in ("input_ids", "attention_mask"):
-            inputs[name] = inputs[name][:, : -len(branches[0])]
+        inputs, branches = self.forked(images, contexts, questions)
 
         def text(tokens: list[int]) -> str:
             return str(tokenizer.decode(tokens, skip_special_tokens=True))
@@ -91,21 +91,33 @@ class VisionModel:
             repetition_penalty=style.repetition_penalty,
             no_repeat_ngram=style.no_repeat_ngram,
         )
+        with self._under(adapter):
+            written = decode_branches(self.model, inputs, branches, rules)
         # Decoded after the opening's last token, since tokenizers drop a text's leading space.
         return [
             [
                 text([branch[-1], *tokens]).removeprefix(text([branch[-1]]))
                 for branch, tokens in zip(branches, answers, strict=True)
             ]
-            for answers in decode_branches(self.model, inputs, branches, rules)
+            for answers in written
         ]
+
+    def forked(
+        self, images: Sequence[Image.Image], contexts: Sequence[str], questions: Sequence[Question]
+    ) -> tuple[Any, list[list[int]]]:
+        """The inputs that the questions share, and each question's own tokens from there."""
+        branches = self._branches(questions)
+        inputs = self.encode(images, contexts, questions[0])
+        for name in ("input_ids", "attention_mask"):
+            inputs[name] = inputs[name][:, : -len(branches[0])]
+        return inputs, branches
 
     def encode(self, images: Sequence[Image.Image], contexts: Sequence[str], question: Question) -> Any:
         if self.model.config.model_type == "llava":
             # LLaVA-1.5 crops to the centre, which would cut the captions off a tall meme.
             images = [pad_to_square(image) for image in images]
         conversations = [
-            _conversation({"type": "image", "image": image}, self._as_text(context), question)
+            _conversation({"type": "image", "image": image}, self.as_text(context), question)
             for image, context in zip(images, contexts, strict=True)
         ]
         inputs = self.processor.apply_chat_template(
@@ -118,7 +130,11 @@ class VisionModel:
         )
         return inputs.to(self.model.device, self.model.dtype)
 
+    def as_text(self, text: str) -> str:
+        return without_control_tokens(text, self.processor.tokenizer, *TURN_MARKERS)
+
     def unload(self) -> None:
+        self._adapted = None
         if self.__dict__.pop("model", None) is not None:
             release_memory()
 
@@ -158,15 +174,17 @@ class VisionModel:
             quantization_config=quantization,
         )
 
-    def _as_text(self, context: str) -> str:
-        """Break up control tokens such as `<image>` with a space.
+    def _under(self, adapter: StoredModel | None) -> AbstractContextManager[object]:
+        """The adapter is never merged, since the same weights must go on transcribing without it."""
+        if adapter is None:
+            return self._adapted.disable_adapter() if self._adapted else nullcontext()
+        if self._adapted is None:
+            model = self.model
+            from peft import PeftModel
 
-        transformers' own `sanitize_control_tokens` refuses templates as plain as LLaVA's.
-        """
-        for token in (*self.processor.tokenizer.get_added_vocab(), *TURN_MARKERS):
-            if len(token.strip()) > 1:
-                context = context.replace(token, f"{token[0]} {token[1:]}")
-        return context
+            with adapter.loading() as folder:
+                self._adapted = PeftModel.from_pretrained(model, folder, autocast_adapter_dtype=False)
+        return nullcontext()
 
     def _branches(self, questions: Sequence[Question]) -> list[list[int]]:
         """The tokens of each question's prompt from the point at which the prompts part."""

@@ -3,46 +3,59 @@
 from collections.abc import Sequence
 from dataclasses import astuple
 
-from datasets import Value
-
 from m3h_local.data.framing import shrunk
 from m3h_local.data.pictures import picture_of
 from m3h_local.records import Meme, Sections
-from m3h_local.stages.mapping import RowStage, Stage
+from m3h_local.stages.mapping import RowStage
+from m3h_local.stages.reasoning.adapter import Adapter
 from m3h_local.stages.reasoning.prompt import EFFECT, QUESTIONS, context
 from m3h_local.stages.reasoning.sentences import is_complete, repeats, sentences
-from m3h_local.stages.row_store import Result
+from m3h_local.stages.reasoning.timed import timed_stage
 from m3h_local.stages.vision_model import Style, VisionModel
 
 
 class LocalReasoner:
     def __init__(self, vision: VisionModel) -> None:
-        self.vision = vision
+        self.vision, self.settings = vision, vision.settings.reasoner
         self.source = f"local:{vision.stored.title}"
+        self.adapter = Adapter.open(self.settings.adapter, vision.stored) if self.settings.adapter else None
+        self.questions = self.adapter.manifest.questions if self.adapter else QUESTIONS
+        if self.adapter:
+            self.source += f"+adapter-{self.adapter.stored.revision[:8]}"
 
     def stage(self) -> RowStage[Meme]:
-        settings = self.vision.settings.reasoner
-        stage = Stage(
-            name="reasoning",
-            version=1,
-            identity=self.vision.identity
-            | {"questions": [astuple(question) for question in QUESTIONS], "tokens": settings.section_tokens},
-            columns={name: Value("string") for name in Sections._fields},
-            batch_size=settings.batch_size,
+        identity = self.vision.identity | {
+            "questions": [astuple(question) for question in self.questions],
+            "tokens": self.settings.section_tokens,
+        }
+        if self.adapter:
+            identity["adapter"] = self.adapter.stored.revision
+        return timed_stage(
+            identity,
+            self.settings.batch_size,
+            content=lambda meme: [meme.image_hash, context(meme.ocr_text)],
+            load=lambda: self.vision.model,
+            reason=self._reason,
         )
-        return RowStage(stage, lambda meme: [meme.image_hash, context(meme.ocr_text)], self._reason)
 
-    def _reason(self, memes: Sequence[Meme]) -> list[Result]:
+    def unload(self) -> None:
+        self.vision.unload()
+
+    def _reason(self, memes: Sequence[Meme]) -> list[Sections]:
         images = [shrunk(picture_of(meme)) for meme in memes]
+        contexts = [context(meme.ocr_text) for meme in memes]
         style = Style(
-            max_tokens=self.vision.settings.reasoner.section_tokens,
-            is_complete=is_complete,
+            max_tokens=self.settings.section_tokens,
+            # An adapter has learned where its teacher stops.
+            is_complete=(lambda _: False) if self.adapter else is_complete,
             min_tokens=6,
             repetition_penalty=1.1,
-            no_repeat_ngram=4,
+            no_repeat_ngram=6 if self.adapter else 4,
         )
-        answers = self.vision.answer(images, [context(meme.ocr_text) for meme in memes], QUESTIONS, style)
-        return [dict(_sections(row)._asdict()) for row in answers]
+        if not self.adapter:
+            return list(map(_sections, self.vision.answer(images, contexts, self.questions, style)))
+        answers = self.vision.answer(images, contexts, self.questions, style, self.adapter.stored)
+        return [Sections(*(" ".join(sentences(answer)) for answer in row)) for row in answers]
 
 
 def _sections(answers: Sequence[str]) -> Sections:

@@ -22,6 +22,23 @@ _SIGN_OFF = re.compile(
 )
 
 
+_DECLINES = re.compile(
+    r"\W*(?:sorry\b|I(?:[’']m| am) (?:\w+ )?(?:sorry|unable|not able)"
+    r"|I (?:can[’']?t|cannot|won[’']t|apologi))",
+    re.I,
+)
+
+
+def names_a_section(reasoning: str) -> bool:
+    text = "\n".join(plain_lines(reasoning))
+    return any(heading.search(text) for heading in _HEADINGS)
+
+
+def is_refusal(reasoning: str) -> bool:
+    """Neither sign is enough alone: a model may decline to name a person and then reason all the same."""
+    return bool(_DECLINES.match(reasoning)) and not names_a_section(reasoning)
+
+
 def parse_sections(reasoning: str) -> Sections:
     """Reasoning that names no section is kept whole, as figurative understanding."""
     text = _SIGN_OFF.sub("", "\n".join(plain_lines(reasoning)))

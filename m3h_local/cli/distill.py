@@ -1,0 +1,37 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import m3h_local
+from m3h_local.cli.options import DataArgument, DataFlags, ForceOption, SettingFlags, TaskOption
+from m3h_local.notices import count
+
+
+def distill(
+    flags: SettingFlags,
+    reading: DataFlags,
+    data: DataArgument,
+    task: TaskOption,
+    out: Annotated[Path, typer.Option(metavar="ADAPTER", help="The folder to write.")],
+    validation: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="Measures the loss. Default: some rows of DATA.")
+    ] = None,
+    force: ForceOption = False,
+) -> None:
+    """Teach the local vision-language model a teacher's reasoning. Repeat the command to resume.
+
+    Example: m3h distill reasoned.csv --images memes/ --task anxiety --out adapters/anxiety
+    """
+    result = m3h_local.distill(
+        reading.source(data),
+        task=task,
+        out=out,
+        validation=reading.source(validation, whole=True) if validation else None,
+        settings=flags.settings(),
+        force=force,
+    )
+    print(
+        f"Wrote {out}. The loss on {count(result.held_out_rows, 'held-out row')} went from "
+        f"{result.loss_before:.3f} to {result.loss_after:.3f}. Use it with --set reasoner.adapter={out}"
+    )

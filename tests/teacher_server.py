@@ -1,0 +1,85 @@
+"""A loopback server that imitates the documented replies of OpenAI's chat completions."""
+
+import base64
+import io
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from PIL import Image
+
+KEY = "sk-test-0123456789abcdef"
+ANSWER = (
+    "Here is the analysis:\n\n### 1. Cause-Effect\n- A picture **{width}** wide.\n\n"
+    "### 2. Figurative Understanding\nIrony.\n\n### 3. Mental State\nUnable to rest."
+)
+
+
+def completion(content, refusal=None, finish_reason="stop"):
+    message = {"role": "assistant", "content": content, "refusal": refusal}
+    return 200, {
+        "id": "chatcmpl-1",
+        "object": "chat.completion",
+        "created": 1,
+        "model": "gpt-4o",
+        "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
+        "usage": {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120},
+    }
+
+
+def failure(status, code, message="No.", param=None):
+    return status, {
+        "error": {"message": message, "type": "invalid_request_error", "param": param, "code": code}
+    }
+
+
+class TeacherServer(ThreadingHTTPServer):
+    """It knows a meme by its width. `script[width]` lists the replies that come before the usual answer.
+
+    A reply may be a function, which is called while the request is open and may return None.
+    """
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.address = f"http://127.0.0.1:{self.server_port}/v1"
+        self.script, self.requests, self.images = {}, [], []
+        self.open = self.most_open = 0
+        self.lock, self.closing = threading.Lock(), threading.Event()
+
+    def reply(self, request):
+        url = request["messages"][0]["content"][1]["image_url"]["url"]
+        image = Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))
+        with self.lock:
+            self.requests.append(request)
+            self.images.append(image)
+            self.open += 1
+            self.most_open = max(self.most_open, self.open)
+        reply = (self.script.get(image.width) or [None]).pop(0)
+        reply = reply() if callable(reply) else reply
+        with self.lock:
+            self.open -= 1
+        return reply or completion(ANSWER.format(width=image.width))
+
+    def hang(self):
+        self.closing.wait(60)
+
+    def handle_error(self, *_):
+        """A client that timed out has hung up."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        status, body = self.server.reply(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        if (key := self.headers["Authorization"].removeprefix("Bearer ")) != KEY:
+            status, body = failure(401, "invalid_api_key", f"Incorrect API key provided: {key}.")
+        content = json.dumps(body).encode()
+        self.send_response(status if self.path == "/v1/chat/completions" else 404)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(content)))
+        self.send_header("Location", "/elsewhere")
+        self.send_header("retry-after-ms", "1")
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
