@@ -21,23 +21,29 @@ if TYPE_CHECKING:
     from m3h_local.data.sources import Source
     from m3h_local.errors import M3HError
     from m3h_local.experiments.ablation import ablate
+    from m3h_local.experiments.agreement import LabelAgreement, Ratings, ratings
+    from m3h_local.experiments.comparison import compare
     from m3h_local.experiments.distillation import Distillation, distill
     from m3h_local.experiments.reproduction import Reproduction, reproduce
     from m3h_local.experiments.results import Ablation
+    from m3h_local.experiments.verdicts import Comparison
     from m3h_local.records import Neighbor, Prediction
     from m3h_local.settings import Settings, load_settings
 
 __all__ = [
     "Ablation",
     "Check",
+    "Comparison",
     "Distillation",
     "Evaluation",
     "FetchedModel",
     "Inspection",
+    "LabelAgreement",
     "M3HError",
     "Neighbor",
     "Prediction",
     "Preparation",
+    "Ratings",
     "Reproduction",
     "Run",
     "Settings",
@@ -46,6 +52,7 @@ __all__ = [
     "ablate",
     "cache_sizes",
     "clear_cache",
+    "compare",
     "demo",
     "distill",
     "doctor",
@@ -56,6 +63,7 @@ __all__ = [
     "load_settings",
     "predict",
     "prepare",
+    "ratings",
     "reproduce",
     "train",
     "verify_models",
@@ -80,9 +88,12 @@ _HOMES = {
     "data.sources": ("Source",),
     "errors": ("M3HError",),
     "experiments.ablation": ("ablate",),
+    "experiments.agreement": ("LabelAgreement", "Ratings", "ratings"),
+    "experiments.comparison": ("compare",),
     "experiments.distillation": ("Distillation", "distill"),
     "experiments.reproduction": ("Reproduction", "reproduce"),
     "experiments.results": ("Ablation",),
+    "experiments.verdicts": ("Comparison",),
     "records": ("Neighbor", "Prediction"),
     "settings": ("Settings", "load_settings"),
 }

@@ -1,6 +1,6 @@
 """Scores from indicator matrices: a row for each meme and a column for each label."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,6 +59,11 @@ def interval(draws: Numbers) -> Interval:
     """The middle 95%."""
     low, high = np.quantile(draws, [0.025, 0.975])
     return float(low), float(high)
+
+
+def known_mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if known else None
 
 
 def confusion(truth: Indicators, predicted: Indicators) -> NDArray[np.int64]:

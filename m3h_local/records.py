@@ -89,3 +89,5 @@ class Prediction:
     mental_state: str
     reasoning_source: str | None
     neighbors: list[Neighbor]
+    # From 0, where the label rests on the text alone, to 1. None without reasoning or a label.
+    reasoning_weight: float | None = None

@@ -22,6 +22,8 @@ from m3h_local.storage import RESOURCES, checkout, read_toml
 PRESETS = ("gpu", "cpu", "paper")
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Head = Literal["blend", "bart", "linear"]
+# Of `training`. They act through the rows that a fit is given, and so are in no fit's key.
+SOURCE_SETTINGS = ("any_source", "reasoning_dropout")
 
 
 def _split_commas(value: object) -> object:
@@ -156,6 +158,8 @@ class TrainingSettings(Section):
     validation_share: float = Field(default=0.125, gt=0, le=0.5)
     linear_penalty: float = Field(default=0.6, ge=0.01)
     checkpoint_steps: int = Field(default=25, ge=1)
+    any_source: bool = True
+    reasoning_dropout: float = Field(default=0.25, ge=0, lt=1)
 
 
 def default_cache() -> Path:
@@ -173,6 +177,7 @@ class Settings(Section):
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     precision: Precision = "auto"
     redo: tuple[Literal["ocr", "reasoning"], ...] = ()
+    reasoning_weight: float | None = Field(default=None, ge=0, le=1)
     ocr: OcrSettings = OcrSettings()
     reasoner: ReasonerSettings
     teacher: TeacherSettings = TeacherSettings()

@@ -68,12 +68,16 @@ def check_output_folder(folder: Path, kind: str, *, replace: bool) -> None:
     check_writable(folder.resolve().parent, "--out")
 
 
+def check_version(content: dict[str, Any], schema: type[BaseModel], place: Path) -> None:
+    found, newest = content.get("format_version"), schema.model_fields["format_version"].default
+    if isinstance(found, int) and found > newest:
+        raise M3HError(f"{place} has format version {found}; this m3h reads up to {newest}. Upgrade m3h.")
+
+
 def read_manifest(folder: Path, schema: type[Manifest]) -> Manifest:
     path = folder / MANIFEST
     content = json.loads(path.read_bytes())
-    found, newest = content.get("format_version"), schema.model_fields["format_version"].default
-    if isinstance(found, int) and found > newest:
-        raise M3HError(f"{folder} has format version {found}; this m3h reads up to {newest}. Upgrade m3h.")
+    check_version(content, schema, folder)
     try:
         return schema.model_validate(content)
     except ValidationError as error:

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import huggingface_hub.constants
 import pytest
 import torch
+from playwright.sync_api import sync_playwright
 
 import m3h_local
 from m3h_local.cli import main
@@ -159,6 +160,22 @@ def teacher(monkeypatch):
         yield server
         server.closing.set()
         server.shutdown()
+
+
+@pytest.fixture
+def page():
+    """A tab in a real browser. The test fails if it logs an error or asks for anything but its own file."""
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not program:
+        pytest.skip("Chromium is not installed")
+    faults = []
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
+        tab = browser.new_context(offline=True).new_page()
+        tab.on("pageerror", faults.append)
+        tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        tab.on("request", lambda sent: sent.is_navigation_request() or faults.append(sent.url))
+        yield tab
+    assert faults == []
 
 
 @pytest.fixture

@@ -55,3 +55,15 @@ def draw_caption(path, caption, size=(360, 120)):
     path.parent.mkdir(parents=True, exist_ok=True)
     image.save(path)
     return path
+
+
+def source_rows(kind, per_label=12):
+    """Captions that say nothing of the label, with reasoning that is `telling`, `vague` or `misleading`."""
+    topics, rows = list(TOPICS.values()), anxiety_rows(per_label)
+    for number, row in enumerate(rows):
+        topic = {"telling": topics[number % 3], "vague": "thing", "misleading": topics[(number + 1) % 3]}[
+            kind
+        ]
+        row["text"] = f"{FILLERS[number // 3 % 12]} post"
+        row["reasoning"] = f"Cause-Effect: A {topic}.\nFigurative Understanding: Irony.\nMental State: Tense."
+    return rows

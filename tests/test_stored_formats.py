@@ -8,14 +8,16 @@ import numpy as np
 import pytest
 from datasets import Value
 
-from m3h_local import load_settings, predict, verify_models
+from m3h_local import load_settings, predict, ratings, verify_models
+from m3h_local.api.preparation import request_digest
 from m3h_local.classifier.bart_head import BartHead
 from m3h_local.classifier.loop import Rows
 from m3h_local.models.store import find_model
 from m3h_local.ranks import ALONE
+from m3h_local.records import Meme
 from m3h_local.stages.mapping import RowStage, Stage
 from m3h_local.tasks import load_task
-from tests.invented import read_rows
+from tests.invented import anxiety_rows, draw_caption, read_rows, write_rows
 
 STORED = Path(__file__).parent / "stored" / "v1"
 
@@ -47,6 +49,53 @@ def test_a_version_1_run_gives_its_predictions_on_a_table_and_on_prepared_data(s
             "reasoning_source",
         ):
             assert getattr(row, field) == then[field]
+
+
+def test_a_version_2_run_weighs_each_source_as_it_did(settings):
+    folder = STORED.parent / "v2"
+    rows = predict(folder / "memes.jsonl", run=folder / "run", settings=settings)
+    expected = read_rows(folder / "predictions.jsonl")
+    assert len({then["reasoning_weight"] for then in expected}) == 3
+    for row, then in zip(rows, expected, strict=True):
+        assert row.scores == pytest.approx(then["scores"], abs=1e-4)
+        assert row.reasoning_weight == then["reasoning_weight"]
+
+
+def test_prepare_still_knows_its_version_1_output():
+    assert (
+        request_digest([Meme("a", ocr_text="me")], load_settings("cpu")) == "9fb8576d75fe5fa616e961e27ec118d1"
+    )
+
+
+def test_a_version_1_adapter_changes_what_its_model_writes(settings, tiny, tmp_path):
+    text = anxiety_rows()[0]["text"]
+    table = write_rows(
+        tmp_path / "t.jsonl", [{"text": text, "image": draw_caption(tmp_path / "a.png", text).name}]
+    )
+    plain = settings.updated(
+        {key: value for key, value in tiny.items() if key.startswith(("ocr", "reasoner"))}
+    )
+    adapted = plain.updated({"reasoner.adapter": str(STORED / "adapter")})
+    before, after = (predict(table, run=STORED / "run", settings=own)[0] for own in (plain, adapted))
+    assert after.mental_state.startswith("Tense")
+    assert not before.mental_state.startswith("Tense")
+
+
+def test_version_1_replies_of_the_teacher_are_not_asked_for_again(settings):
+    shutil.copytree(STORED / "teacher", settings.cache / "teacher")
+    asking = {
+        "reasoner.engine": "openai",
+        "teacher.base_url": "http://127.0.0.1:48099/v1",
+        "teacher.max_requests": 0,
+    }
+    answered, refused = predict(
+        STORED / "teacher" / "memes.jsonl", run=STORED / "run", settings=settings.updated(asking)
+    )
+    assert (answered.cause_effect, refused.error) == ("A picture 8 wide.", "the teacher refused")
+
+
+def test_version_1_ratings_are_read():
+    assert ratings([STORED / "ratings.json"]).distributions["a"]["mental_state"].counts == [0, 1, 0, 0, 1]
 
 
 @pytest.mark.parametrize("name", ["ocr", "reasoning"])

@@ -83,7 +83,7 @@ def evaluate(
     rows = list(compress(predictions, is_ok))
     memes = list(map(_as_read, compress(memes, is_ok), rows))
 
-    trained, tuned = Exposure.of(run.retriever.examples), run.tuned_on
+    trained, tuned = Exposure.of(run.retriever.examples) | run.viewed, run.tuned_on
     for_training, for_tuning = (sum(map(exposure.holds, memes)) for exposure in (trained, tuned))
     if for_training or for_tuning:
         log.warning(

@@ -27,7 +27,7 @@ from m3h_local.models.store import DATA_ONLY, StoredModel
 from m3h_local.notices import log
 from m3h_local.ranks import Ranks
 from m3h_local.records import Floats, Meme
-from m3h_local.settings import Settings
+from m3h_local.settings import SOURCE_SETTINGS, Settings
 from m3h_local.stages.mapping import RowStage, Stage
 from m3h_local.stages.retrieval import Match
 from m3h_local.stages.row_store import Result
@@ -135,10 +135,11 @@ class BartHead:
 
     def _fit_key(self, training: Rows, validation: Rows, ranks: Ranks, zero_config: object) -> str:
         rows = [[part.prompts, part.targets.tolist()] for part in (training, validation)]
+        rows += [list(training.by_epoch)] if training.by_epoch else []
         recipe = [
             self.settings.classifier.model_dump(exclude={"model", "head"}),
             self.settings.training.model_dump(
-                exclude={"validation_share", "linear_penalty", "checkpoint_steps"}
+                exclude={"validation_share", "linear_penalty", "checkpoint_steps", *SOURCE_SETTINGS}
             ),
             self.task.multi_label,
             self.settings.seed,

@@ -33,15 +33,22 @@ class Decision(BaseModel):
         probabilities = cls(weights=weights, thresholds=[]).probabilities(logits)
         return cls(weights=weights, thresholds=list(map(best_threshold, probabilities.T, truth.T)))
 
+    def blend(self, logits: Logits) -> Probabilities:
+        return np.asarray(
+            sum(weight * logits[head].astype(np.float64) for head, weight in self.weights.items())
+        )
+
     def probabilities(self, logits: Logits) -> Probabilities:
-        blended = sum(weight * logits[head].astype(np.float64) for head, weight in self.weights.items())
+        return self.squash(self.blend(logits))
+
+    def squash(self, blended: Probabilities) -> Probabilities:
         return np.asarray(softmax(blended, axis=1) if self.thresholds is None else expit(blended))
 
-    def choose(self, probabilities: Probabilities) -> Indicators:
+    def choose(self, probabilities: Probabilities, thresholds: Probabilities | None = None) -> Indicators:
         """With several labels a meme, one that passes no threshold gets none."""
         if self.thresholds is None:
             return np.asarray(np.eye(probabilities.shape[1], dtype=bool)[probabilities.argmax(axis=1)])
-        return probabilities > np.array(self.thresholds)
+        return probabilities > np.array(self.thresholds if thresholds is None else thresholds)
 
     def macro_f1(self, logits: Logits, truth: Indicators) -> float:
         return f1_scores(truth, self.choose(self.probabilities(logits))).macro_f1
@@ -61,8 +68,14 @@ def _chances(probabilities: Probabilities, truth: Indicators) -> Probabilities:
     """The label's rate in validation at each score. It is smooth, so a lucky row cannot set the threshold."""
     if truth.all():
         return np.ones(len(truth))
-    odds = logit(probabilities.clip(1e-6, 1 - 1e-6))[:, None]
-    return np.asarray(LogisticRegression(C=10).fit(odds, truth).predict_proba(odds)[:, 1])
+    log_odds = logit(probabilities.clip(1e-6, 1 - 1e-6))[:, None]
+    return np.asarray(LogisticRegression(C=10).fit(log_odds, truth).predict_proba(log_odds)[:, 1])
+
+
+def log_likelihood(blended: Probabilities, truth: Indicators, multi_label: bool) -> float:
+    if multi_label:
+        return float(log_expit(np.where(truth, blended, -blended)).sum())
+    return float(log_softmax(blended, axis=1)[truth].sum())
 
 
 def _likeliest_weights(logits: Logits, truth: Indicators, multi_label: bool) -> dict[str, float]:
@@ -71,13 +84,8 @@ def _likeliest_weights(logits: Logits, truth: Indicators, multi_label: bool) -> 
     even = np.full(len(logits), 1 / len(logits))
 
     def cost(weights: Probabilities) -> float:
-        blended = stacked @ weights
-        if multi_label:
-            likelihood = log_expit(np.where(truth, blended, -blended)).sum()
-        else:
-            likelihood = log_softmax(blended, axis=1)[truth].sum()
         # The pull towards even weights matters only for tiny validation sets.
-        return float(-likelihood + ((weights - even) ** 2).sum())
+        return float(((weights - even) ** 2).sum() - log_likelihood(stacked @ weights, truth, multi_label))
 
     best = minimize(cost, even, bounds=[(0.01, 10)] * len(even)).x
     return dict(zip(logits, map(float, best), strict=True))

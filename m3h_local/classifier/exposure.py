@@ -22,6 +22,9 @@ class Exposure(BaseModel):
             reposts={key for meme in memes for key in repost_keys(meme)},
         )
 
+    def __or__(self, other: "Exposure") -> "Exposure":
+        return Exposure(rows=self.rows | other.rows, reposts=self.reposts | other.reposts)
+
     def holds(self, meme: Meme) -> bool:
         return any(digest(mark) in self.rows for mark in identity_marks(meme))
 

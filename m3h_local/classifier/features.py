@@ -51,6 +51,11 @@ class Features:
             states=self.states[rows],
         )
 
+    def without_reasoning(self) -> "Features":
+        kept = np.array([[1], [0]], dtype=np.float32)
+        memes = list(map(Parts(text=True, reasoning=False).of, self.memes))
+        return replace(self, memes=memes, vectors=self.vectors * kept, states=self.states * kept)
+
     def __add__(self, other: "Features") -> "Features":
         return replace(
             self,

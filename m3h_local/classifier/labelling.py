@@ -76,6 +76,9 @@ class Labeller:
         )
         for meme, as_seen in zip(memes, features.memes, strict=True):
             verdict = _unlabelled(as_seen) if as_seen.error else next(verdicts)
+            if not any(as_seen.sections):
+                is_unread = any(meme.sections) and not verdict.error
+                verdict = replace(verdict, reasoning_weight=0.0 if is_unread else None)
             yield replace(verdict, **meme.sections._asdict())
 
     def _classify(self, features: Features) -> Iterator[Prediction]:
@@ -91,6 +94,7 @@ class Labeller:
                 labels=list(compress(run.task.labels, verdicts.chosen[row])),
                 scores=dict(zip(run.task.labels, verdicts.probabilities[row].round(6).tolist(), strict=True)),
                 unfamiliar=bool(unfamiliar[row]),
+                reasoning_weight=float(verdicts.reasoning_weights[row]),
                 neighbors=[
                     Neighbor(match.example.id, list(match.example.labels), round(match.similarity, 4))
                     for match in verdicts.matches[row][: self.settings.retrieval.neighbors]
@@ -115,13 +119,25 @@ class Labeller:
             )
 
     def _notice_sources(self, sources: set[str]) -> None:
-        trained = self.run.manifest.reasoning_sources
-        others = sources - set(trained)
-        if trained and others:
+        manifest, forced = self.run.manifest, self.settings.reasoning_weight
+        others = sources - set(manifest.reasoning_sources)
+        if manifest.reasoning_sources and others:
             log.warning(
-                f"The run was trained on reasoning from {', '.join(trained)}, but this input's is "
-                f"{', '.join(sorted(others))}. Expect lower accuracy than its scores show."
+                f"The run was trained on reasoning from {', '.join(manifest.reasoning_sources)}, but this "
+                f"input's is {', '.join(sorted(others))}. Expect lower accuracy than its scores show."
             )
+        if not manifest.weighing:
+            if forced is not None:
+                log.warning("The run does not weigh its sources, so reasoning_weight is not used.")
+            return
+        for source in sorted(sources - {"none"}):
+            weight = manifest.weighing.of_source(source, forced)
+            if weight == 0:
+                log.warning(f"Reasoning from {source} has no weight: the labels rest on the text alone.")
+            elif weight < 1:
+                log.warning(
+                    f"Reasoning from {source} has a weight of {weight:g}, and the text alone the rest."
+                )
 
 
 def _unlabelled(meme: Meme) -> Prediction:

@@ -30,6 +30,11 @@ WARMUP_SHARE = 0.08
 class Rows:
     prompts: list[Tokens]
     targets: Indicators
+    # Each epoch's own prompts, where those differ.
+    by_epoch: Sequence[list[Tokens]] = ()
+
+    def of_epoch(self, epoch: int) -> "Rows":
+        return Rows(self.by_epoch[epoch], self.targets) if self.by_epoch else self
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,10 @@ class Trainer:
         torch.manual_seed(self.seed + self.ranks.index)  # Ranks drop out different units.
         state = checkpoints.restore(engine, self.hardware.device)
         progress, shuffler = state.progress, random.Random(self.seed)
-        lengths = [len(prompt) for prompt in training.prompts]
-        steps = plan.steps(len(lengths))
+        steps = plan.steps(len(training.prompts))
         for epoch in range(self.settings.epochs):
+            rows = training.of_epoch(epoch)
+            lengths = [len(prompt) for prompt in rows.prompts]
             # Drawn for finished epochs too, which brings the shuffler to where it was.
             batches = plan.epoch(lengths, shuffler, by_length=self.settings.batch_by_length)
             if epoch < len(progress.epochs):
@@ -68,7 +74,7 @@ class Trainer:
             ):
                 for group in optimizer.param_groups:
                     group["lr"] = learning_rate(self.settings, progress.steps, steps * self.settings.epochs)
-                state.loss += self._step(engine, plan, training, batch)
+                state.loss += self._step(engine, plan, rows, batch)
                 progress.steps += 1
                 if progress.steps % self.settings.checkpoint_steps == 0:
                     checkpoints.save(engine, state, self.hardware.device)

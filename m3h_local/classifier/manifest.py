@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, JsonValue, model_validator
 
 from m3h_local.classifier.decision import Decision
+from m3h_local.classifier.weighing import Weighing
 from m3h_local.records import LeftOutRow
 from m3h_local.tasks import Task
 
@@ -43,7 +44,7 @@ class DataRecord(BaseModel):
 
 class RunManifest(BaseModel):
     format: Literal["m3h-run"] = "m3h-run"
-    format_version: int = 1
+    format_version: int = 2
     task: Task
     seed: int
     settings: dict[str, JsonValue]
@@ -55,6 +56,8 @@ class RunManifest(BaseModel):
     # Empty for a run that classifies from text alone.
     reasoning_sources: list[str]
     decision: Decision
+    # None where all reasoning counts in full, as it does in every run of version 1.
+    weighing: Weighing | None = None
     familiarity_threshold: float
     # By head. These rows also chose the epoch, the weights and the thresholds, so the scores run high.
     validation_macro_f1: dict[str, float]

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -32,6 +32,10 @@ class Run:
     linear: LinearHead | None
     bart_folder: Path | None
     tuned_on: Exposure
+    # The linear head for the text alone, if the run weighs its sources.
+    text_linear: LinearHead | None = None
+    # The extra views of its training rows.
+    viewed: Exposure = field(default_factory=Exposure)
 
     @property
     def task(self) -> Task:
@@ -68,7 +72,7 @@ class Run:
         return record.revision if record and settings.flat()[setting] == record.name else None
 
     def save(self, folder: Path) -> None:
-        with staged(folder, parts=("linear", "bart")) as draft:
+        with staged(folder, parts=("linear", "linear-text", "bart")) as draft:
             draft.mkdir()
             write_manifest(draft, self.manifest)
             (draft / "index.usearch").write_bytes(self.retriever.index.save() or b"")
@@ -77,8 +81,10 @@ class Run:
                     row = {name: getattr(meme, name) for name in (*_EXAMPLE_FIELDS, "labels")}
                     file.write(json.dumps(row | meme.sections._asdict()) + "\n")
             (draft / "validation.json").write_text(json.dumps(self.tuned_on.as_json()), encoding="utf-8")
-            if self.linear:
-                self.linear.save(draft / "linear")
+            (draft / "views.json").write_text(json.dumps(self.viewed.as_json()), encoding="utf-8")
+            for name, head in (("linear", self.linear), ("linear-text", self.text_linear)):
+                if head:
+                    head.save(draft / name)
             if self.bart_folder:
                 shutil.copytree(self.bart_folder, draft / "bart")
             # safetensors writes files that only their owner can read, and runs are shared.
@@ -98,11 +104,16 @@ def load_run(folder: str | Path) -> Run:
         for name in _BART_FILES if "bart" in heads else ():
             (folder / "bart" / name).stat()
         linear = LinearHead.load(folder / "linear") if "linear" in heads else None
+        text_linear = LinearHead.load(folder / "linear-text") if linear and manifest.weighing else None
+        viewed = Exposure()
+        if manifest.format_version > 1:
+            viewed = Exposure.model_validate_json((folder / "views.json").read_bytes())
         retriever = _load_retriever(folder)
         tuned_on = Exposure.model_validate_json((folder / "validation.json").read_bytes())
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
         raise M3HError(f"The run {folder} is damaged ({first_line(error)}). Copy it again.") from error
-    return Run(manifest, retriever, linear, folder / "bart" if "bart" in heads else None, tuned_on)
+    bart_folder = folder / "bart" if "bart" in heads else None
+    return Run(manifest, retriever, linear, bart_folder, tuned_on, text_linear, viewed)
 
 
 def _load_retriever(folder: Path) -> Retriever:

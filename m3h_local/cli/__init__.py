@@ -8,6 +8,7 @@ import typer
 from m3h_local.cli import (
     ablate,
     cache,
+    compare,
     demo,
     distill,
     doctor,
@@ -16,6 +17,7 @@ from m3h_local.cli import (
     models,
     predict,
     prepare,
+    ratings,
     reproduce,
     train,
 )
@@ -38,6 +40,8 @@ for command in (
     evaluate.evaluate,
     predict.predict,
     ablate.ablate,
+    compare.compare,
+    ratings.ratings,
     distill.distill,
     reproduce.reproduce,
     doctor.doctor,

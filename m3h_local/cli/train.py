@@ -18,6 +18,10 @@ def train(
     validation: Annotated[
         Path | None, typer.Option(metavar="DATA", help="Default: a share of the training rows.")
     ] = None,
+    view: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DATA", help="Other text or reasoning for the same memes, by id; repeatable."),
+    ] = None,
     head: HeadOption = None,
     force: ForceOption = False,
     deepspeed_config: Annotated[
@@ -40,7 +44,14 @@ def train(
         settings=flags.settings({"classifier.head": head}),
         force=force,
         deepspeed_config=deepspeed_config,
+        views=[reading.source(path, whole=True) for path in view or ()],
     )
     if run:
         scores = ", ".join(f"{name} {100 * f1:.1f}" for name, f1 in run.manifest.validation_macro_f1.items())
         print(f"Wrote {out}. Validation macro-F1: {scores}.")
+        if weighing := run.manifest.weighing:
+            weights = "".join(f"{source} {weight:g}, " for source, weight in weighing.by_source.items())
+            print(
+                f"From the text alone: {100 * weighing.text_validation_macro_f1:.1f}. "
+                f"Weights of reasoning: {weights}any other source {weighing.unseen_source:g}."
+            )

@@ -54,14 +54,17 @@ def _write_json_lines(path: Path, predictions: Sequence[Prediction], _: Sequence
 def _write_csv(path: Path, predictions: Sequence[Prediction], labels: Sequence[str]) -> None:
     # The byte-order mark is what makes Excel read UTF-8.
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-        names = [field.name for field in fields(Prediction) if field.name != "scores"]
+        names = [
+            field.name for field in fields(Prediction) if field.name not in ("scores", "reasoning_weight")
+        ]
         writer = csv.writer(file)
-        writer.writerow([*names, *(f"score_{label}" for label in labels)])
+        writer.writerow([*names, *(f"score_{label}" for label in labels), "reasoning_weight"])
         for prediction in predictions:
             row = asdict(prediction)
             row["labels"] = "; ".join(prediction.labels)
             row["neighbors"] = json.dumps(row["neighbors"], ensure_ascii=False)
-            writer.writerow([*(_inert(row[name]) for name in names), *map(prediction.scores.get, labels)])
+            numbers = [*map(prediction.scores.get, labels), prediction.reasoning_weight]
+            writer.writerow([*(_inert(row[name]) for name in names), *numbers])
 
 
 def _inert(cell: object) -> object:
@@ -85,6 +88,7 @@ def _write_parquet(path: Path, predictions: Sequence[Prediction], labels: Sequen
         "labels": pyarrow.list_(text),
         "scores": pyarrow.struct(dict.fromkeys(labels, number)),
         "unfamiliar": pyarrow.bool_(),
+        "reasoning_weight": number,
         "neighbors": pyarrow.list_(neighbor),
     }
     rows = [asdict(row) | {"image": row.image and printable(row.image)} for row in predictions]

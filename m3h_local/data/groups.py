@@ -7,6 +7,8 @@ from dataclasses import replace
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from m3h_local.errors import M3HError
+from m3h_local.notices import some
 from m3h_local.records import Meme
 from m3h_local.storage import digest
 
@@ -32,6 +34,14 @@ def identity_marks(meme: Meme) -> list[tuple[str, ...]]:
     if any(meme.sections):
         marks.append(("reasoning", meme.ocr_text, meme.sections.text))
     return marks
+
+
+def by_id(memes: Sequence[Meme], name: str) -> dict[str, Meme]:
+    """For joining tables."""
+    found: dict[str, Meme] = {}
+    if repeated := [meme.id for meme in memes if found.setdefault(meme.id, meme) is not meme]:
+        raise M3HError(f"{name} repeats the ids {some(repeated)}, so it cannot be joined. Make them unique.")
+    return found
 
 
 def assign_groups(memes: Sequence[Meme]) -> list[Meme]:

@@ -81,7 +81,7 @@ def resolve_labels(memes: Sequence[Meme], task: Task, origin: str, left_out: Lef
     """The memes with a label of the task, spelled the task's way. An unknown label is an error."""
     labelled = []
     for meme in memes:
-        names = {_known(spelling, meme, task, origin) for spelling in meme.labels}
+        names = {known_label(spelling, meme, task, origin) for spelling in meme.labels}
         labels = tuple(label for label in task.labels if label in names)
         if len(labels) > 1 and not task.multi_label:
             raise M3HError(
@@ -100,7 +100,7 @@ def label_counts(memes: Iterable[Meme], task: Task) -> dict[str, int]:
     return {label: counts[label] for label in task.labels}
 
 
-def _known(spelling: str, meme: Meme, task: Task, origin: str) -> str:
+def known_label(spelling: str, meme: Meme, task: Task, origin: str) -> str:
     if name := task.canonical(spelling):
         return name
     raise M3HError(

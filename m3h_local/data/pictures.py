@@ -1,5 +1,6 @@
 """Decodes an image file into upright RGB, as a viewer would show it."""
 
+import base64
 import hashlib
 import io
 import warnings
@@ -11,6 +12,7 @@ import numpy as np
 from PIL import Image, ImageFilter, ImageOps, ImageSequence, UnidentifiedImageError
 
 from m3h_local import limits
+from m3h_local.data.framing import shrunk
 from m3h_local.errors import RowError, first_line
 from m3h_local.records import Meme
 from m3h_local.staging import staged
@@ -68,6 +70,13 @@ def holds_picture(path: Path) -> bool:
             with _open(path):
                 return True
     return False
+
+
+def data_url(image: Image.Image, side: int, quality: int) -> str:
+    """Encoded anew, so that any reader accepts it and it holds no metadata."""
+    buffer = io.BytesIO()
+    shrunk(image, side).save(buffer, "JPEG", quality=quality, comment="")
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def store_image(image: Image.Image | bytes, cache: Path) -> Path:

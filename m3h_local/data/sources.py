@@ -49,6 +49,12 @@ class Loaded:
     unlabelled: M3HError | None = None
     labels_from_folders: bool = False
     vectors: tuple[prepared.KnownVectors, ...] = ()
+    # Why its ids are only row numbers, by which no table should be joined.
+    unnamed: M3HError | None = None
+
+    def require_ids(self) -> None:
+        if self.unnamed:
+            raise self.unnamed
 
     def require_labels(self) -> None:
         if self.unlabelled:
@@ -60,9 +66,16 @@ class Loaded:
         return any(map(task.canonical, names)) if self.labels_from_folders else bool(names)
 
 
-def load(data: Data | Source, task: Task, settings: Settings, *, with_labels: bool = True) -> Loaded:
+def load(
+    data: Data | Source,
+    task: Task,
+    settings: Settings,
+    *,
+    with_labels: bool = True,
+    ids_suffice: bool = False,
+) -> Loaded:
     source = data if isinstance(data, Source) else Source(data)
-    loaded = _read(source, task, settings, with_labels)
+    loaded = _read(source, task, settings, with_labels, ids_suffice)
     if not loaded.memes:
         raise M3HError(f"{loaded.name} holds no memes. Give a table with rows, or a folder with images.")
     memes = _select(loaded.memes, source, settings.seed)
@@ -72,7 +85,7 @@ def load(data: Data | Source, task: Task, settings: Settings, *, with_labels: bo
     return replace(loaded, memes=memes)
 
 
-def _read(source: Source, task: Task, settings: Settings, with_labels: bool) -> Loaded:
+def _read(source: Source, task: Task, settings: Settings, with_labels: bool, ids_suffice: bool) -> Loaded:
     data = source.data
     if isinstance(data, str | Path):
         path = Path(data).expanduser()
@@ -96,14 +109,15 @@ def _read(source: Source, task: Task, settings: Settings, with_labels: bool) -> 
     if not table.rows:
         return Loaded(table.name, [])
     images = ImageFolder(Path(source.images).expanduser()) if source.images else None
-    columns = match_columns(table, source.columns, task, has_images=images is not None)
+    columns = match_columns(table, source.columns, task, has_images=ids_suffice or images is not None)
     reader = RowReader(table.name, columns, task, with_labels, base, images, settings.cache)
     rows = [(place, row) for place, row in table.rows if not all(map(is_blank, row.values()))]
     if PREDICTION_MARK in table.columns and table.name.lower().endswith(".csv"):
         rows = [(place, {name: as_written(cell) for name, cell in row.items()}) for place, row in rows]
     memes = [reader.read(number, place, row) for number, (place, row) in enumerate(rows, start=1)]
     has_labels = "labels" in columns.by_field or columns.by_label
-    return Loaded(table.name, memes, None if has_labels else missing_column(table, "labels"))
+    unnamed = None if columns.by_field.keys() & {"id", "image"} else missing_column(table, "id")
+    return Loaded(table.name, memes, None if has_labels else missing_column(table, "labels"), unnamed=unnamed)
 
 
 def _dataset_table(dataset: datasets.Dataset) -> Table:

@@ -53,8 +53,7 @@ def ablate(
     """
     task, settings, out = load_task(task), settings or load_settings(), Path(out).expanduser()
     names = list(dict.fromkeys(name for name, _ in sources))
-    if seeds < 1 or folds < 2:
-        raise M3HError("--seeds must be at least 1, and --folds at least 2. Correct the number.")
+    numbers = seed_numbers(seeds, folds, settings)
     arms = _selected(_arms(grid, names, backbones, settings), only)
     check_writable(out, "--out")
     given = {"training": data, "validation": validation, "test": test}
@@ -74,12 +73,14 @@ def ablate(
 
     scored = [corpus.memes[row] for row in corpus.scored]
     truth, groups = task.indicators(meme.labels for meme in scored), [meme.group for meme in scored]
-    numbers = list(range(settings.seed, settings.seed + seeds))
+    as_named = settings.updated(
+        {"training.any_source": False}
+    )  # A row reads what its name says, and no less.
     rows, measured = [], dict[str | None, Measurement]()
     for arm in arms:
         row = _blank_row(arm, task)
         try:
-            trial = Trial(arm, corpora[arm.source], task, settings)
+            trial = Trial(arm, corpora[arm.source], task, as_named)
             own = measured[arm.name] = Measurement.of(
                 truth, [trial.predicted(n, folds) for n in numbers], groups
             )
@@ -106,6 +107,12 @@ def ablate(
     )
     write_tables(out, result)
     return result
+
+
+def seed_numbers(seeds: int, folds: int, settings: Settings) -> list[int]:
+    if seeds < 1 or folds < 2:
+        raise M3HError("--seeds must be at least 1, and --folds at least 2. Correct the number.")
+    return list(range(settings.seed, settings.seed + seeds))
 
 
 def _arms(grid: str, sources: Sequence[str], backbones: Sequence[str], settings: Settings) -> list[Arm]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import compress
 
 from m3h_local.api.training import check_labels, labelled_memes, without_reposts
-from m3h_local.data.groups import assign_groups
+from m3h_local.data.groups import assign_groups, by_id
 from m3h_local.data.labels import LeftOut
 from m3h_local.data.prepared import KnownVectors
 from m3h_local.data.sources import Data, Source, load
@@ -103,15 +103,9 @@ class Corpus:
         as_given = settings.updated({"redo": [], "reasoner.engine": "local"})
         loaded = [load(table, task, as_given, with_labels=False) for table in tables]
         theirs = Pipeline(as_given).as_supplied([meme for table in loaded for meme in table.memes])
-        ours = {meme.id for meme in self.memes}
+        ours = by_id(self.memes, "The labelled data")
         theirs = [meme for meme in theirs if meme.id in ours and any(meme.sections)]
-        for side, memes in (("The labelled tables repeat", self.memes), (f"--source {name} repeats", theirs)):
-            seen: dict[str, Meme] = {}
-            if repeated := [meme.id for meme in memes if seen.setdefault(meme.id, meme) is not meme]:
-                raise M3HError(
-                    f"{side} the ids {some(repeated)}, so reasoning cannot be joined. Make them unique."
-                )
-        sections = {meme.id: meme.sections for meme in theirs}
+        sections = {meme.id: meme.sections for meme in by_id(theirs, f"--source {name}").values()}
         if unmatched := [meme.id for meme in self.memes if meme.id not in sections]:
             log.warning(f"--source {name} has no reasoning for {some(unmatched)}.")
         memes = [

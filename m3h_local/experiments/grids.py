@@ -28,6 +28,8 @@ class Arm:
     sees_picture: bool = False
     # The row that differs from it in one thing.
     against: str | None = None
+    # Whether it runs however many rows lack reasoning.
+    allows_gaps: bool = False
 
 
 def components(settings: Settings) -> list[Arm]:

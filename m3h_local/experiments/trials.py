@@ -1,6 +1,7 @@
 """Fits one row of a table and labels the scored memes. Each fit's labels are kept, so a grid resumes."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -18,7 +19,7 @@ from m3h_local.models.store import find_model
 from m3h_local.notices import log
 from m3h_local.ranks import ALONE
 from m3h_local.records import Indicators
-from m3h_local.settings import Settings
+from m3h_local.settings import SOURCE_SETTINGS, Settings
 from m3h_local.stages.picture_features import PictureEncoder
 from m3h_local.stages.row_store import RowStore
 from m3h_local.storage import digest
@@ -38,7 +39,7 @@ class Trial:
         self.arm, self.corpus, self.task = arm, corpus, task
         self.settings = settings.updated(arm.overrides)
         self.memes = [arm.reads.of(meme) for meme in corpus.memes]
-        if arm.reads.reasoning:
+        if arm.reads.reasoning and not arm.allows_gaps:
             corpus.require("reasoning", [any(meme.sections) for meme in self.memes])
         if arm.sees_picture:
             corpus.require("image", [bool(meme.image_hash) for meme in self.memes])
@@ -49,18 +50,24 @@ class Trial:
 
     def predicted(self, seed: int, folds: int) -> Indicators:
         """The labels given to the corpus's scored rows."""
+        return self.predicted_on([self], seed, folds)[0]
+
+    def predicted_on(self, others: Sequence["Trial"], seed: int, folds: int) -> list[Indicators]:
+        """The labels that this trial's fits give to the scored rows, as each of the others reads them."""
         settings, store = (
             self.settings.updated({"seed": seed}),
             RowStore(self.settings.cache / "ablation" / "rows.sqlite"),
         )
-        predicted = np.zeros((len(self.memes), len(self.task.labels)), dtype=bool)
+        predicted = np.zeros((len(others), len(self.memes), len(self.task.labels)), dtype=bool)
         for number, partition in enumerate(self.corpus.partitions(folds, settings), start=1):
             key = digest([self._identity, seed, vars(partition)])
-            if not (found := store.get([key])):
+            keys = [key if other is self else digest([key, other._identity]) for other in others]
+            if len(found := store.get(keys)) < len(keys):
                 log.info(f"Fitting {self.arm.name} with seed {seed}, part {number}.")
-                found = store.put({key: {"labels": json.dumps(self._fit(partition, settings).tolist())}})
-            predicted[partition.scored] = json.loads(found[key]["labels"])
-        return predicted[self.corpus.scored]
+                labels = zip(keys, self._fit(partition, settings, others), strict=True)
+                found = store.put({own: {"labels": json.dumps(chosen.tolist())} for own, chosen in labels})
+            predicted[:, partition.scored] = [json.loads(found[own]["labels"]) for own in keys]
+        return list(predicted[:, self.corpus.scored])
 
     @cached_property
     def revisions(self) -> dict[str, str]:
@@ -71,8 +78,12 @@ class Trial:
     def _identity(self) -> str:
         recipe = self.settings.model_dump(
             include={"classifier", "encoder", "retrieval", "training"},
-            exclude={"classifier": {"model"}, "encoder": {"model"}},
+            exclude={"classifier": {"model"}, "encoder": {"model"}, "training": set(SOURCE_SETTINGS)},
         )
+        if self.settings.training.any_source and self.arm.reads.reasoning:
+            # Two sources may agree word for word, and still be weighed apart.
+            weighing = self.settings.training.reasoning_dropout, self.settings.reasoning_weight
+            recipe["weighing"] = [self.arm.source, *weighing]
         rows = [[m.id, m.labels, m.group, m.image_hash, m.ocr_text, m.sections] for m in self.memes]
         revisions, precision = list(self.revisions.values()), choose_hardware(self.settings).precision
         return digest(
@@ -95,18 +106,17 @@ class Trial:
 
         return BackboneHead(self.backbone, self.task, settings)
 
-    def _fit(self, partition: Partition, settings: Settings) -> Indicators:
+    def _fit(self, partition: Partition, settings: Settings, others: Sequence["Trial"]) -> list[Indicators]:
         fitter = RunFitter(self.task, settings, ALONE, bart=self._head(settings))
-        training, validation, scored = map(
-            self._features.take, (partition.training, partition.validation, partition.scored)
-        )
+        training, validation = map(self._features.take, (partition.training, partition.validation))
         run = fitter.fit(
             training, validation, self.extractor.models, self.corpus.left_out, refit=partition.is_held_out
         )
         assert run is not None
-        verdicts = Scorer(run, fitter.bart, settings).score(scored)
-        _stop_at_failure(list(verdicts.failures.values()))
-        return verdicts.chosen
+        scorer = Scorer(run, fitter.bart, settings)
+        verdicts = [scorer.score(other._features.take(partition.scored)) for other in others]
+        _stop_at_failure([cause for own in verdicts for cause in own.failures.values()])
+        return [own.chosen for own in verdicts]
 
 
 def _stop_at_failure(errors: list[str]) -> None:

@@ -49,7 +49,7 @@ class Pipeline:
         self.reasons = settings.reasoner.engine != "none"
         self._reasons_from_text = settings.reasoner.engine == "comet"
 
-    def complete(self, memes: Sequence[Meme], ranks: Ranks = ALONE) -> list[Meme]:
+    def complete(self, memes: Sequence[Meme], ranks: Ranks = ALONE, *, quiet: bool = False) -> list[Meme]:
         """Return every meme, in order; one that cannot be classified carries the cause in `error`."""
         memes = [
             meme
@@ -57,6 +57,11 @@ class Pipeline:
             else replace(meme, error=NOTHING_TO_READ)
             for meme in self._run_models(self.as_supplied(memes), ranks)
         ]
+        if not quiet:
+            self._notice_gaps(memes)
+        return memes
+
+    def _notice_gaps(self, memes: Sequence[Meme]) -> None:
         if refused := sum(meme.refused and not meme.error for meme in memes):
             log.warning(f"The reasoning of {count(refused, 'row')} is a refusal: the text alone is used.")
         if self.reasons and (bare := sum(not (m.error or m.refused or any(m.sections)) for m in memes)):
@@ -69,7 +74,6 @@ class Pipeline:
                 f"No text and no image for {count(mute, 'row')}: the reasoning alone is used. "
                 "If the table has their text, name it with --column text=NAME."
             )
-        return memes
 
     def as_supplied(self, memes: Sequence[Meme]) -> list[Meme]:
         """The memes before any model runs: reasoning parsed, and whatever is to be redone removed."""

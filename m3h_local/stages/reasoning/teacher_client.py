@@ -1,7 +1,5 @@
 """One question to the teacher's server through OpenAI's SDK, and what each kind of reply means."""
 
-import base64
-import io
 import os
 import time
 from contextlib import suppress
@@ -11,7 +9,7 @@ from typing import Any
 from PIL import Image
 from pydantic import ValidationError
 
-from m3h_local.data.framing import shrunk
+from m3h_local.data.pictures import data_url
 from m3h_local.errors import M3HError, describe_invalid
 from m3h_local.records import Sections
 from m3h_local.settings import TeacherSettings
@@ -92,7 +90,7 @@ class TeacherClient:
 
         content: Any = [
             {"type": "text", "text": TEACHER_PROMPT},
-            {"type": "image_url", "image_url": {"url": _data_url(image)}},
+            {"type": "image_url", "image_url": {"url": data_url(image, LONGEST_SIDE, quality=90)}},
         ]
         start = time.monotonic()
         # Raised from None throughout: a server may quote the key, and a traceback would show it.
@@ -158,10 +156,3 @@ def _stop_if_spent(response: Any) -> None:
             error = response.json()["error"]
             if error.get("code") in SPENT or error.get("type") in SPENT:
                 response.headers["x-should-retry"] = "false"
-
-
-def _data_url(image: Image.Image) -> str:
-    """Encoded anew, so that any format is accepted and no metadata leaves."""
-    buffer = io.BytesIO()
-    shrunk(image, LONGEST_SIDE).save(buffer, "JPEG", quality=90, comment="")
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
