@@ -72,7 +72,8 @@ def reproduce(
             for table, images in splits
         ]
         local = _reason_locally(task, given, out / task, settings, result.deviations)
-        name = "llava" if "llava" in settings.reasoner.model.lower() else "local"
+        name = settings.reasoner.engine
+        name = "llava" if name == "local" and "llava" in settings.reasoner.model.lower() else name
         released = [("gpt-4o", source) for source in given] if task == "anxiety" else []
         grids = {
             "components": released or [(name, s) for s in local],
@@ -109,7 +110,14 @@ def _find_root(release: Path) -> Path:
 
 def _changed_settings(settings: Settings) -> list[str]:
     ours, papers = settings.flat(), load_settings("paper").flat()
-    defining = ("reasoner.model", "embedder.model", "retrieval.examples", "classifier.", "training.")
+    defining = (
+        "reasoner.model",
+        "reasoner.adapter",
+        "embedder.model",
+        "retrieval.examples",
+        "classifier.",
+        "training.",
+    )
     return [
         f"{key} is {value}, where the paper preset has {papers[key]}."
         for key, value in ours.items()
@@ -137,9 +145,9 @@ def _reason_locally(
         except ModelUnavailableError as error:
             cause = str(error).rstrip(".")
         else:
-            deviations.append(
-                f"The open model's reasoning for {task} is written here, by {settings.reasoner.model}."
-            )
+            models = {"openai": settings.teacher.model, "comet": settings.comet.model}
+            model = models.get(settings.reasoner.engine, settings.reasoner.model)
+            deviations.append(f"The reasoning that the release lacks for {task} is written here, by {model}.")
             return list(map(Source, folders))
     deviations.append(f"The rows with the open model's reasoning are not run for {task}: {cause}.")
     return []
