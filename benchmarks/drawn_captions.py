@@ -3,7 +3,8 @@
     python -m benchmarks.drawn_captions --task anxiety --train train.csv --text-from plain.json --out drawn/
 
 It holds out the rows that `m3h train` would. `training.jsonl` keeps the table's reasoning, for `m3h distill`;
-`held-out.jsonl` has only pictures and labels, so that OCR and the reasoner must do their work.
+`held-out.jsonl` has only pictures and labels, so that OCR and the reasoner must do their work. The two
+`given-` tables are the same parts as the table gives them.
 """
 
 import argparse
@@ -57,6 +58,10 @@ def main() -> None:
 
     for name, part in (("training", training), ("held-out", held_out)):
         rows = [row(meme, taught=part is training) for meme in part if captions.get(meme.id)]
+        given = [
+            {"id": m.id, "labels": m.labels, "ocr_text": m.ocr_text, **m.sections._asdict()} for m in part
+        ]
+        (out / f"given-{name}.json").write_text(json.dumps(given), encoding="utf-8")
         (out / f"{name}.jsonl").write_text("".join(rows), encoding="utf-8")
         print(f"{name}: {len(rows):,} of {len(part):,} rows have a caption and were drawn.")
 
