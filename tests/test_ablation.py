@@ -71,7 +71,7 @@ def test_each_row_of_the_components_grid_reads_only_what_it_names(m3h, split, fi
 
 
 def test_a_row_is_what_train_and_evaluate_give(configure, split, tmp_path, caplog):
-    settings = configure({"classifier.head": "bart", "retrieval.examples": 2})
+    settings = configure({"classifier.head": "bart", "retrieval.examples": 2, "training.any_source": False})
     run = train(split[0], task="anxiety", out=tmp_path / "run", settings=settings)
     options = {"grid": "components", "only": ["ocr+ocr-rag+fcs+fcs-rag"], "seeds": 1, "settings": settings}
     with caplog.at_level("INFO", "m3h"):

@@ -53,7 +53,7 @@ def their_model(theirs, tiny):
 
 def test_no_file_of_a_run_is_unpickled(theirs, label, mark):
     files = [path for path in theirs.rglob("*") if path.is_file() and path.name != "adapter_config.json"]
-    assert len(files) == 8
+    assert len(files) == 11
     for path in files:
         content = path.read_bytes()
         path.write_bytes(pickle.dumps(Touches(mark)))

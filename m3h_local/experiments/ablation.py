@@ -73,9 +73,8 @@ def ablate(
 
     scored = [corpus.memes[row] for row in corpus.scored]
     truth, groups = task.indicators(meme.labels for meme in scored), [meme.group for meme in scored]
-    as_named = settings.updated(
-        {"training.any_source": False}
-    )  # A row reads what its name says, and no less.
+    # A row reads what its name says, and no less.
+    as_named = settings.updated({"training.any_source": False})
     rows, measured = [], dict[str | None, Measurement]()
     for arm in arms:
         row = _blank_row(arm, task)

@@ -72,8 +72,8 @@ def reproduce(
             for table, images in splits
         ]
         local = _reason_locally(task, given, out / task, settings, result.deviations)
-        name = settings.reasoner.engine
-        name = "llava" if name == "local" and "llava" in settings.reasoner.model.lower() else name
+        engine = settings.reasoner.engine
+        name = "llava" if engine == "local" and "llava" in settings.reasoner.model.lower() else engine
         released = [("gpt-4o", source) for source in given] if task == "anxiety" else []
         grids = {
             "components": released or [(name, s) for s in local],
