@@ -39,6 +39,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sources", nargs="+", metavar="NAME=DATA")
     parser.add_argument("--run", required=True)
+    parser.add_argument("--general", action="append", default=[], help="Prepared memes on other subjects.")
     parser.add_argument("--config", type=Path)
     arguments = parser.parse_args()
     run, sources = load_run(arguments.run), dict(text.split("=", 1) for text in arguments.sources)
@@ -76,6 +77,10 @@ def main() -> None:
         named = fmean(run.task.name in reasoning_of(row).lower() for row in rows)
         invented = fmean(map(invents_a_picture, rows))
         print(f"{name} invents a picture in {invented:.0%}, and names the topic in {named:.0%}.")
+    for data in arguments.general:
+        general = load(data, run.task, load_settings("cpu"), with_labels=False).memes
+        naming = sum(run.task.name in meme.sections.text.lower() for meme in general)
+        print(f"{data} names the topic for {naming} of {len(general)} memes.")
 
 
 def with_interval(value: float, interval: metrics.Interval) -> str:

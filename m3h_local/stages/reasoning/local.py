@@ -1,7 +1,7 @@
 """Reasoning by a vision-language model in this process."""
 
 from collections.abc import Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 from m3h_local.data.framing import shrunk
 from m3h_local.data.pictures import picture_of
@@ -44,18 +44,17 @@ class LocalReasoner:
     def _reason(self, memes: Sequence[Meme]) -> list[Sections]:
         images = [shrunk(picture_of(meme)) for meme in memes]
         contexts = [context(meme.ocr_text) for meme in memes]
-        style = Style(
-            max_tokens=self.settings.section_tokens,
-            # An adapter has learned where its teacher stops.
-            is_complete=(lambda _: False) if self.adapter else is_complete,
-            min_tokens=6,
-            repetition_penalty=1.1,
-            no_repeat_ngram=6 if self.adapter else 4,
-        )
+        style = untuned_style(self.settings.section_tokens)
         if not self.adapter:
             return list(map(_sections, self.vision.answer(images, contexts, self.questions, style)))
+        # An adapter has learned where its teacher stops.
+        style = replace(style, is_complete=lambda _: False, no_repeat_ngram=6)
         answers = self.vision.answer(images, contexts, self.questions, style, self.adapter.stored)
         return [Sections(*(" ".join(sentences(answer)) for answer in row)) for row in answers]
+
+
+def untuned_style(max_tokens: int) -> Style:
+    return Style(max_tokens, is_complete, min_tokens=6, repetition_penalty=1.1, no_repeat_ngram=4)
 
 
 def _sections(answers: Sequence[str]) -> Sections:

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Takes AxiOM's held-out captions, drawn, through OCR, SmolVLM and a classifier: untuned, distilled and with
+# other questions. Repeating it resumes. Further flags, such as --config FILE, go to each m3h command.
+#
+#   benchmarks/drawn_chain.sh anxiety_train_gpt_new.csv anxiety_train.json general-memes/ out/
+set -euo pipefail
+table=$1 plain=$2 general=$3 out=$4
+shift 4
+flags=(--task anxiety --preset cpu "$@")
+
+# Runs a command unless its output, the first argument, is there.
+make_once() { [ -e "$1" ] || "${@:2}" --out "$1"; }
+prepare() { make_once "$out/$1" m3h prepare "${@:2}" "${flags[@]}" --set reasoner.batch_size=24; }
+
+python -m benchmarks.drawn_captions --task anxiety --train "$table" --text-from "$plain" --out "$out/drawn"
+make_once "$out/adapter" m3h distill "$out/drawn/training.jsonl" --sample 450 "${flags[@]}"
+prepare untuned "$out/drawn/held-out.jsonl"
+prepare distilled "$out/drawn/held-out.jsonl" --set "reasoner.adapter=$out/adapter"
+prepare general-untuned "$general"
+prepare general-distilled "$general" --set "reasoner.adapter=$out/adapter"
+make_once "$out/questions" python -m benchmarks.other_questions "$out/untuned" --task anxiety
+# With --validation, the linear head is not refitted on the rows that it is about to score.
+make_once "$out/run" m3h train --head linear "${flags[@]}" \
+    --train "$out/drawn/given-training.json" --validation "$out/drawn/given-held-out.json"
+python -m benchmarks.reasoning_gap --run "$out/run" "untuned=$out/untuned" "distilled=$out/distilled" \
+    "joke=$out/questions/figurative_understanding.json" "dealing=$out/questions/mental_state.json" \
+    --general "$out/general-untuned" --general "$out/general-distilled"
