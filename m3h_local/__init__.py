@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from m3h_local.api.models import FetchedModel, Verification, fetch_models, verify_models
     from m3h_local.api.prediction import predict
     from m3h_local.api.preparation import Preparation, prepare
+    from m3h_local.api.reporting import report
     from m3h_local.api.training import train
     from m3h_local.classifier.run import Run, load_run
     from m3h_local.data.sources import Source
@@ -27,7 +28,9 @@ if TYPE_CHECKING:
     from m3h_local.experiments.reproduction import Reproduction, reproduce
     from m3h_local.experiments.results import Ablation
     from m3h_local.experiments.verdicts import Comparison
-    from m3h_local.records import Neighbor, Prediction
+    from m3h_local.records import Neighbor, Prediction, Predictions
+    from m3h_local.reports.options import Report
+    from m3h_local.reports.prevalence import Prevalence
     from m3h_local.settings import Settings, load_settings
 
 __all__ = [
@@ -42,8 +45,11 @@ __all__ = [
     "M3HError",
     "Neighbor",
     "Prediction",
+    "Predictions",
     "Preparation",
+    "Prevalence",
     "Ratings",
+    "Report",
     "Reproduction",
     "Run",
     "Settings",
@@ -64,6 +70,7 @@ __all__ = [
     "predict",
     "prepare",
     "ratings",
+    "report",
     "reproduce",
     "train",
     "verify_models",
@@ -83,6 +90,7 @@ _HOMES = {
     "api.models": ("FetchedModel", "Verification", "fetch_models", "verify_models"),
     "api.prediction": ("predict",),
     "api.preparation": ("Preparation", "prepare"),
+    "api.reporting": ("report",),
     "api.training": ("train",),
     "classifier.run": ("Run", "load_run"),
     "data.sources": ("Source",),
@@ -94,7 +102,9 @@ _HOMES = {
     "experiments.reproduction": ("Reproduction", "reproduce"),
     "experiments.results": ("Ablation",),
     "experiments.verdicts": ("Comparison",),
-    "records": ("Neighbor", "Prediction"),
+    "records": ("Neighbor", "Prediction", "Predictions"),
+    "reports.options": ("Report",),
+    "reports.prevalence": ("Prevalence",),
     "settings": ("Settings", "load_settings"),
 }
 

@@ -1,6 +1,6 @@
 """Scores from indicator matrices: a row for each meme and a column for each label."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,6 +44,16 @@ def resampled_f1(truth: Indicators, predicted: Indicators, groups: Sequence[str]
 
     The same groups give the same samples, so the results of two systems can be subtracted.
     """
+    return np.array(list(map(_averages, _resampled_totals(truth, predicted, groups))))
+
+
+def resampled_f1_by_label(truth: Indicators, predicted: Indicators, groups: Sequence[str]) -> Numbers:
+    return np.array(list(map(_f1, _resampled_totals(truth, predicted, groups))))
+
+
+def _resampled_totals(
+    truth: Indicators, predicted: Indicators, groups: Sequence[str]
+) -> Iterator[NDArray[np.floating]]:
     names, numbers = np.unique(groups, return_inverse=True)
     tallies = np.zeros((len(names), 3, truth.shape[1]))
     np.add.at(tallies, numbers, _tallies(truth, predicted))
@@ -52,7 +62,7 @@ def resampled_f1(truth: Indicators, predicted: Indicators, groups: Sequence[str]
         np.bincount(random.integers(len(names), size=len(names)), minlength=len(names))
         for _ in range(RESAMPLES)
     )
-    return np.array([_averages(np.tensordot(drawn, tallies, axes=1)) for drawn in copies])
+    return (np.tensordot(drawn, tallies, axes=1) for drawn in copies)
 
 
 def interval(draws: Numbers) -> Interval:
@@ -75,12 +85,20 @@ def calibration_error(truth: Indicators, probabilities: Numbers, *, multi_label:
     """Expected calibration error: of the likeliest label, or with several a meme, the mean over labels."""
     if multi_label:
         return float(np.mean(list(map(_binned_gap, truth.T, probabilities.T))))
-    is_right = truth[np.arange(len(truth)), probabilities.argmax(axis=1)]
-    return _binned_gap(is_right, probabilities.max(axis=1))
+    return _binned_gap(*likeliest(truth, probabilities))
+
+
+def likeliest(truth: Indicators, probabilities: Numbers) -> tuple[Indicators, Numbers]:
+    """Whether each meme's likeliest label is right, and its probability."""
+    return truth[np.arange(len(truth)), probabilities.argmax(axis=1)], probabilities.max(axis=1)
+
+
+def calibration_bins(probabilities: Numbers) -> NDArray[np.intp]:
+    return np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], probabilities)
 
 
 def _binned_gap(happened: Indicators, probabilities: Numbers) -> float:
-    bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], probabilities)
+    bins = calibration_bins(probabilities)
     return float(np.abs(np.bincount(bins, weights=happened - probabilities)).sum() / len(happened))
 
 

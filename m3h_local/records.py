@@ -1,11 +1,15 @@
 """The records that pass between stages and out to the user."""
 
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import asdict, dataclass, field, fields
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+if TYPE_CHECKING:
+    import pandas
+
+SCORE_PREFIX = "score_"
 Floats = NDArray[np.float32]
 Indicators = NDArray[np.bool_]
 
@@ -91,3 +95,14 @@ class Prediction:
     neighbors: list[Neighbor]
     # From 0, where the label rests on the text alone, to 1. None without reasoning or a label.
     reasoning_weight: float | None = None
+
+
+class Predictions(list[Prediction]):
+    """A list, with one prediction for each input row."""
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """With a `score_LABEL` column for each label, as in CSV."""
+        import pandas
+
+        table = pandas.DataFrame(map(asdict, self), columns=[field.name for field in fields(Prediction)])
+        return table.join(pandas.DataFrame(list(table.pop("scores"))).add_prefix(SCORE_PREFIX))

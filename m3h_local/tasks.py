@@ -70,3 +70,12 @@ def load_task(task: str | Path | Task) -> Task:
             f"{path} is not a valid task ({describe_invalid(error)}). "
             "It needs a name and a [labels] table of at least two names with descriptions."
         ) from None
+
+
+def starter_table(task: Task) -> Path:
+    if task.name not in BUILT_IN or task.labels.keys() != load_task(task.name).labels.keys():
+        raise M3HError(
+            f"Only {' and '.join(BUILT_IN)} have starter examples. For '{task.name}', label a few memes, "
+            "run `m3h train --head linear` on them, and pass the result as --run."
+        )
+    return RESOURCES / "starter" / f"{task.name}.jsonl"

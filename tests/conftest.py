@@ -164,7 +164,7 @@ def teacher(monkeypatch):
 
 @pytest.fixture
 def page():
-    """A tab in a real browser. The test fails if it logs an error or asks for anything but its own file."""
+    """A tab in a real browser. The test fails if it logs an error or asks for anything but a local file."""
     program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not program:
         pytest.skip("Chromium is not installed")
@@ -173,7 +173,7 @@ def page():
         tab = browser.new_context(offline=True).new_page()
         tab.on("pageerror", faults.append)
         tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        tab.on("request", lambda sent: sent.is_navigation_request() or faults.append(sent.url))
+        tab.on("request", lambda sent: sent.url.startswith(("file:", "data:")) or faults.append(sent.url))
         yield tab
     assert faults == []
 

@@ -3,14 +3,13 @@
 from pathlib import Path
 
 from m3h_local.api.prediction import predict
-from m3h_local.api.starter import starter_table
 from m3h_local.api.training import train
 from m3h_local.data.samples import draw_samples
 from m3h_local.errors import M3HError
 from m3h_local.notices import log
-from m3h_local.records import Prediction
+from m3h_local.records import Predictions
 from m3h_local.settings import Settings, load_settings
-from m3h_local.tasks import load_task
+from m3h_local.tasks import load_task, starter_table
 
 MARKER = ".m3h-demo"
 # Just enough training to show every stage within a few minutes on a laptop.
@@ -26,7 +25,7 @@ SHORT_RECIPE = {
 }
 
 
-def demo(out: str | Path = "demo", *, settings: Settings | None = None) -> list[Prediction]:
+def demo(out: str | Path = "demo", *, settings: Settings | None = None) -> Predictions:
     """Train a small run on the starter examples, draw a few memes into `out`, and label them."""
     out, settings = Path(out).expanduser(), settings or load_settings()
     if out.exists() and not (out / MARKER).exists() and (out.is_file() or any(out.iterdir())):
@@ -40,4 +39,6 @@ def demo(out: str | Path = "demo", *, settings: Settings | None = None) -> list[
         starter_table(task), task=task, out=out / "run", settings=settings.updated({"redo": []}), force=True
     )
     log.info(f"Now the {len(memes)} memes: text, reasoning, neighbours, label.")
-    return predict(memes, run=out / "run", out=out / "predictions.jsonl", settings=settings)
+    return predict(
+        memes, run=out / "run", out=out / "predictions.jsonl", report=out / "report.html", settings=settings
+    )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import compress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,8 +18,13 @@ from m3h_local.data.sources import Data, Source, load
 from m3h_local.errors import M3HError
 from m3h_local.notices import log
 from m3h_local.records import Meme, Prediction, Sections
+from m3h_local.reports.gallery import Collection
+from m3h_local.reports.options import Report, checked
 from m3h_local.settings import Settings, load_settings
 from m3h_local.tasks import Task
+
+if TYPE_CHECKING:
+    import pandas
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,12 @@ class Scores:
     confusion: dict[str, dict[str, int]]
     calibration_error: float
 
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each label."""
+        import pandas
+
+        return pandas.DataFrame({"label": label, **asdict(own)} for label, own in self.per_label.items())
+
 
 @dataclass(frozen=True)
 class Evaluation(Scores):
@@ -65,10 +77,12 @@ def evaluate(
     run: str | Path | Run | None = None,
     task: str | Path | Task | None = None,
     settings: Settings | None = None,
+    report: str | Path | Report | None = None,
 ) -> Evaluation:
-    """Score a `run`, or a built-in `task`'s starter, on the labelled memes in `data`."""
+    """Score a `run`, or a built-in `task`'s starter, on labelled `data`. `report` is a page to write."""
     run, task = run_and_task(run, task)
     settings = settings or load_settings()
+    page = None if report is None else checked(report)
     loaded = load(data, task, settings)
     loaded.require_labels()
     left_out = LeftOut()
@@ -80,6 +94,7 @@ def evaluate(
     if not any(is_ok):
         cause = f"the first failed with: {predictions[0].error}" if predictions else "none has a task's label"
         raise M3HError(f"No row of {loaded.name} can be scored; {cause}. Check it with `m3h inspect`.")
+    collection = Collection(task, predictions, memes, run.retriever.examples)
     rows = list(compress(predictions, is_ok))
     memes = list(map(_as_read, compress(memes, is_ok), rows))
 
@@ -93,7 +108,7 @@ def evaluate(
     seen = {meme.group for meme in memes if trained.holds_repost_of(meme) or tuned.holds_repost_of(meme)}
     is_new = [meme.group not in seen for meme in memes]
     new_memes, new_rows = list(compress(memes, is_new)), list(compress(rows, is_new))
-    return Evaluation(
+    result = Evaluation(
         **vars(score(memes, rows, run.task)),
         unseen=score(new_memes, new_rows, run.task) if new_rows else None,
         used_for_training=for_training,
@@ -102,6 +117,11 @@ def evaluate(
         left_out=left_out.counts,
         failed={row.id: row.error for row in predictions if row.error},
     )
+    if page:
+        from m3h_local.reports.evaluation_page import write_evaluation_page
+
+        write_evaluation_page(page, collection, result, run.manifest.bart)
+    return result
 
 
 def score(memes: Sequence[Meme], rows: Sequence[Prediction], task: Task) -> Scores:

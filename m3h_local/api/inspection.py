@@ -11,6 +11,7 @@ from m3h_local.data.pictures import picture_of
 from m3h_local.data.sources import Data, Source, load
 from m3h_local.errors import RowError
 from m3h_local.records import LeftOutRow, Meme
+from m3h_local.reports.options import Report, checked
 from m3h_local.settings import Settings, load_settings
 from m3h_local.stages.pipeline import NOTHING_TO_READ, Pipeline
 from m3h_local.tasks import Task, load_task
@@ -37,15 +38,22 @@ class Inspection:
     left_out_rows: list[LeftOutRow]
 
 
-def inspect(data: Data | Source, *, task: str | Path | Task, settings: Settings | None = None) -> Inspection:
-    """Count rows, labels and reposts, and what training would leave out."""
+def inspect(
+    data: Data | Source,
+    *,
+    task: str | Path | Task,
+    settings: Settings | None = None,
+    report: str | Path | Report | None = None,
+) -> Inspection:
+    """Count rows, labels and reposts, and what training would leave out. `report` is a page to write."""
     task, settings = load_task(task), settings or load_settings()
+    page = None if report is None else checked(report)
     loaded = load(data, task, settings)
     left_out = LeftOut()
     memes = (
         resolve_labels(loaded.memes, task, loaded.name, left_out)
         if loaded.is_labelled(task)
-        else loaded.memes
+        else [replace(meme, labels=()) for meme in loaded.memes]
     )
     usable = left_out.keep_usable(_with_faults(memes, Pipeline(settings)))
     left_out.announce()
@@ -53,8 +61,7 @@ def inspect(data: Data | Source, *, task: str | Path | Task, settings: Settings 
     groups = _largest_first(assign_groups(usable), lambda meme: meme.group)
     reposts = [group for group in groups if len(group) > 1]
     pictures = _largest_first([meme for meme in usable if meme.image_hash], lambda meme: meme.image_hash)
-    labelled = loaded.is_labelled(task)
-    return Inspection(
+    result = Inspection(
         n=len(usable),
         labels=label_counts(usable, task),
         left_out=left_out.counts,
@@ -63,14 +70,17 @@ def inspect(data: Data | Source, *, task: str | Path | Task, settings: Settings 
         with_image=sum(bool(meme.image and not meme.image_error) for meme in usable),
         groups=len(groups),
         reposts=[[meme.id for meme in group] for group in reposts],
-        reposts_with_conflicting_labels=sum(
-            labelled and len({m.labels for m in group}) > 1 for group in reposts
-        ),
+        reposts_with_conflicting_labels=sum(len({m.labels for m in group}) > 1 for group in reposts),
         repeated_pictures=[
             [m.id for m in copies] for copies in pictures if len(copies) >= PLACEHOLDER_COPIES
         ],
         left_out_rows=left_out.rows,
     )
+    if page:
+        from m3h_local.reports.dataset_page import write_dataset_page
+
+        write_dataset_page(page, task, groups, result)
+    return result
 
 
 def _with_faults(memes: Sequence[Meme], pipeline: Pipeline) -> Iterator[Meme]:

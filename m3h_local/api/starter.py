@@ -7,8 +7,7 @@ from m3h_local.classifier.run import Run, load_run
 from m3h_local.errors import M3HError
 from m3h_local.notices import log
 from m3h_local.settings import Settings
-from m3h_local.storage import RESOURCES
-from m3h_local.tasks import BUILT_IN, Task, load_task
+from m3h_local.tasks import Task, load_task, starter_table
 
 
 def run_and_task(run: str | Path | Run | None, task: str | Path | Task | None) -> tuple[Run | None, Task]:
@@ -21,15 +20,6 @@ def run_and_task(run: str | Path | Run | None, task: str | Path | Task | None) -
     if task is not None and load_task(task).labels.keys() != run.task.labels.keys():
         raise M3HError(f"The run was trained for '{run.task.name}', with other labels. Drop --task.")
     return run, run.task
-
-
-def starter_table(task: Task) -> Path:
-    if task.name not in BUILT_IN or task.labels.keys() != load_task(task.name).labels.keys():
-        raise M3HError(
-            f"Only {' and '.join(BUILT_IN)} have starter examples. For '{task.name}', label a few memes, "
-            "run `m3h train --head linear` on them, and pass the result as --run."
-        )
-    return RESOURCES / "starter" / f"{task.name}.jsonl"
 
 
 def starter_run(task: Task, settings: Settings) -> Run:

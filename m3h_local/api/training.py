@@ -37,12 +37,14 @@ def train(
     force: bool = False,
     deepspeed_config: str | Path | None = None,
     views: Sequence[Data | Source] = (),
+    add: Sequence[Data | Source] = (),
 ) -> Run | None:
     """Train on labelled memes and write the run to `out`.
 
     Without `validation`, part of `data` is held out. Each of `views` holds other text or reasoning for the
-    same memes, by id. With `deepspeed_config`, the process must have been started by the `deepspeed`
-    launcher; every rank calls this, and all but the first get None.
+    same memes, by id. Each of `add` holds more labelled memes, which replace earlier rows of the same meme.
+    With `deepspeed_config`, the process must have been started by the `deepspeed` launcher;
+    every rank calls this, and all but the first get None.
     """
     task, settings, out = load_task(task), settings or load_settings(), Path(out).expanduser()
     check_output_folder(out, KIND, replace=force)
@@ -52,7 +54,7 @@ def train(
 
         zero_config = read_zero_config(Path(deepspeed_config))
         ranks = join_launch(choose_hardware(settings).device, training=True)
-    run = fit_run(data, validation, task, settings, ranks, zero_config, views)
+    run = fit_run(data, validation, task, settings, ranks, zero_config, views, add)
     if run is None:
         return None
     check_output_folder(out, KIND, replace=force)  # Another process may have finished there meanwhile.
@@ -68,10 +70,14 @@ def fit_run(
     ranks: Ranks = ALONE,
     zero_config: dict[str, Any] | None = None,
     views: Sequence[Data | Source] = (),
+    add: Sequence[Data | Source] = (),
 ) -> Run | None:
     left_out = LeftOut()
     sources = [load(given, task, settings) for given in (data, validation_data) if given is not None]
     labelled = [labelled_memes(source, task, left_out) for source in sources]
+    for addition in (load(more, task, settings) for more in add):
+        labelled[0] = _not_replaced(labelled[0], addition) + labelled_memes(addition, task, left_out)
+        sources.append(addition)
     check_labels(labelled[0], task, sources[0].name)
     given = [meme for part in labelled for meme in part]
     tables = [matched(load(view, task, settings, with_labels=False), given) for view in views]
@@ -123,6 +129,18 @@ def matched(view: Loaded, memes: Sequence[Meme]) -> Loaded:
         )
     log.info(f"{view.name} has a view of {len(shared):,} of the {count(len(ours), 'labelled row')}.")
     return replace(view, memes=shared)
+
+
+def _not_replaced(memes: Sequence[Meme], addition: Loaded) -> list[Meme]:
+    def marks(meme: Meme) -> set[object]:
+        return {mark for mark in (meme.image_hash, meme.ocr_text and (meme.id, meme.ocr_text)) if mark}
+
+    newer = {mark for meme in addition.memes if meme.labels for mark in marks(meme)}
+    kept = [meme for meme in memes if newer.isdisjoint(marks(meme))]
+    log.info(
+        f"{addition.name} adds {count(len(addition.memes), 'row')}, and replaces {len(memes) - len(kept):,}."
+    )
+    return kept
 
 
 def _completed_views(

@@ -18,6 +18,7 @@ from m3h_local.cli import (
     predict,
     prepare,
     ratings,
+    report,
     reproduce,
     train,
 )
@@ -39,6 +40,7 @@ for command in (
     train.train,
     evaluate.evaluate,
     predict.predict,
+    report.report,
     ablate.ablate,
     compare.compare,
     ratings.ratings,
@@ -48,7 +50,10 @@ for command in (
     cache.cache,
 ):
     app.command()(with_shared_options(command))
-models_app = typer.Typer(help="Carry models to a machine with no network.", no_args_is_help=True)
+models_app = typer.Typer(
+    help="Carry models to a machine with no network.\n\nExample: m3h models fetch --preset gpu --out models/",
+    no_args_is_help=True,
+)
 models_app.command()(with_shared_options(models.fetch))
 models_app.command()(models.verify)
 app.add_typer(models_app, name="models")

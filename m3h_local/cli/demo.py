@@ -37,4 +37,5 @@ def demo(
         for name, text in fields.items():
             print(textwrap.fill(text or "-", 100, initial_indent=f"  {name:<14}", subsequent_indent=" " * 16))
     print(f"\nThe memes, the run and predictions.jsonl are in {out}. Labels describe posts, not people.")
+    print(f"Open {out / 'report.html'} in a browser.")
     exit_if_failed({row.id: row.error for row in rows if row.error})

@@ -4,7 +4,16 @@ from typing import TYPE_CHECKING
 
 import m3h_local
 from m3h_local.cli.console import exit_if_failed
-from m3h_local.cli.options import DataArgument, DataFlags, JsonOption, RunOption, SettingFlags, StarterOption
+from m3h_local.cli.options import (
+    DataArgument,
+    DataFlags,
+    JsonOption,
+    PageFlags,
+    ReportOption,
+    RunOption,
+    SettingFlags,
+    StarterOption,
+)
 from m3h_local.notices import count
 
 if TYPE_CHECKING:
@@ -16,16 +25,20 @@ TITLES = ("macro-F1", "weighted F1", "micro-F1")
 def evaluate(
     flags: SettingFlags,
     reading: DataFlags,
+    page: PageFlags,
     data: DataArgument,
     run: RunOption = None,
     task: StarterOption = None,
     as_json: JsonOption = False,
+    report: ReportOption = None,
 ) -> None:
     """Score a run on labelled memes.
 
-    Example: m3h evaluate test.csv --run runs/anxiety
+    Example: m3h evaluate test.csv --run runs/anxiety --report evaluation.html
     """
-    result = m3h_local.evaluate(reading.source(data), run=run, task=task, settings=flags.settings())
+    result = m3h_local.evaluate(
+        reading.source(data), run=run, task=task, settings=flags.settings(), report=page.report(report)
+    )
     if as_json:
         print(json.dumps(asdict(result), indent=2))
     else:

@@ -3,18 +3,34 @@ from dataclasses import asdict
 
 import m3h_local
 from m3h_local.cli.console import print_counts
-from m3h_local.cli.options import DataArgument, DataFlags, JsonOption, SettingFlags, TaskOption
+from m3h_local.cli.options import (
+    DataArgument,
+    DataFlags,
+    JsonOption,
+    PageFlags,
+    ReportOption,
+    SettingFlags,
+    TaskOption,
+)
 from m3h_local.notices import count, some
 
 
 def inspect(
-    flags: SettingFlags, reading: DataFlags, data: DataArgument, task: TaskOption, as_json: JsonOption = False
+    flags: SettingFlags,
+    reading: DataFlags,
+    page: PageFlags,
+    data: DataArgument,
+    task: TaskOption,
+    as_json: JsonOption = False,
+    report: ReportOption = None,
 ) -> None:
     """Show what was read, left out and duplicated. No model is loaded.
 
-    Example: m3h inspect labelled.csv --task anxiety
+    Example: m3h inspect labelled.csv --task anxiety --report dataset.html
     """
-    found = m3h_local.inspect(reading.source(data), task=task, settings=flags.settings())
+    found = m3h_local.inspect(
+        reading.source(data), task=task, settings=flags.settings(), report=page.report(report)
+    )
     if as_json:
         print(json.dumps(asdict(found), indent=2))
         return

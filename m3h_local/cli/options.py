@@ -13,6 +13,7 @@ from m3h_local.errors import M3HError
 
 if TYPE_CHECKING:
     from m3h_local.data.sources import Source
+    from m3h_local.reports.options import Report
     from m3h_local.settings import Settings
 
 DataArgument = Annotated[
@@ -41,6 +42,8 @@ def _option(panel: str, text: str, *names: str, metavar: str | None = None) -> A
 
 _setting = functools.partial(_option, "Settings")
 _reading = functools.partial(_option, "Reading data")
+_reporting = functools.partial(_option, "Report")
+ReportOption = Annotated[Path | None, _reporting("Write a page to open in a browser.", metavar="FILE.html")]
 
 
 @dataclass(frozen=True)
@@ -91,15 +94,45 @@ class DataFlags:
         from m3h_local.data.sources import Source
 
         selection = (None, None) if whole else (self.limit, self.sample)
-        return Source(data, self.images, _pairs("--column", self.column), *selection)
+        return Source(data, self.images, column_names(self.column), *selection)
+
+
+@dataclass(frozen=True)
+class ShareFlags:
+    by: Annotated[str | None, _reporting("Split shares by subfolder, or by a column.", metavar="NAME")] = None
+    labelled: Annotated[
+        Path | None, _reporting("Correct shares with a random sample that you labelled.", metavar="DATA")
+    ] = None
+
+
+@dataclass(frozen=True)
+class PageFlags:
+    no_images: Annotated[bool, _reporting("Leave memes, captions and reasoning out.", "--no-images")] = False
+    figures: Annotated[Path | None, _reporting("Also save figures as SVG and PDF.", metavar="DIR")] = None
+
+    def report(
+        self, out: Path | None, shares: ShareFlags | None = None, columns: Mapping[str, str] | None = None
+    ) -> "Report | None":
+        from m3h_local.data.sources import Source
+        from m3h_local.reports.options import Report
+
+        shares = shares or ShareFlags()
+        if out is not None:
+            labelled = shares.labelled and Source(shares.labelled, columns=columns or {})
+            return Report(out, self.no_images, self.figures, shares.by, labelled)
+        for name, value in (vars(self) | vars(shares)).items():
+            if value:
+                raise M3HError(f"--{name.replace('_', '-')} is for a report. Add --report FILE.html.")
+        return None
+
+
+_GROUPS = (SettingFlags, DataFlags, ShareFlags, PageFlags)
 
 
 def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
     """Show typer each field of a command's flag groups as a parameter of its own."""
     parameters = inspect.signature(command).parameters
-    groups = {
-        name: p.annotation for name, p in parameters.items() if p.annotation in (SettingFlags, DataFlags)
-    }
+    groups = {name: p.annotation for name, p in parameters.items() if p.annotation in _GROUPS}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
     flat = [parameter for name, parameter in parameters.items() if name not in groups]
     flat += [parameter for fields in members.values() for parameter in fields.values()]
@@ -120,6 +153,10 @@ def assignment(flag: str, text: str) -> tuple[str, str]:
     if not equals or not key.strip():
         raise M3HError(f"{flag} got '{text}'. Write it as {flag} name=value.")
     return key.strip(), value.strip()
+
+
+def column_names(assignments: list[str] | None) -> dict[str, str]:
+    return _pairs("--column", assignments)
 
 
 def _pairs(flag: str, assignments: list[str] | None) -> dict[str, str]:

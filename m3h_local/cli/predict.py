@@ -6,13 +6,25 @@ import typer
 
 import m3h_local
 from m3h_local.cli.console import exit_if_failed, is_first_rank, is_launched, print_counts
-from m3h_local.cli.options import DataArgument, DataFlags, RankOption, RunOption, SettingFlags, StarterOption
+from m3h_local.cli.options import (
+    DataArgument,
+    DataFlags,
+    PageFlags,
+    RankOption,
+    ReportOption,
+    RunOption,
+    SettingFlags,
+    ShareFlags,
+    StarterOption,
+)
 from m3h_local.notices import count
 
 
 def predict(
     flags: SettingFlags,
     reading: DataFlags,
+    page: PageFlags,
+    shares: ShareFlags,
     data: DataArgument,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .jsonl, .csv or .parquet file to write.")],
     run: RunOption = None,
@@ -20,11 +32,12 @@ def predict(
     finished_only: Annotated[
         bool, typer.Option("--finished-only", help="Export what a killed or running predict has finished.")
     ] = False,
+    report: ReportOption = None,
     local_rank: RankOption = None,
 ) -> None:
     """Label memes, with the reasoning and the nearest labelled examples for each.
 
-    Example: m3h predict memes/ --run runs/anxiety --out labels.jsonl
+    Example: m3h predict memes/ --run runs/anxiety --out labels.jsonl --report report.html
     """
     rows = m3h_local.predict(
         reading.source(data),
@@ -34,6 +47,7 @@ def predict(
         settings=flags.settings(),
         finished_only=finished_only,
         launched=is_launched(),
+        report=page.report(report, shares),
     )
     if not is_first_rank():
         return
@@ -42,4 +56,6 @@ def predict(
     print_counts(dict(labels.most_common()))
     if unfamiliar := sum(bool(row.unfamiliar) for row in rows):
         print(f"Unlike the training memes, so labelled with little basis: {unfamiliar:,}.")
+    if report and rows:
+        print(f"Open {report} in a browser.")
     exit_if_failed({row.id: row.error for row in rows if row.error})

@@ -13,7 +13,7 @@ def train(
     flags: SettingFlags,
     reading: DataFlags,
     task: TaskOption,
-    data: Annotated[Path, typer.Option("--train", metavar="DATA", help="Labelled memes.")],
+    data: Annotated[Path, typer.Option("--train", metavar="DATA", help="Labelled memes, or starter.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")],
     validation: Annotated[
         Path | None, typer.Option(metavar="DATA", help="Default: a share of the training rows.")
@@ -21,6 +21,10 @@ def train(
     view: Annotated[
         list[Path] | None,
         typer.Option(metavar="DATA", help="Other text or reasoning for the same memes, by id; repeatable."),
+    ] = None,
+    add: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DATA", help="More labelled memes, such as a report's corrections; repeatable."),
     ] = None,
     head: HeadOption = None,
     force: ForceOption = False,
@@ -45,6 +49,7 @@ def train(
         force=force,
         deepspeed_config=deepspeed_config,
         views=[reading.source(path, whole=True) for path in view or ()],
+        add=[m3h_local.Source(path, reading.images) for path in add or ()],
     )
     if run:
         scores = ", ".join(f"{name} {100 * f1:.1f}" for name, f1 in run.manifest.validation_macro_f1.items())

@@ -48,7 +48,7 @@ def match_columns(table: Table, chosen: Mapping[str, str], task: Task, *, has_im
     by_field = {}
     for field, accepted in ACCEPTED_NAMES.items():
         if field in chosen:
-            by_field[field] = [_named_column(table, chosen[field])]
+            by_field[field] = [named_column(table, chosen[field], "--column")]
         elif columns := _matching_columns(table, accepted, taken={fold(name) for name in chosen.values()}):
             by_field[field] = columns
     if not by_field.keys() & set(CONTENT_FIELDS) and not (has_images and "id" in by_field):
@@ -69,12 +69,12 @@ def missing_column(table: Table, field: str, alternative: str = "") -> M3HError:
     )
 
 
-def _named_column(table: Table, name: str) -> str:
+def named_column(table: Table, name: str, flag: str, advice: str = "") -> str:
     if columns := ([name] if name in table.columns else _matching_columns(table, (fold(name),), taken=set())):
         return columns[0]
     raise M3HError(
         f"{table.name} has no column '{name}'.{suggestion(name, table.columns)} "
-        f"Give --column one of {', '.join(table.columns)}."
+        f"Give {flag} one of {', '.join(table.columns)}.{advice}"
     )
 
 

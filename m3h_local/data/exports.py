@@ -12,7 +12,7 @@ import pyarrow.parquet
 from m3h_local.data.columns import ACCEPTED_NAMES
 from m3h_local.data.tables import read_table
 from m3h_local.errors import M3HError
-from m3h_local.records import Prediction
+from m3h_local.records import SCORE_PREFIX, Prediction
 from m3h_local.staging import check_writable, staged, sweep
 from m3h_local.storage import printable
 from m3h_local.tasks import fold
@@ -58,7 +58,7 @@ def _write_csv(path: Path, predictions: Sequence[Prediction], labels: Sequence[s
             field.name for field in fields(Prediction) if field.name not in ("scores", "reasoning_weight")
         ]
         writer = csv.writer(file)
-        writer.writerow([*names, *(f"score_{label}" for label in labels), "reasoning_weight"])
+        writer.writerow([*names, *(SCORE_PREFIX + label for label in labels), "reasoning_weight"])
         for prediction in predictions:
             row = asdict(prediction)
             row["labels"] = "; ".join(prediction.labels)

@@ -10,8 +10,10 @@ from m3h_local.data.grids import is_blank
 from m3h_local.errors import M3HError, suggestion
 from m3h_local.notices import count, log, some
 from m3h_local.records import LeftOutRow, Meme
-from m3h_local.tasks import Task
+from m3h_local.tasks import Task, fold
 
+# Every task ignores it, unless it has a label of that name.
+NO_LABEL = "none"
 # Bounded, or an unclosed quotation mark in a long cell would take minutes.
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.){0,200}+'|"(?:[^"\\]|\\.){0,200}+\"""")
 _MARKS = {"1": True, "1.0": True, "true": True, "yes": True, "x": True}
@@ -103,6 +105,8 @@ def label_counts(memes: Iterable[Meme], task: Task) -> dict[str, int]:
 def known_label(spelling: str, meme: Meme, task: Task, origin: str) -> str:
     if name := task.canonical(spelling):
         return name
+    if fold(spelling) == NO_LABEL:
+        return NO_LABEL
     raise M3HError(
         f"{origin}, {meme.place}: '{spelling[:80]}' is not a label of the task '{task.name}', which has "
         f"{', '.join(task.labels)}.{suggestion(spelling, task.labels)} "

@@ -72,11 +72,15 @@ def holds_picture(path: Path) -> bool:
     return False
 
 
-def data_url(image: Image.Image, side: int, quality: int) -> str:
+def jpeg(image: Image.Image, side: int, quality: int) -> bytes:
     """Encoded anew, so that any reader accepts it and it holds no metadata."""
     buffer = io.BytesIO()
     shrunk(image, side).save(buffer, "JPEG", quality=quality, comment="")
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return buffer.getvalue()
+
+
+def data_url(image: Image.Image, side: int, quality: int) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg(image, side, quality)).decode()}"
 
 
 def store_image(image: Image.Image | bytes, cache: Path) -> Path:

@@ -18,16 +18,19 @@ from m3h_local.data.grids import Table, from_records, is_blank, numbered
 from m3h_local.data.images import ImageFolder, is_image, list_images
 from m3h_local.data.pictures import content_hash, read_image_file, store_image
 from m3h_local.data.rows import RowReader
+from m3h_local.data.strata import column_by_place
 from m3h_local.data.tables import read_table
 from m3h_local.errors import M3HError, RowError
 from m3h_local.notices import log, some
 from m3h_local.records import Meme
 from m3h_local.settings import Settings
 from m3h_local.storage import printable, stored_format
-from m3h_local.tasks import Task, fold
+from m3h_local.tasks import Task, fold, starter_table
 
 Picture: TypeAlias = str | Path | Image.Image
 Data: TypeAlias = Picture | Sequence[Picture] | datasets.Dataset
+# As data, it names the task's starter examples.
+STARTER = "starter"
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class Loaded:
     vectors: tuple[prepared.KnownVectors, ...] = ()
     # Why its ids are only row numbers, by which no table should be joined.
     unnamed: M3HError | None = None
+    # By place, the values of the table's column that `by` named.
+    column: Mapping[str, str] | None = None
 
     def require_ids(self) -> None:
         if self.unnamed:
@@ -73,22 +78,31 @@ def load(
     *,
     with_labels: bool = True,
     ids_suffice: bool = False,
+    by: str | None = None,
 ) -> Loaded:
     source = data if isinstance(data, Source) else Source(data)
-    loaded = _read(source, task, settings, with_labels, ids_suffice)
+    loaded = _read(source, task, settings, with_labels, ids_suffice, by)
     if not loaded.memes:
         raise M3HError(f"{loaded.name} holds no memes. Give a table with rows, or a folder with images.")
     memes = _select(loaded.memes, source, settings.seed)
     _warn_of_repeated_ids(memes, loaded.name)
-    listed = tqdm(memes, "checksums", unit="meme", delay=5, disable=not log.isEnabledFor(logging.INFO))
-    memes = [_hash_image(meme if with_labels else replace(meme, labels=())) for meme in listed]
-    return replace(loaded, memes=memes)
+    memes = memes if with_labels else [replace(meme, labels=()) for meme in memes]
+    return replace(loaded, memes=with_image_hashes(memes))
 
 
-def _read(source: Source, task: Task, settings: Settings, with_labels: bool, ids_suffice: bool) -> Loaded:
+def with_image_hashes(memes: Sequence[Meme]) -> list[Meme]:
+    quiet = not log.isEnabledFor(logging.INFO)
+    return list(map(_hash_image, tqdm(memes, "checksums", unit="meme", delay=5, disable=quiet)))
+
+
+def _read(
+    source: Source, task: Task, settings: Settings, with_labels: bool, ids_suffice: bool, by: str | None
+) -> Loaded:
     data = source.data
     if isinstance(data, str | Path):
         path = Path(data).expanduser()
+        if str(data) == STARTER and not path.exists():
+            path = starter_table(task)
         if not path.exists():
             raise M3HError(f"{path} does not exist. Check the path of the image, folder or table.")
         if path.is_dir():
@@ -117,7 +131,9 @@ def _read(source: Source, task: Task, settings: Settings, with_labels: bool, ids
     memes = [reader.read(number, place, row) for number, (place, row) in enumerate(rows, start=1)]
     has_labels = "labels" in columns.by_field or columns.by_label
     unnamed = None if columns.by_field.keys() & {"id", "image"} else missing_column(table, "id")
-    return Loaded(table.name, memes, None if has_labels else missing_column(table, "labels"), unnamed=unnamed)
+    unlabelled = None if has_labels else missing_column(table, "labels")
+    column = None if by is None else column_by_place(table, by)
+    return Loaded(table.name, memes, unlabelled, unnamed=unnamed, column=column)
 
 
 def _dataset_table(dataset: datasets.Dataset) -> Table:

@@ -1,4 +1,4 @@
-"""Fills a template into one file that needs nothing beside it."""
+"""Fills a template into a page that opens from disk."""
 
 from functools import cache
 from pathlib import Path
@@ -7,9 +7,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from m3h_local.data.pictures import data_url, picture_of
 from m3h_local.errors import RowError
+from m3h_local.notices import count, some
 from m3h_local.records import Meme, Sections
+from m3h_local.reports.sensitive import is_sensitive
 from m3h_local.staging import staged
-from m3h_local.tasks import fold
 
 SECTION_TITLES = dict(
     zip(Sections._fields, ("Cause and effect", "Figurative understanding", "Mental state"), strict=True)
@@ -45,5 +46,7 @@ def _environment() -> Environment:
     )
     environment.globals["section_titles"] = SECTION_TITLES
     environment.filters |= {"points": points, "thumbnail": thumbnail, "number": "{:,}".format}
-    environment.tests["self_harm"] = lambda meme: "self_harm" in map(fold, meme.labels)
+    environment.filters |= {"counted": count, "some": some, "tally": "{:,.10g}".format}
+    environment.tests["sensitive"] = is_sensitive
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment

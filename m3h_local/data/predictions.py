@@ -1,0 +1,104 @@
+"""Reads back what `predict` wrote, also once a spreadsheet has saved it."""
+
+import json
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from m3h_local.data.exports import as_written
+from m3h_local.data.grids import Table, is_blank
+from m3h_local.data.labels import split_label_cell
+from m3h_local.data.tables import read_table
+from m3h_local.errors import M3HError, describe_invalid
+from m3h_local.records import SCORE_PREFIX, Prediction, Sections
+from m3h_local.tasks import BUILT_IN, Task, fold, load_task
+
+_FIELDS = [field.name for field in fields(Prediction)]
+_REQUIRED = ("id", "status", "labels", "unfamiliar", "group")
+_TEXTS = ("id", "group", "ocr_text", *Sections._fields)
+_OPTIONAL_TEXTS = ("image", "error", "ocr_source", "reasoning_source")
+_PREDICTION = TypeAdapter(Prediction)
+_SCORES = TypeAdapter(dict[str, Annotated[float, Field(ge=0, le=1)]])
+
+
+def read_predictions_table(path: Path) -> Table:
+    if not path.exists():
+        raise M3HError(f"{path} does not exist. Give the file that `m3h predict` wrote.")
+    table = read_table(path, lambda name: fold(name) in _FIELDS)
+    if not table.rows:
+        raise M3HError(f"{path} holds no predictions. Give the file that `m3h predict` wrote.")
+    names = {name: fold(name) if fold(name) in _FIELDS else name for name in table.columns}
+    if missing := [name for name in _REQUIRED if name not in names.values()]:
+        raise M3HError(f"{path} has no {', '.join(missing)} column. Give the file that `m3h predict` wrote.")
+    restore = as_written if path.suffix.lower() in (".csv", ".tsv", ".xlsx") else lambda cell: cell
+    rows = [(at, {names[k]: restore(cell) for k, cell in row.items() if k}) for at, row in table.rows]
+    return Table(table.name, list(names.values()), rows)
+
+
+def task_of(scores: list[dict[str, float]], origin: str) -> Task:
+    """The built-in task that has these labels, or else one with no descriptions."""
+    scored = [own for own in scores if own]
+    if not scored or len(scored[0]) < 2:
+        raise M3HError(f"No row of {origin} has scores, so its labels are unknown. Pass --run or --task.")
+    for task in map(load_task, BUILT_IN):
+        if set(map(task.canonical, scored[0])) == set(task.labels):
+            return task
+    multi_label = any(abs(sum(own.values()) - 1) > 0.05 for own in scored)
+    return Task(name="your labels", labels=dict.fromkeys(scored[0], ""), multi_label=multi_label)
+
+
+def parse_predictions(table: Table, task: Task | None) -> tuple[list[Prediction], Task]:
+    rows, place = [], ""
+    try:
+        scores = []
+        for place, row in table.rows:  # noqa: B007
+            scores.append(_SCORES.validate_python(_scores(row)))
+        task = task or task_of(scores, table.name)
+        for (place, row), own in zip(table.rows, scores, strict=True):  # noqa: B007
+            rows.append(_prediction(row, own, task))
+    except ValueError as error:
+        cause = describe_invalid(error) if isinstance(error, ValidationError) else error
+        raise M3HError(f"{table.name}, {place}: {cause}. Correct it, or run `m3h predict` again.") from None
+    return rows, task
+
+
+def _scores(row: dict[str, Any]) -> object:
+    columns = {name[len(SCORE_PREFIX) :]: row[name] for name in row if name.lower().startswith(SCORE_PREFIX)}
+    scores = row.get("scores") or columns
+    if not isinstance(scores, dict):
+        return scores
+    return {label: _number(score) for label, score in scores.items() if not is_blank(score)}
+
+
+def _prediction(row: dict[str, Any], scores: dict[str, float], task: Task) -> Prediction:
+    cells = {name: None if is_blank(row.get(name)) else row[name] for name in _FIELDS}
+    cells |= {name: "" if cells[name] is None else str(cells[name]) for name in _TEXTS}
+    cells |= {name: None if cells[name] is None else str(cells[name]) for name in _OPTIONAL_TEXTS}
+    cells["status"] = str(cells["status"]).strip()
+    cells["unfamiliar"] = _stripped(cells["unfamiliar"])
+    cells["reasoning_weight"] = _number(cells["reasoning_weight"])
+    neighbors = cells["neighbors"] or []
+    cells["neighbors"] = json.loads(neighbors) if isinstance(neighbors, str) else neighbors
+    cells["labels"] = [_label(name, task) for name in split_label_cell(cells["labels"], task)]
+    cells["scores"] = {label: score for name, score in scores.items() if (label := task.canonical(name))}
+    prediction = _PREDICTION.validate_python(cells)
+    if prediction.status == "ok" and (missing := task.labels.keys() - prediction.scores.keys()):
+        raise ValueError(f"it has no score for {', '.join(sorted(missing))} of the task '{task.name}'")
+    return prediction
+
+
+def _label(spelling: str, task: Task) -> str:
+    if (label := task.canonical(spelling)) not in task.labels:
+        raise ValueError(f"'{spelling[:80]}' is not one of {', '.join(task.labels)}")
+    return str(label)
+
+
+def _number(cell: object) -> object:
+    """No score reaches a thousand, so a comma can only be a decimal one."""
+    return cell.replace(",", ".") if isinstance(cell, str) else cell
+
+
+def _stripped(cell: object) -> object:
+    return cell.strip() if isinstance(cell, str) else cell

@@ -1,0 +1,83 @@
+"""The report on labelled data: its labels, its reposts and its colours."""
+
+from collections.abc import Mapping, Sequence
+
+from m3h_local.data.labels import label_counts
+from m3h_local.records import Meme
+from m3h_local.reports.colours import Colour, colours_by_picture, mean_colour
+from m3h_local.reports.figures import BLUE, INK, Figures, name_rows
+from m3h_local.reports.options import Report
+from m3h_local.reports.pages import write_page
+from m3h_local.tasks import Task
+
+GROUPS_SHOWN = 50
+
+
+def write_dataset_page(report: Report, task: Task, groups: Sequence[Sequence[Meme]], result: object) -> None:
+    """`groups` come largest first, and hold only labels of the task."""
+    memes = [meme for group in groups for meme in group]
+    counts, colours = label_counts(memes, task), colours_by_picture(memes)
+    members = {label: [meme for meme in memes if label in meme.labels] for label in task.labels}
+    palettes = {
+        name: [colours[picture] for picture in sorted(pictures)]
+        for name, own in {**members, "(all)": memes}.items()
+        if (pictures := {meme.image_hash for meme in own} & colours.keys())
+    }
+    figures = Figures(report.figure_folder)
+    if any(counts.values()):
+        _draw_counts(figures, counts)
+    if palettes:
+        _draw_colours(figures, palettes)
+    reposts = [group for group in groups if len(group) > 1]
+    conflicts = [group for group in reposts if len({meme.labels for meme in group}) > 1]
+    write_page(
+        report.path,
+        "dataset.html",
+        task=task,
+        result=result,
+        with_memes=not report.no_images,
+        groups_by_label={label: len({meme.group for meme in own}) for label, own in members.items()},
+        repeated_posts=sum(map(len, reposts)),
+        conflicts=conflicts,
+        agreeing=[group for group in reposts if len({meme.labels for meme in group}) == 1],
+        shown=GROUPS_SHOWN,
+        colours={name: (len(own), mean_colour(own)) for name, own in palettes.items()},
+        figures=figures.inline,
+    )
+
+
+def _draw_counts(figures: Figures, counts: Mapping[str, int]) -> None:
+    with figures.drawing("labels", "Memes with each label", 0.7 + 0.32 * len(counts)) as figure:
+        axes = figure.subplots()
+        axes.bar_label(
+            axes.barh(range(len(counts)), list(counts.values()), color=BLUE), fmt="{:,.0f}", padding=3
+        )
+        name_rows(axes, list(counts))
+        axes.set_xlabel("Memes")
+        axes.margins(x=0.12)
+
+
+def _draw_colours(figures: Figures, palettes: Mapping[str, Sequence[Colour]]) -> None:
+    measures = {
+        "Hue, degrees": [[c.hue for c in own if c.hue is not None] for own in palettes.values()],
+        "Saturation, %": [[100 * c.saturation for c in own] for own in palettes.values()],
+        "Brightness, %": [[100 * c.brightness for c in own] for own in palettes.values()],
+    }
+    height, line = 0.7 + 0.36 * len(palettes), {"color": INK}
+    with figures.drawing("colours", "Hue, saturation and brightness by label", height, width=7) as figure:
+        panels = figure.subplots(1, 3, sharey=True)
+        for axes, (name, values), top in zip(panels, measures.items(), (360, 100, 100), strict=True):
+            axes.boxplot(
+                values,
+                positions=range(len(values)),
+                orientation="horizontal",
+                widths=0.55,
+                whis=(5, 95),
+                showfliers=False,
+                boxprops=line,
+                whiskerprops=line,
+                capprops=line,
+                medianprops={"color": BLUE, "lw": 2.5},
+            )
+            axes.set(xlabel=name, xlim=(-0.03 * top, 1.03 * top))
+        name_rows(panels[0], list(palettes))

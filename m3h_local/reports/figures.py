@@ -1,0 +1,77 @@
+"""Turns matplotlib figures into SVG for a page, and into files for a paper."""
+
+import io
+import re
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import matplotlib.style
+from markupsafe import Markup, escape
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from m3h_local.notices import log
+from m3h_local.staging import staged
+from m3h_local.storage import printable
+
+# All but black on paper. In a page it is replaced by the colour of the text, light or dark.
+INK = "#010101"
+BLUE, ORANGE = "#3d7ecb", "#d9822b"
+WIDTH = 5.5
+_STYLE = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "pdf.fonttype": 42,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "savefig.transparent": True,
+    "figure.constrained_layout.use": True,
+    **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), INK),
+}
+
+
+@dataclass
+class Figures:
+    """Those of one page, by name."""
+
+    folder: Path | None
+    inline: dict[str, Markup] = field(default_factory=dict)
+
+    @contextmanager
+    def drawing(self, name: str, description: str, height: float, width: float = WIDTH) -> Iterator[Figure]:
+        style = matplotlib.style.context(["default", _STYLE | {"svg.hashsalt": name}])
+        with style, warnings.catch_warnings(record=True, action="always") as caught:
+            figure = Figure((width, height))
+            yield figure
+            self.inline[name] = _for_page(figure, description)
+            if self.folder:
+                for suffix, undated in (("svg", {"Date": None}), ("pdf", {"CreationDate": None})):
+                    with staged(self.folder / f"{name}.{suffix}") as draft:
+                        figure.savefig(draft, metadata=undated)
+        if self.folder and any("missing from" in str(warning.message) for warning in caught or ()):
+            log.warning(f"The font of {name}.pdf lacks some letters of your labels. Use {name}.svg.")
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    """One name a row, from the top."""
+    axes.set_yticks(range(len(names)), list(map(shortened, names)))
+    axes.set_ylim(len(names) - 0.5, -0.5)
+
+
+def shortened(name: str) -> str:
+    legible = "".join(letter if letter.isprintable() else " " for letter in printable(name))
+    return textwrap.fill(legible, 24, max_lines=2, placeholder="…")
+
+
+def _for_page(figure: Figure, description: str) -> Markup:
+    buffer = io.StringIO()
+    figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    drawing = buffer.getvalue().partition("<svg")[2].replace(INK, "currentColor")
+    drawing = re.sub(r' id="\w+_\d+"', "", drawing)  # Every figure of a page would repeat these.
+    return Markup(f'<svg role="img" aria-label="{escape(description)}"{drawing}')
