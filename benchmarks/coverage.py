@@ -21,7 +21,7 @@ _ROW = Prediction("", None, "ok", None, [], {}, False, "", "", None, "", "", "",
 
 
 def coverage(memes: int, labelled: int, reposting: float, trials: int) -> dict[tuple[str, str], float]:
-    """By unit and kind of interval, over trials and labels. A post is reposted with the chance `reposting`."""
+    """By unit and kind of interval, over trials and labels. `reposting` is the chance of each repost."""
     random, names = np.random.default_rng(0), list(TASK.labels)
     rates = dict(zip(names, zip(TRUE_SHARES, TRUE_SHARES @ CONFUSION, strict=True), strict=True))
     hits = defaultdict(list)

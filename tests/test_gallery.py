@@ -141,7 +141,7 @@ def test_several_labels_or_none_can_be_chosen(opened, tmp_path):
 
 def test_an_added_row_replaces_the_same_meme_but_not_its_namesake(m3h, tmp_path):
     starter = invented.read_rows(m3h_local.tasks.starter_table(load_task("anxiety")))
-    same = {"id": starter[0]["id"], "text": starter[0]["text"], "label": "Impending Doom"}
+    same = {"id": starter[0]["id"], "text": starter[0]["ocr_text"], "label": "Impending Doom"}
     namesake = {"id": starter[1]["id"], "text": "another meme", "label": "Impending Doom"}
     added = invented.write_rows(tmp_path / "added.jsonl", [same, namesake])
     flags = ("--task", "anxiety", "--head", "linear", "--out", tmp_path / "run")

@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 
@@ -133,9 +132,11 @@ def test_predictions_read_back_as_they_were_written(rows, tmp_path, suffix):
 
 def test_predictions_that_a_spreadsheet_saved_read_the_same(rows, tmp_path):
     write_predictions(path := tmp_path / "out.csv", rows, list(ANXIETY.labels))
-    frame = pandas.read_csv(path, float_precision="round_trip")
-    frame["unfamiliar"] = frame["unfamiliar"].map({True: "TRUE", False: "FALSE"})
-    frame.to_csv(path, sep=";", decimal=",", index=False, quoting=csv.QUOTE_MINIMAL)
+    frame = pandas.read_csv(path, dtype=str)
+    frame["unfamiliar"] = frame["unfamiliar"].map({"True": "TRUE", "False": "FALSE"})
+    numbers = frame.filter(regex="score_|weight").columns
+    frame[numbers] = frame[numbers].astype(float)
+    frame.to_csv(path, sep=";", decimal=",", index=False)
     assert parse_predictions(read_predictions_table(path), None)[0] == rows
     frame.to_excel(path.with_suffix(".xlsx"), index=False)
     from_workbook = parse_predictions(read_predictions_table(path.with_suffix(".xlsx")), None)[0]
