@@ -1,6 +1,7 @@
 """Settings: a preset, then a config file, then single overrides. They validate when built."""
 
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
@@ -24,6 +25,7 @@ Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Head = Literal["blend", "bart", "linear"]
 # Of `training`. They act through the rows that a fit is given, and so are in no fit's key.
 SOURCE_SETTINGS = ("any_source", "reasoning_dropout")
+FOLDER_SETTINGS = ("cache", "models", "tensorboard")
 
 
 def _split_commas(value: object) -> object:
@@ -174,6 +176,7 @@ class Settings(Section):
     seed: int = Field(default=0, ge=0, lt=2**32)
     cache: Path = Field(default_factory=default_cache)
     models: Path | None = None
+    tensorboard: Path | None = None
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     precision: Precision = "auto"
     redo: tuple[Literal["ocr", "reasoning"], ...] = ()
@@ -194,7 +197,7 @@ class Settings(Section):
 
     _split_redo = field_validator("redo", mode="before")(_split_commas)
 
-    @field_validator("cache", "models")
+    @field_validator(*FOLDER_SETTINGS)
     @classmethod
     def _expand_home(cls, value: Path | None) -> Path | None:
         return value and value.expanduser()
@@ -208,7 +211,7 @@ class Settings(Section):
 
     def portable(self) -> dict[str, Any]:
         """What a result records: all but this machine's folders."""
-        return {key: value for key, value in self.flat().items() if key not in ("cache", "models")}
+        return {key: value for key, value in self.flat().items() if key not in FOLDER_SETTINGS}
 
     def updated(self, values: Mapping[str, object]) -> "Settings":
         """A copy with other values under the given dotted keys."""
@@ -238,9 +241,18 @@ def load_settings(
     known = base.flat()
     for key in chosen:
         if key not in known:
-            hint = suggestion(key, known) or " See docs/settings.md for the list."
-            raise M3HError(f"There is no setting '{key}'.{hint}")
+            raise M3HError(f"There is no setting '{key}'.{_hint(key, list(known))}")
     return base.updated(chosen)
+
+
+def _hint(key: str, known: list[str]) -> str:
+    """A key may be misspelt, or lack its section."""
+    section, _, name = key.lower().rpartition(".")
+    names = {own: own.rpartition(".")[2] for own in known}
+    close = [] if section else get_close_matches(name, set(names.values()), n=1)
+    if meant := [own for own in known if names[own] in close]:
+        return " Did you mean " + " or ".join(f"'{own}'" for own in meant) + "?"
+    return suggestion(key, known) or " See docs/settings.md for the list."
 
 
 def _machine_preset(device: str) -> str:

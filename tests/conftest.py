@@ -1,4 +1,3 @@
-import json
 import logging
 import os
 import shutil
@@ -22,23 +21,7 @@ from tests.teacher_server import KEY, TeacherServer
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    """Ordinary settings that shrink every model."""
-    folder = tmp_path_factory.mktemp("models")
-    return {
-        "device": "cpu",
-        "precision": "fp32",
-        "ocr.engine": "vlm",
-        "ocr.max_tokens": 6,
-        "reasoner.model": tiny_models.save_llava(folder / "llava", next_generation=False),
-        "reasoner.section_tokens": 6,
-        "embedder.model": tiny_models.save_embedder(folder / "embedder"),
-        "encoder.model": tiny_models.save_bart(folder / "encoder"),
-        "encoder.layers": [1],
-        "classifier.model": tiny_models.save_bart(folder / "bart"),
-        "training.epochs": 2,
-        "training.batch_size": 8,
-        "training.learning_rate": 0.01,
-    }
+    return tiny_models.tiny_settings(tmp_path_factory.mktemp("models"))
 
 
 @pytest.fixture(scope="session")
@@ -61,10 +44,7 @@ def settings(configure):
 
 @pytest.fixture
 def config_file(tiny, tmp_path):
-    path = tmp_path / "tiny.toml"
-    values = {**tiny, "cache": str(tmp_path / "cache")}
-    path.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items()))
-    return path
+    return tiny_models.write_config(tmp_path / "tiny.toml", {**tiny, "cache": str(tmp_path / "cache")})
 
 
 @pytest.fixture

@@ -70,6 +70,13 @@ def test_arms_differ_in_their_reasoning_alone(compared, monkeypatch, head):
     assert {text for _, text, _ in fits[0][1][0]} <= {row["text"] for row in sources["b"]}
 
 
+def test_a_comparison_converts_to_pandas(compared):
+    result = compared({"a": source_rows("telling"), "b": source_rows("vague")})
+    frame = result.to_pandas().set_index("source")
+    assert frame["macro_f1"].to_dict() == result.scores
+    assert frame["difference.verdict"]["b"] == result.verdict
+
+
 def test_a_given_test_split_fills_the_matrix(compared):
     result = compared(
         {"a": source_rows("telling"), "b": source_rows("misleading")},

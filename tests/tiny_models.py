@@ -1,6 +1,8 @@
 """Tiny models with random weights, of the real classes and saved as real checkpoints."""
 
 import json
+import sys
+from pathlib import Path
 
 import torch
 import transformers
@@ -139,3 +141,31 @@ def _save(folder, model_class, config, preprocessor):
     model_class(config).save_pretrained(folder)
     preprocessor.save_pretrained(folder)
     return str(folder)
+
+
+def tiny_settings(folder):
+    """Ordinary settings that shrink every model."""
+    return {
+        "device": "cpu",
+        "precision": "fp32",
+        "ocr.engine": "vlm",
+        "ocr.max_tokens": 6,
+        "reasoner.model": save_llava(folder / "llava", next_generation=False),
+        "reasoner.section_tokens": 6,
+        "embedder.model": save_embedder(folder / "embedder"),
+        "encoder.model": save_bart(folder / "encoder"),
+        "encoder.layers": [1],
+        "classifier.model": save_bart(folder / "bart"),
+        "training.epochs": 2,
+        "training.batch_size": 8,
+        "training.learning_rate": 0.01,
+    }
+
+
+def write_config(path, values):
+    path.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items()))
+    return path
+
+
+if __name__ == "__main__":
+    write_config(Path(sys.argv[1], "tiny.toml"), tiny_settings(Path(sys.argv[1], "models")))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from m3h_local.classifier.board import check_board
 from m3h_local.classifier.features import FeatureExtractor, Parts
 from m3h_local.classifier.fitting import RunFitter
 from m3h_local.classifier.manifest import KIND
@@ -48,6 +49,7 @@ def train(
     """
     task, settings, out = load_task(task), settings or load_settings(), Path(out).expanduser()
     check_output_folder(out, KIND, replace=force)
+    check_board(settings)
     ranks, zero_config = ALONE, None
     if deepspeed_config is not None:
         from m3h_local.classifier.engines import read_zero_config

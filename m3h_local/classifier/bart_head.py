@@ -170,7 +170,12 @@ class BartHead:
             model, settings.training, self.hardware, ranks, zero_config, self.task.multi_label, settings.seed
         )
         try:
-            outcome = trainer.fit(training, validation, checkpoints)
+            outcome = trainer.fit(
+                training,
+                validation,
+                checkpoints,
+                settings.tensorboard and settings.tensorboard / folder.name[:8],
+            )
         except FloatingPointError as error:
             raise M3HError(f"{error}, or a lower learning rate.") from error
         except torch.OutOfMemoryError as error:

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch.nn import functional
 from tqdm import tqdm
 
 from m3h_local.classifier.batches import BatchPlan
+from m3h_local.classifier.board import board
 from m3h_local.classifier.checkpoints import Checkpoints, TrainingState
 from m3h_local.classifier.decision import Decision
 from m3h_local.classifier.engines import Engine, TorchEngine, ZeroEngine, complete_zero_config
@@ -47,7 +49,9 @@ class Trainer:
     multi_label: bool
     seed: int
 
-    def fit(self, training: Rows, validation: Rows, checkpoints: Checkpoints) -> TrainingState:
+    def fit(
+        self, training: Rows, validation: Rows, checkpoints: Checkpoints, logs: Path | None = None
+    ) -> TrainingState:
         """Train for every epoch, and return the weights of the best by validation macro-F1."""
         plan = BatchPlan.nearest(self.settings, self.ranks.size)
         trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
@@ -58,31 +62,36 @@ class Trainer:
         torch.manual_seed(self.seed + self.ranks.index)  # Ranks drop out different units.
         state = checkpoints.restore(engine, self.hardware.device)
         progress, shuffler = state.progress, random.Random(self.seed)
-        steps = plan.steps(len(training.prompts))
-        for epoch in range(self.settings.epochs):
-            rows = training.of_epoch(epoch)
-            lengths = [len(prompt) for prompt in rows.prompts]
-            # Drawn for finished epochs too, which brings the shuffler to where it was.
-            batches = plan.epoch(lengths, shuffler, by_length=self.settings.batch_by_length)
-            if epoch < len(progress.epochs):
-                continue
-            self.model.train()
-            title, done = f"epoch {epoch + 1}/{self.settings.epochs}", progress.steps - epoch * steps
-            quiet = not self.ranks.is_first
-            for batch in tqdm(
-                batches[done:], title, steps, initial=done, unit="step", smoothing=0.05, disable=quiet
-            ):
-                for group in optimizer.param_groups:
-                    group["lr"] = learning_rate(self.settings, progress.steps, steps * self.settings.epochs)
-                state.loss += self._step(engine, plan, rows, batch)
-                progress.steps += 1
-                if progress.steps % self.settings.checkpoint_steps == 0:
-                    checkpoints.save(engine, state, self.hardware.device)
-            ended = self._end_epoch(state, validation, len(lengths))
-            checkpoints.save(engine, state, self.hardware.device)
-            log.info(
-                f"{title}: loss {ended.loss:.3f}, validation macro-F1 {100 * ended.validation_macro_f1:.1f}"
-            )
+        steps, quiet = plan.steps(len(training.prompts)), not self.ranks.is_first
+        with board(None if quiet else logs, progress.steps) as record:
+            for epoch in range(self.settings.epochs):
+                rows = training.of_epoch(epoch)
+                lengths = [len(prompt) for prompt in rows.prompts]
+                # Drawn for finished epochs too, which brings the shuffler to where it was.
+                batches = plan.epoch(lengths, shuffler, by_length=self.settings.batch_by_length)
+                if epoch < len(progress.epochs):
+                    continue
+                self.model.train()
+                title, done = f"epoch {epoch + 1}/{self.settings.epochs}", progress.steps - epoch * steps
+                for batch in tqdm(
+                    batches[done:], title, steps, initial=done, unit="step", smoothing=0.05, disable=quiet
+                ):
+                    rate = learning_rate(self.settings, progress.steps, steps * self.settings.epochs)
+                    for group in optimizer.param_groups:
+                        group["lr"] = rate
+                    loss = self._step(engine, plan, rows, batch)
+                    state.loss += loss
+                    progress.steps += 1
+                    if logs:
+                        mean = sum(self.ranks.gather(loss)) / len(batch)
+                        record(progress.steps, {"training/loss": mean, "training/learning_rate": rate})
+                    if progress.steps % self.settings.checkpoint_steps == 0:
+                        checkpoints.save(engine, state, self.hardware.device)
+                ended = self._end_epoch(state, validation, len(lengths))
+                score = ended.validation_macro_f1
+                record(progress.steps, {"training/epoch_loss": ended.loss, "validation/macro_f1": score})
+                checkpoints.save(engine, state, self.hardware.device)
+                log.info(f"{title}: loss {ended.loss:.3f}, validation macro-F1 {100 * score:.1f}")
         if isinstance(engine, ZeroEngine) and (skipped := engine.engine.skipped_steps):
             log.info(f"DeepSpeed skipped {count(skipped, 'step')} on overflow, and lowered the loss scale.")
         return state

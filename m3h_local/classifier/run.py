@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 from m3h_local.classifier.exposure import Exposure
 from m3h_local.classifier.linear import LinearHead
 from m3h_local.classifier.manifest import KIND, RunManifest
+from m3h_local.classifier.model_card import MODEL_CARD, model_card
 from m3h_local.errors import M3HError, first_line
 from m3h_local.notices import log
 from m3h_local.records import Meme, Sections
@@ -75,6 +76,8 @@ class Run:
         with staged(folder, parts=("linear", "linear-text", "bart")) as draft:
             draft.mkdir()
             write_manifest(draft, self.manifest)
+            card = model_card(self.manifest, self.retriever.examples)
+            (draft / MODEL_CARD).write_text(card, encoding="utf-8")
             (draft / "index.usearch").write_bytes(self.retriever.index.save() or b"")
             with (draft / "examples.jsonl").open("w", encoding="utf-8") as file:
                 for meme in self.retriever.examples:

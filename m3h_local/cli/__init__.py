@@ -22,7 +22,7 @@ from m3h_local.cli import (
     reproduce,
     train,
 )
-from m3h_local.cli.console import route_notices
+from m3h_local.cli.console import route_notices, route_progress
 from m3h_local.cli.options import with_shared_options
 from m3h_local.errors import M3HError
 
@@ -33,6 +33,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+# As a callback, it costs `m3h --help` nothing.
+app.callback()(route_progress)
 for command in (
     demo.demo,
     inspect.inspect,

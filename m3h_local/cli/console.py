@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Mapping
+from typing import Any
 
 import typer
 
@@ -31,8 +32,29 @@ def route_notices() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not is_first_rank():
         os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
-    if not sys.stderr.isatty():
+    if not sys.warnoptions:  # PYTHONWARNINGS=default shows them again.
+        logging.captureWarnings(True)
+        logging.getLogger("py.warnings").disabled = True
+
+
+def route_progress() -> None:
+    """Every library draws tqdm's bars. Those of quick steps are noise, and a log file cannot redraw any."""
+    is_logged = not sys.stderr.isatty()
+    os.environ.setdefault("TQDM_DELAY", "30" if is_logged else "2")
+    if is_logged:
         os.environ.setdefault("TQDM_MININTERVAL", "30")
+        os.environ.setdefault("TQDM_MAXINTERVAL", "30")
+        from tqdm import tqdm
+
+        tqdm.display = _as_line
+
+
+def _as_line(bar: Any, msg: str | None = None, pos: int | None = None) -> bool:
+    if msg is None:
+        # A closed bar is disabled, and ends its own line.
+        bar.fp.write(bar.format_meter(**bar.format_dict | {"ncols": 0}) + ("" if bar.disable else "\n"))
+        bar.fp.flush()
+    return False
 
 
 def print_counts(counts: Mapping[str, int]) -> None:

@@ -6,7 +6,6 @@ import typer
 import m3h_local
 from m3h_local.cli.console import is_launched
 from m3h_local.cli.options import DataFlags, ForceOption, HeadOption, RankOption, SettingFlags, TaskOption
-from m3h_local.storage import RESOURCES, checkout
 
 
 def train(
@@ -28,6 +27,9 @@ def train(
     ] = None,
     head: HeadOption = None,
     force: ForceOption = False,
+    tensorboard: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Log BART's training there.")
+    ] = None,
     deepspeed_config: Annotated[
         Path | None, typer.Option(help="Under the deepspeed launcher. Default: configs/ds_zero2.json.")
     ] = None,
@@ -38,6 +40,8 @@ def train(
     Example: m3h train --task anxiety --train labelled.csv --out runs/anxiety
     """
     if deepspeed_config is None and (local_rank is not None or is_launched()):
+        from m3h_local.storage import RESOURCES, checkout
+
         root = checkout()
         deepspeed_config = (root / "configs" if root else RESOURCES) / "ds_zero2.json"
     run = m3h_local.train(
@@ -45,7 +49,7 @@ def train(
         task=task,
         out=out,
         validation=reading.source(validation, whole=True) if validation else None,
-        settings=flags.settings({"classifier.head": head}),
+        settings=flags.settings({"classifier.head": head, "tensorboard": tensorboard}),
         force=force,
         deepspeed_config=deepspeed_config,
         views=[reading.source(path, whole=True) for path in view or ()],

@@ -1,13 +1,17 @@
 """What an ablation found."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from statistics import stdev
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from m3h_local import metrics
 from m3h_local.records import Indicators
+
+if TYPE_CHECKING:
+    import pandas
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,11 @@ class Ablation:
     request: str
     format: str = "m3h-ablation"
     format_version: int = 1
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        import pandas
+
+        return pandas.json_normalize(list(map(asdict, self.rows)), max_level=1)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,16 @@
 """What a comparison found, and whether one source can replace another."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Literal
 
 from m3h_local import metrics
 from m3h_local.experiments.profiles import Profile
 from m3h_local.experiments.results import Difference
 from m3h_local.records import LeftOutRow
 from m3h_local.reports.pages import points
+
+if TYPE_CHECKING:
+    import pandas
 
 Verdict = Literal["replaceable", "worse", "inconclusive"]
 # In standard errors: half a 95% interval, and what it takes to clear the margin four times in five.
@@ -82,3 +85,20 @@ class Comparison:
     request: str
     format: str = "m3h-comparison"
     format_version: int = 1
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each arm, with its difference from the first source."""
+        import pandas
+
+        differences = {name: {"difference": asdict(own)} for name, own in self.differences.items()}
+        return pandas.json_normalize(
+            [
+                {
+                    "source": name,
+                    "macro_f1": score,
+                    "interval": self.intervals[name],
+                    **differences.get(name, {}),
+                }
+                for name, score in self.scores.items()
+            ]
+        )
