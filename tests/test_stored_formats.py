@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from datasets import Value
 
-from m3h_local import load_settings, predict, ratings, verify_models
+from m3h_local import inspect, load_settings, predict, ratings, verify_models
 from m3h_local.api.preparation import request_digest
 from m3h_local.classifier.bart_head import BartHead
 from m3h_local.classifier.loop import Rows
@@ -92,6 +92,12 @@ def test_version_1_replies_of_the_teacher_are_not_asked_for_again(settings):
         STORED / "teacher" / "memes.jsonl", run=STORED / "run", settings=settings.updated(asking)
     )
     assert (answered.cause_effect, refused.error) == ("A picture 8 wide.", "the teacher refused")
+
+
+def test_version_1_corrections_are_read(settings):
+    found = inspect(STORED / "corrections.jsonl", task="anxiety", settings=settings)
+    assert [label for label, rows in found.labels.items() if rows] == ["Nervousness", "Restlessness"]
+    assert (found.with_reasoning, found.left_out) == (2, {"ignored label none": 1})
 
 
 def test_version_1_ratings_are_read():
