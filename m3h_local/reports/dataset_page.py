@@ -1,6 +1,9 @@
 """The report on labelled data: its labels, its reposts and its colours."""
 
 from collections.abc import Mapping, Sequence
+from colorsys import hsv_to_rgb
+
+import numpy as np
 
 from m3h_local.data.labels import label_counts
 from m3h_local.records import Meme
@@ -11,6 +14,7 @@ from m3h_local.reports.pages import write_page
 from m3h_local.tasks import Task
 
 GROUPS_SHOWN = 50
+HUE_BINS = 18
 
 
 def write_dataset_page(report: Report, task: Task, groups: Sequence[Sequence[Meme]], result: object) -> None:
@@ -58,18 +62,21 @@ def _draw_counts(figures: Figures, counts: Mapping[str, int]) -> None:
 
 
 def _draw_colours(figures: Figures, palettes: Mapping[str, Sequence[Colour]]) -> None:
-    measures = {
-        "Hue, degrees": [[c.hue for c in own if c.hue is not None] for own in palettes.values()],
-        "Saturation, %": [[100 * c.saturation for c in own] for own in palettes.values()],
-        "Brightness, %": [[100 * c.brightness for c in own] for own in palettes.values()],
-    }
     height, line = 0.7 + 0.36 * len(palettes), {"color": INK}
     with figures.drawing("colours", "Hue, saturation and brightness by label", height, width=7) as figure:
-        panels = figure.subplots(1, 3, sharey=True)
-        for axes, (name, values), top in zip(panels, measures.items(), (360, 100, 100), strict=True):
+        hues, *panels = figure.subplots(1, 3, sharey=True)
+        # An angle has no quartiles, so hue gets a histogram.
+        for row, own in enumerate(palettes.values()):
+            angles = [colour.hue for colour in own if colour.hue is not None]
+            pictures, edges = np.histogram(angles, HUE_BINS, (0, 360))
+            tints = [hsv_to_rgb(edge / 360 + 0.5 / HUE_BINS, 0.7, 0.85) for edge in edges[:-1]]
+            heights = -0.8 * pictures / max(1, pictures.max())
+            hues.bar(edges[:-1], heights, 360 / HUE_BINS, row + 0.4, align="edge", color=tints)
+        hues.set(xlabel="Hue, degrees", xlim=(0, 360), xticks=(0, 120, 240, 360))
+        for axes, measure in zip(panels, ("saturation", "brightness"), strict=True):
             axes.boxplot(
-                values,
-                positions=range(len(values)),
+                [[100 * getattr(colour, measure) for colour in own] for own in palettes.values()],
+                positions=range(len(palettes)),
                 orientation="horizontal",
                 widths=0.55,
                 whis=(5, 95),
@@ -79,5 +86,5 @@ def _draw_colours(figures: Figures, palettes: Mapping[str, Sequence[Colour]]) ->
                 capprops=line,
                 medianprops={"color": BLUE, "lw": 2.5},
             )
-            axes.set(xlabel=name, xlim=(-0.03 * top, 1.03 * top))
-        name_rows(panels[0], list(palettes))
+            axes.set(xlabel=f"{measure.title()}, %", xlim=(-3, 103))
+        name_rows(hues, list(palettes))

@@ -77,7 +77,7 @@ def _row(
         "image": meme.image and str(Path(meme.image).absolute()),
         "error": None if is_ok else row.error or "it failed",
         "labels": row.labels,
-        "scores": [round(row.scores[label], 3) for label in task.labels] if is_ok else [],
+        "scores": [round(row.scores[label], 4) for label in task.labels] if is_ok else [],
         "confidence": round(confidence(row, task), 4) if is_ok else None,
         "unfamiliar": row.unfamiliar,
         "text": row.ocr_text,

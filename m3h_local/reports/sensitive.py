@@ -4,22 +4,20 @@ import re
 from collections.abc import Iterable, Mapping
 
 from m3h_local.records import Meme
-from m3h_local.tasks import fold
 
 SCORE_LIMIT = 0.2
+# Such memes more often speak of death than of harm.
 _WORDS = re.compile(
-    r"suicid|self[\s_-]?(harm|injur)|overdos|\bkms\b|unaliv|\bnoose|\brazor|\bwrists?\b|\bbleach"
-    r"|\b(kill|cut|hurt|harm|hang|shoot|burn|off)(s|ing|ting)? (my|your|ur|him|her|them|one) ?sel[fv]"
-    r"|\bkill me\b|\b(wants?|wanna|wanting|going|gonna|ready|like)( to)? die\b"
-    r"|\bwish\w* (for death|i wa?\w+ dead)"
-    r"|\bend(ing)? (it all|(my|your|his|her|their) (own )?life)|\bbetter off dead|\bjump(ing)? off",
-    re.IGNORECASE,
+    r"\b(?:suicid|self[ _-]?(?:harm|injur)|overdos|unaliv|noose|razor|bleach|wrist|kill"
+    r"|(?:kms|die|dies|dying|dead|death|rope|toaster)\b|jump(?:ing)? off|(?:never|not) wak(?:e|ing) up"
+    r"|(?:cut|hurt|harm|hang|shoot|burn|off)(?:s|ing|ting)? (?:my|your|ur|him|her|them|one) ?sel[fv]"
+    r"|end(?:ing)? (?:it\b|(?:my|your|his|her|their) (?:own )?life)|(?:to|wanna|stop) (?:be alive|live|exist))"
 )
 
 
 def may_show_self_harm(texts: Iterable[str], labels: Iterable[str], scores: Mapping[str, float]) -> bool:
     likely = (label for label, score in scores.items() if score >= SCORE_LIMIT)
-    return any(_WORDS.search(" ".join(text.split())) for text in (*map(fold, (*labels, *likely)), *texts))
+    return bool(_WORDS.search(" ".join(" ".join((*labels, *likely, *texts)).lower().split())))
 
 
 def is_sensitive(meme: Meme) -> bool:
