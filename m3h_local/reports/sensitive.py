@@ -11,7 +11,8 @@ _WORDS = re.compile(
     r"\b(?:suicid|self[ _-]?(?:harm|injur)|overdos|unaliv|noose|razor|bleach|wrist|kill"
     r"|(?:kms|die|dies|dying|dead|death|rope|toaster)\b|jump(?:ing)? off|(?:never|not) wak(?:e|ing) up"
     r"|(?:cut|hurt|harm|hang|shoot|burn|off)(?:s|ing|ting)? (?:my|your|ur|him|her|them|one) ?sel[fv]"
-    r"|end(?:ing)? (?:it\b|(?:my|your|his|her|their) (?:own )?life)|(?:to|wanna|stop) (?:be alive|live|exist))"
+    r"|end(?:ing)? (?:it\b|(?:my|your|his|her|their) (?:own )?life)"
+    r"|(?:to|wanna|stop) (?:be alive|live|exist))"
 )
 
 
