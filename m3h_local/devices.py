@@ -4,12 +4,14 @@ import gc
 import os
 from dataclasses import dataclass
 
+import psutil
 import torch
 
 from m3h_local.errors import M3HError
 from m3h_local.settings import Settings
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+WORKING_BYTES = 2 * 10**9
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,16 @@ def choose_hardware(settings: Settings) -> Hardware:
 def release_memory() -> None:
     gc.collect()
     torch.cuda.empty_cache()
+
+
+def how_many_fit(device: torch.device, bytes_each: int, most: int) -> int:
+    """In the memory that is free now, less some for a forward pass. At least one."""
+    if device.type == "cuda":
+        unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        free = torch.cuda.mem_get_info(device)[0] + unused
+    else:
+        free = psutil.virtual_memory().available
+    return max(1, min(most, (free - WORKING_BYTES) // bytes_each))
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -1,4 +1,7 @@
+from types import SimpleNamespace
+
 import bitsandbytes
+import psutil
 import pytest
 import torch
 from PIL import Image
@@ -37,6 +40,15 @@ def test_shared_batched_decoding_equals_stock_generate_one_at_a_time(configure, 
             )
             assert len(answer) > 15
             assert question.opening + answer in tokenizer.decode(tokens[0], skip_special_tokens=True)
+
+
+def test_a_batch_that_free_memory_splits_gives_the_same_answers(configure, checkpoint, monkeypatch):
+    vision, style = VisionModel(configure({"reasoner.model": checkpoint})), Style(8, lambda _: False)
+    together, passes = vision.answer(IMAGES, CONTEXTS, QUESTIONS, style), []
+    vision.model.lm_head.register_forward_hook(lambda _, __, logits: passes.append(logits.shape[1]))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=0))
+    assert vision.answer(IMAGES, CONTEXTS, QUESTIONS, style) == together
+    assert max(passes) == len(QUESTIONS)
 
 
 def test_nf4_quantises_the_language_model_alone_and_reasons(configure, checkpoint, memes):

@@ -2,11 +2,17 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import NoRepeatNGramLogitsProcessor, RepetitionPenaltyLogitsProcessor
+
+from m3h_local.devices import how_many_fit
+from m3h_local.stages.forest import TRUNK, Forest, bytes_a_token
+
+Inputs = Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -21,52 +27,60 @@ class Rules:
     no_repeat_ngram: int = 0
 
 
-@torch.inference_mode()
 def decode_branches(
-    model: Any, prompts: Mapping[str, Tensor], branches: Sequence[Sequence[int]], rules: Rules
+    model: Any, prompts: Sequence[Inputs], branches: Sequence[Sequence[int]], rules: Rules
 ) -> list[list[list[int]]]:
-    """Continue each left-padded prompt with each branch's tokens; return [prompt][branch] token lists."""
-    mask = prompts["attention_mask"]
-    cache = model(**prompts, position_ids=_positions(mask), use_cache=True, logits_to_keep=1).cache
-    cache.batch_repeat_interleave(len(branches))
-
-    # Branches differ in length, so their padding lies mid-sequence; the mask and positions skip it.
-    width = max(map(len, branches))
-    tokens = mask.new_tensor([[b[-1]] * (width - len(b)) + list(b) for b in branches]).repeat(len(mask), 1)
-    visible = mask.new_tensor([[0] * (width - len(b)) + [1] * len(b) for b in branches]).repeat(len(mask), 1)
-    mask = torch.cat([mask.repeat_interleave(len(branches), dim=0), visible], dim=1)
-
-    written: list[list[int]] = [[] for _ in range(len(mask))]
-    active = list(range(len(mask)))
-    for step in range(rules.max_tokens):
-        output = model(
-            input_ids=tokens,
-            attention_mask=mask,
-            position_ids=_positions(mask)[:, -tokens.shape[1] :],
-            cache=cache,
-            use_cache=True,
-            logits_to_keep=1,
-        )
-        history = mask.new_tensor([written[row] for row in active])
-        chosen = _constrain(output.logits[:, -1].float(), history, step, rules).argmax(dim=-1)
-        going = []
-        for position, (row, token) in enumerate(zip(active, chosen.tolist(), strict=True)):
-            if token not in rules.end_tokens:
-                written[row].append(token)
-                if not rules.is_complete(written[row]):
-                    going.append(position)
-        if not going:
-            break
-        if len(going) < len(active):
-            cache.batch_select_indices(mask.new_tensor(going))
-        active = [active[position] for position in going]
-        tokens = chosen[going, None]
-        mask = torch.cat([mask[going], torch.ones_like(tokens)], dim=1)
-    return [written[start : start + len(branches)] for start in range(0, len(written), len(branches))]
+    """Continue each prompt with each branch's tokens; return [prompt][branch] token lists."""
+    longest = max(inputs["input_ids"].shape[1] for inputs in prompts)
+    capacity = longest + sum(len(branch) + rules.max_tokens for branch in branches)
+    size = how_many_fit(model.device, capacity * bytes_a_token(model), most=len(prompts))
+    written = []
+    for start in range(0, len(prompts), size):
+        part = prompts[start : start + size]
+        written += _decode(Forest(model, len(part), capacity), part, branches, rules)
+    return written
 
 
-def _positions(mask: Tensor) -> Tensor:
-    return (mask.cumsum(dim=1) - 1).clamp(min=0)
+@torch.inference_mode()
+def _decode(
+    forest: Forest, prompts: Sequence[Inputs], branches: Sequence[Sequence[int]], rules: Rules
+) -> list[list[list[int]]]:
+    active = list(product(range(len(prompts)), range(len(branches))))
+    starts = {(at, own): prompts[at]["input_ids"].shape[1] + len(branches[own]) for at, own in active}
+    written: dict[tuple[int, int], list[int]] = {key: [] for key in active}
+    row = prompts[0]["input_ids"].new_tensor
+    with forest.in_use():
+        logits = torch.cat([_read(forest, number, inputs, branches) for number, inputs in enumerate(prompts)])
+        for step in range(rules.max_tokens):
+            chosen = _constrain(logits.float(), row([written[key] for key in active]), step, rules)
+            for key, token in zip(active, chosen.argmax(dim=-1).tolist(), strict=True):
+                written[key] += [] if token in rules.end_tokens else [token]
+            active = [k for k in active if len(written[k]) > step and not rules.is_complete(written[k])]
+            if not active or step + 1 == rules.max_tokens:
+                break
+            forest.admit(active)
+            logits = forest.model(
+                input_ids=row([[written[key][-1] for key in active]]),
+                position_ids=row([[starts[key] + step for key in active]]),
+                use_cache=False,
+            ).logits[0]
+    return [[written[at, own] for own in range(len(branches))] for at in range(len(prompts))]
+
+
+def _read(forest: Forest, number: int, inputs: Inputs, branches: Sequence[Sequence[int]]) -> Tensor:
+    """One pass over a prompt, its picture and all its branches, for the logits after each branch."""
+    tokens, row = inputs["input_ids"][0].tolist(), inputs["input_ids"].new_tensor
+    shared = len(tokens)
+    owners, positions, ends = [TRUNK] * shared, list(range(shared)), []
+    for own, branch in enumerate(branches):
+        tokens += branch
+        owners += [own] * len(branch)
+        positions += range(shared, shared + len(branch))
+        ends.append(len(tokens) - 1)
+    forest.admit([(number, owner) for owner in owners])
+    flat = {"input_ids": row([tokens]), "position_ids": row([positions]), "attention_mask": None}
+    logits: Tensor = forest.model(**{**inputs, **flat}, logits_to_keep=row(ends), use_cache=False).logits[0]
+    return logits
 
 
 def _constrain(logits: Any, history: Any, step: int, rules: Rules) -> Tensor:

@@ -13,6 +13,7 @@ from m3h_local.data.framing import pad_to_square
 from m3h_local.devices import choose_hardware, release_memory
 from m3h_local.models.store import DATA_ONLY, StoredModel, find_model, without_control_tokens
 from m3h_local.notices import log
+from m3h_local.packing import pack_weights
 from m3h_local.settings import Settings
 
 # Quantising these saves little memory and blurs what the model sees.
@@ -75,7 +76,8 @@ class VisionModel:
         from m3h_local.stages.decoding import Rules, decode_branches
 
         tokenizer = self.processor.tokenizer
-        inputs, branches = self.forked(images, contexts, questions)
+        forks = [self.forked([image], [own], questions) for image, own in zip(images, contexts, strict=True)]
+        branches = forks[0][1]
 
         def text(tokens: list[int]) -> str:
             return str(tokenizer.decode(tokens, skip_special_tokens=True))
@@ -92,7 +94,8 @@ class VisionModel:
             no_repeat_ngram=style.no_repeat_ngram,
         )
         with self._under(adapter):
-            written = decode_branches(self.model, inputs, branches, rules)
+            pack_weights(self.model)
+            written = decode_branches(self.model, [inputs for inputs, _ in forks], branches, rules)
         # Decoded after the opening's last token, since tokenizers drop a text's leading space.
         return [
             [

@@ -1,0 +1,87 @@
+"""Attention for prompts that fork: each is stored once, and its branches see it but not each other.
+
+A pass feeds the model one flat row of tokens, so no arithmetic goes on padding or on finished branches.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from transformers import AttentionInterface
+
+TRUNK = -1
+_IMPLEMENTATION = "m3h_forest"
+
+
+class Forest:
+    def __init__(self, model: Any, prompts: int, capacity: int) -> None:
+        self.model, self.config = model, model.get_decoder().config
+        # The branch of the token in each slot.
+        self._owners = torch.zeros(prompts, capacity, dtype=torch.long, device=model.device)
+        self._filled = [0] * prompts
+        self._states: dict[int, Tensor] = {}
+
+    def admit(self, tokens: Sequence[tuple[int, int]]) -> None:
+        """Give slots to the next pass's tokens, each named by its prompt and branch, in order of prompt."""
+        first, last = tokens[0][0], tokens[-1][0]
+        before, places = self._filled.copy(), []
+        for prompt, branch in tokens:
+            places.append(
+                (prompt - first, self._filled[prompt] - before[prompt], self._filled[prompt], branch)
+            )
+            self._filled[prompt] += 1
+        self._rows, self._turns, self._slots, branches = self._owners.new_tensor(places).T
+        self._prompts, self._length = slice(first, last + 1), max(self._filled[first : last + 1])
+        owners = self._owners[self._prompts, : self._length]
+        owners[self._rows, self._slots] = branches
+
+        own, earlier = owners[self._rows], torch.arange(self._length, device=owners.device)
+        visible = ((own == TRUNK) | (own == branches[:, None])) & (earlier <= self._slots[:, None])
+        turns = 1 + max(place[1] for place in places)
+        mask = owners.new_zeros((len(owners), 1, turns, self._length), dtype=self.model.dtype)
+        mask[self._rows, 0, self._turns] = torch.where(visible, 0, -torch.inf).to(mask.dtype)
+        # Heads that share keys are laid out as further queries, so that the keys are never copied.
+        self._mask = mask.repeat(1, 1, self.config.num_attention_heads // self.config.num_key_value_heads, 1)
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        """Takes (1, heads, tokens, width) and gives (1, tokens, heads, width), as transformers does."""
+        _, shared_heads, _, width = key.shape
+        if layer not in self._states:
+            prompts, capacity = self._owners.shape
+            self._states[layer] = key.new_zeros(2, prompts, shared_heads, capacity, width)
+        keys, values = self._states[layer][:, self._prompts, :, : self._length]
+        keys[self._rows, :, self._slots] = key[0].transpose(0, 1)
+        values[self._rows, :, self._slots] = value[0].transpose(0, 1)
+
+        folded = query.new_zeros(len(keys), shared_heads, self._mask.shape[2], width)
+        by_head = folded.view(len(keys), query.shape[1], -1, width)
+        by_head[self._rows, :, self._turns] = query[0].transpose(0, 1)
+        attended = functional.scaled_dot_product_attention(folded, keys, values, self._mask, scale=scale)
+        return attended.reshape(by_head.shape)[self._rows, :, self._turns][None]
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        usual = self.config._attn_implementation
+        self.config._attn_implementation, self.config.forest = _IMPLEMENTATION, self
+        try:
+            yield
+        finally:
+            self.config._attn_implementation = usual
+            del self.config.forest
+
+
+def bytes_a_token(model: Any) -> int:
+    """What a forest takes for each slot."""
+    config = model.get_decoder().config
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    return int(2 * config.num_hidden_layers * config.num_key_value_heads * width * model.dtype.itemsize)
+
+
+def _attention(module: Any, *states: Tensor, scaling: float, **_: object) -> tuple[Tensor, None]:
+    return module.config.forest.attend(module.layer_idx, *states[:3], scaling), None
+
+
+AttentionInterface.register(_IMPLEMENTATION, _attention)
