@@ -10,7 +10,7 @@ flags=(--task anxiety --preset cpu "$@")
 
 # Runs a command unless its output, the first argument, is there.
 make_once() { [ -e "$1" ] || "${@:2}" --out "$1"; }
-prepare() { make_once "$out/$1" m3h prepare "${@:2}" "${flags[@]}" --set reasoner.batch_size=24; }
+prepare() { make_once "$out/$1" m3h prepare "${@:2}" "${flags[@]}"; }
 
 python -m benchmarks.drawn_captions --task anxiety --train "$table" --text-from "$plain" --out "$out/drawn"
 make_once "$out/adapter" m3h distill "$out/drawn/training.jsonl" --sample 450 "${flags[@]}"

@@ -40,6 +40,7 @@ class OcrSettings(Section):
     engine: Literal["auto", "paddle", "vlm"] = "auto"
     detection_model: str = "PaddlePaddle/PP-OCRv6_small_det_onnx"
     recognition_model: str = "PaddlePaddle/PP-OCRv6_small_rec_onnx"
+    detection_pixels: int = Field(default=800_000, ge=10_000)
     min_confidence: float = Field(default=0.7, ge=0, le=1)
     max_tokens: int = Field(default=96, ge=1)
 
@@ -58,7 +59,7 @@ class ReasonerSettings(Section):
     quantization: Literal["none", "nf4"] = "none"
     tiling: bool = False
     section_tokens: int = Field(default=64, ge=1)
-    batch_size: int = Field(default=8, ge=1)
+    batch_size: int = Field(default=24, ge=1)
 
 
 class TeacherSettings(Section):

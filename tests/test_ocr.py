@@ -1,3 +1,4 @@
+import cmath
 import subprocess
 import sys
 
@@ -49,13 +50,40 @@ def test_paddle_is_not_replaced_when_it_was_asked_for(configure, run, memes, no_
         predict(memes, run=run, settings=configure(overrides))
 
 
+def line(text, left, top, right, bottom, slant=0):
+    corners = [complex(left, top), complex(right, top), complex(right, bottom), complex(left, bottom)]
+    return Line(text, [corner * cmath.rect(1, slant) for corner in corners])
+
+
+@pytest.mark.parametrize("slant", [-0.3, 0, 0.3])
+def test_slanted_lines_keep_their_order_and_a_watermark_stays_out_of_them(slant):
+    lines = [
+        line("and a long second line", 0, 42, 400, 82, slant),
+        line("first", 150, 0, 250, 40, slant),
+        line("third", 150, 84, 250, 124, slant),
+        line("watermark", 180, 126, 240, 138, slant),
+    ]
+    assert sorted(in_reading_order(lines).split("\n")) == ["first and a long second line third", "watermark"]
+
+
+@pytest.mark.downloads
+def test_small_text_in_a_large_picture_is_found_with_more_detection_pixels(configure, paddle, run, tmp_path):
+    poster = Image.new("RGB", (1500, 1500), "white")
+    poster.paste(Image.open(draw_caption(tmp_path / "panel.png", "still awake")), (500, 500))
+    texts = [
+        predict([poster], run=run, settings=configure(paddle | more))[0].ocr_text
+        for more in ({"ocr.detection_pixels": 10_000}, {})
+    ]
+    assert texts == ["", "still awake"]
+
+
 def test_a_title_is_read_before_bubbles_and_each_bubble_whole():
     lines = [
-        Line("title", 0, 0, 300, 20),
-        Line("right one", 200, 98, 300, 118),
-        Line("left one", 0, 100, 100, 120),
-        Line("right two", 200, 120, 300, 140),
-        Line("left two", 0, 122, 100, 142),
+        line("title", 0, 0, 300, 20),
+        line("right one", 200, 98, 300, 118),
+        line("left one", 0, 100, 100, 120),
+        line("right two", 200, 120, 300, 140),
+        line("left two", 0, 122, 100, 142),
     ]
     assert in_reading_order(lines) == "title\nleft one left two\nright one right two"
 

@@ -17,6 +17,8 @@ from m3h_local.stages.pipeline import Pipeline
 from m3h_local.storage import check_output_folder, digest, read_manifest, stored_format
 from m3h_local.tasks import Task, load_task
 
+_BATCH_IN_STORED_DIGESTS = {"cpu": 8, "gpu": 2, "paper": 4}
+
 
 @dataclass(frozen=True)
 class Preparation:
@@ -68,6 +70,10 @@ def request_digest(memes: Sequence[Meme], settings: Settings) -> str:
     stages = settings.model_dump(include={"ocr", "reasoner", "embedder", "redo"})
     if not settings.reasoner.adapter:
         del stages["reasoner"]["adapter"]
+    if "ocr.detection_pixels" not in settings.chosen:
+        del stages["ocr"]["detection_pixels"]
+    if "reasoner.batch_size" not in settings.chosen:
+        stages["reasoner"]["batch_size"] = _BATCH_IN_STORED_DIGESTS[settings.preset]
     if settings.reasoner.engine == "openai":
         stages["teacher"] = settings.teacher.model_dump(include={"model", "temperature", "top_p"})
     if settings.reasoner.engine == "comet":

@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import math
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -12,7 +13,7 @@ from PIL import Image
 
 from m3h_local.errors import ModelUnavailableError, first_line
 from m3h_local.models.store import StoredModel, find_model
-from m3h_local.settings import Settings
+from m3h_local.settings import OcrSettings, Settings
 from m3h_local.stages.ocr.reading_order import Line, in_reading_order
 
 
@@ -37,15 +38,28 @@ class PaddleReader:
             "revisions": [self.detector.revision, self.recognizer.revision],
             "min_confidence": self.min_confidence,
         }
+        self.detection_pixels = settings.ocr.detection_pixels
+        # Left out by default, so that text which an earlier release cached still serves.
+        if self.detection_pixels != OcrSettings().detection_pixels:
+            self.identity["detection_pixels"] = self.detection_pixels
 
     def read(self, images: Sequence[Image.Image]) -> list[str]:
-        texts = []
-        for image in images:
-            (page,) = self.pipeline.predict(np.ascontiguousarray(np.asarray(image)[:, :, ::-1]))  # As BGR.
-            found = zip(page["rec_texts"], page["rec_boxes"], strict=True)
-            lines = [Line(text.strip(), *map(float, box)) for text, box in found if text.strip()]
-            texts.append(in_reading_order(lines))
-        return texts
+        return [in_reading_order(self._lines(image)) for image in images]
+
+    def _lines(self, image: Image.Image) -> list[Line]:
+        """They are found in a smaller copy, which is most of the saving, and read at full size."""
+        scale = math.sqrt(self.detection_pixels / (image.width * image.height))
+        smaller = {"text_det_limit_type": "max", "text_det_limit_side_len": round(scale * max(image.size))}
+        (page,) = self.pipeline.predict(
+            np.ascontiguousarray(np.asarray(image)[:, :, ::-1]),  # As BGR.
+            text_rec_score_thresh=self.min_confidence,
+            **smaller if scale < 1 else {},
+        )
+        return [
+            Line(text.strip(), [complex(*corner) for corner in corners])
+            for text, corners in zip(page["rec_texts"], page["rec_polys"], strict=True)
+            if text.strip()
+        ]
 
     @cached_property
     def pipeline(self) -> Any:
@@ -61,7 +75,6 @@ class PaddleReader:
                 text_detection_model_dir=str(self.detector.folder),
                 text_recognition_model_name=_model_name(self.recognizer),
                 text_recognition_model_dir=str(self.recognizer.folder),
-                text_rec_score_thresh=self.min_confidence,
                 # Memes are flat and upright, and unwarping cuts text at their edges.
                 use_doc_orientation_classify=False,
                 use_doc_unwarping=False,
