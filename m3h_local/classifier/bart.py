@@ -12,8 +12,10 @@ from transformers.models.bart.modeling_bart import BartClassificationHead
 
 from m3h_local.classifier.network import ADAPTER_FILE, HEAD_FILE, Network, Weights
 from m3h_local.classifier.prompt import DECODER_CUE
+from m3h_local.devices import Hardware
 from m3h_local.errors import M3HError
 from m3h_local.models.store import DATA_ONLY, StoredModel
+from m3h_local.packing import pack_weights
 from m3h_local.settings import ClassifierSettings
 
 # BART calls its output projection out_proj; peft would ignore o_proj without a word.
@@ -34,7 +36,7 @@ class BartClassifier(Network):
         if settings.decoder == "cue":
             self.cue = [config.decoder_start_token_id, *tokenizer(DECODER_CUE).input_ids[:-1]]
         lora = LoraConfig(r=settings.lora_rank, lora_alpha=settings.lora_alpha, target_modules=LORA_TARGETS)
-        self.backbone = get_peft_model(backbone, lora)
+        self.backbone: Any = get_peft_model(backbone, lora)
         lora.base_model_name_or_path = stored.name
         self.lora = lora
         width = config.d_model * (2 if self.cue else 1)
@@ -56,6 +58,11 @@ class BartClassifier(Network):
             features = torch.cat([output.last_hidden_state[:, -1], mean], dim=1)
         logits: Tensor = self.head(features)
         return logits.float()
+
+    def settle(self, hardware: Hardware) -> None:
+        self.backbone = self.backbone.merge_and_unload()
+        self.place(hardware)
+        pack_weights(self.backbone)
 
     def trained_weights(self) -> Weights:
         files = {

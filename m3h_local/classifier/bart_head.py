@@ -117,19 +117,19 @@ class BartHead:
         )
 
         def score(prompts: Sequence[Tokens]) -> list[Result]:
-            logits = self._model(folder).logits(prompts, self.hardware, len(prompts))
+            logits = self.restored(folder).logits(prompts, self.hardware, len(prompts))
             return [{"logits": json.dumps(row)} for row in logits.tolist()]
 
         return RowStage(stage, content=list, compute=score)
 
-    def _model(self, folder: Path) -> Network:
+    def restored(self, folder: Path) -> Network:
         if folder not in self._restored:
             model = self.new_model()
             try:
                 model.restore(folder)
             except SafetensorError as error:
                 raise M3HError(f"{folder} is damaged ({first_line(error)}). Copy the run again.") from error
-            model.place(self.hardware)
+            model.settle(self.hardware)
             self._restored = {folder: model}
         return self._restored[folder]
 

@@ -41,6 +41,10 @@ class Network(nn.Module, ABC):
             if isinstance(module, nn.Linear | nn.Embedding) and not module.weight.requires_grad:
                 module.to(hardware.dtype)
 
+    def settle(self, hardware: Hardware) -> None:
+        """Place it for scoring alone: it may not be trained or saved again."""
+        self.place(hardware)
+
     def pad(self, prompts: Sequence[Tokens], device: torch.device) -> tuple[Tensor, Tensor]:
         width = max(map(len, prompts))
         tokens = [prompt + [self.pad_token] * (width - len(prompt)) for prompt in prompts]

@@ -9,6 +9,7 @@ import torch
 
 from m3h_local.errors import M3HError
 from m3h_local.models.store import DATA_ONLY, find_model
+from m3h_local.packing import pack_weights
 from m3h_local.records import Floats
 from m3h_local.settings import Settings
 from m3h_local.stages.text_vectors import TextVectors
@@ -54,4 +55,5 @@ class Encoder(TextVectors):
         for module in model.modules():
             if isinstance(module, torch.nn.Linear):
                 module.to(self.hardware.dtype)
-        return tokenizer, model.to(self.hardware.device)
+        pack_weights(model.to(self.hardware.device))
+        return tokenizer, model
