@@ -3,7 +3,7 @@ BIN := .venv/bin
 # DeepSpeed looks for ninja on PATH.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint bench
 
 install: .venv/installed
 
@@ -20,6 +20,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+bench: install
+	$(BIN)/python -m benchmarks.speed $(FLAGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""Each stage beside the stock library, on the same weights and inputs."""

@@ -1,0 +1,136 @@
+"""Our BART against `BartForSequenceClassification` with LoRA, in fp32 and the paper's layout."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import BartForSequenceClassification
+
+from benchmarks.speed.limits import Limits, counting_products
+from benchmarks.speed.measuring import Timing, apart, as_command, timed
+from m3h_local import load_run, load_settings
+from m3h_local.classifier.bart import LORA_TARGETS
+from m3h_local.classifier.bart_head import BartHead
+from m3h_local.classifier.checkpoints import Checkpoints
+from m3h_local.classifier.loop import Rows, Trainer
+from m3h_local.classifier.prompt import Tokens
+from m3h_local.models.store import find_model
+from m3h_local.ranks import ALONE
+from m3h_local.records import Floats, Meme
+from m3h_local.settings import Settings
+from m3h_local.stages.retrieval import Match
+
+REPEATS = 3
+TRAINED_ROWS, STOCK_ROWS = 64, 4
+
+
+@dataclass(frozen=True)
+class Work:
+    run: Path
+    memes: Sequence[Meme]
+    matches: Sequence[Sequence[Match]]
+    settings: Settings
+
+    def head(self, changes: dict[str, object] | None = None) -> BartHead:
+        settings = self.settings.updated(changes or {})
+        return BartHead(find_model("classifier.model", settings), load_run(self.run).task, settings)
+
+    def prompts(self, head: BartHead, rows: int | None = None) -> list[Tokens]:
+        return head.prompts(self.memes[:rows], self.matches[:rows])
+
+
+def compare_training(work: Work, limits: Limits) -> Iterator[str]:
+    ours, stock = as_command(_train, work, limits), apart(_train_stock, work)
+    rows = len(load_run(work.run).retriever.examples)
+    for name, timing in (("stock", stock), ("m3h", ours)):
+        yield f"{timing.describe(name, 'row')}; {timing.typical * rows / 60:.1f} min for {rows:,} rows"
+    yield f"{stock.typical / ours.typical:.1f} times as fast"
+    yield f"its linear layers need {ours.output:.3g} s, {ours.output / ours.typical:.0%} of the time"
+
+
+def compare_classifying(work: Work) -> Iterator[str]:
+    ours, plain, stock = (
+        as_command(_classify, work),
+        apart(_classify_plainly, work),
+        apart(_classify_stock, work),
+    )
+    yield ours.describe("m3h", "row")
+    for name, timing in (("stock", stock), ("m3h in fp32, a row at a time", plain)):
+        yield f"{timing.describe(name, 'row')}; {timing.typical / ours.typical:.1f} times as fast"
+    same = ours.output.argmax(axis=1) == plain.output.argmax(axis=1)
+    yield f"the same top label as in fp32 for {same.sum()} of {len(same)} rows"
+
+
+def _train(work: Work, limits: Limits) -> Timing[float]:
+    head = work.head({"training.epochs": 1})
+    prompts, task = work.prompts(head, TRAINED_ROWS), head.task
+    truth = task.indicators(meme.labels for meme in work.memes[:TRAINED_ROWS])
+    trainer = Trainer(
+        head.new_model(), head.settings.training, head.hardware, ALONE, None, task.multi_label, 0
+    )
+
+    def epoch() -> float:
+        with tempfile.TemporaryDirectory() as folder, counting_products() as products:
+            trainer.fit(Rows(prompts, truth), Rows(prompts[:1], truth[:1]), Checkpoints(Path(folder), ALONE))
+        # Going back through a frozen layer costs as much as going forward.
+        return 2 * limits.floor(products) / len(prompts)
+
+    return timed(epoch, len(prompts), REPEATS)
+
+
+def _train_stock(work: Work) -> Timing[None]:
+    model, inputs = _stock(work)
+    optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad])
+    labels = inputs["input_ids"].new_zeros(len(inputs["input_ids"]))
+    model.train()
+
+    def step() -> None:
+        model(**inputs, labels=labels).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return timed(step, len(labels), REPEATS)
+
+
+def _classify(work: Work) -> Timing[Floats]:
+    head, folder = work.head(), work.run / "bart"
+    model, size = head.restored(folder), head.settings.training.device_batch_size
+    model.logits(work.prompts(head, 1), head.hardware, 1)
+    return timed(lambda: model.logits(work.prompts(head), head.hardware, size), len(work.memes), REPEATS)
+
+
+def _classify_plainly(work: Work) -> Timing[Floats]:
+    head = work.head({"precision": "fp32"})
+    model = head.new_model()
+    model.restore(work.run / "bart")
+    model.place(head.hardware)
+    return timed(lambda: model.logits(work.prompts(head), head.hardware, 1), len(work.memes), 1)
+
+
+@torch.inference_mode()
+def _classify_stock(work: Work) -> Timing[None]:
+    model, inputs = _stock(work)
+    model.eval()
+
+    def classify() -> None:
+        for tokens, mask in zip(inputs["input_ids"], inputs["attention_mask"], strict=True):
+            model(input_ids=tokens[None, : mask.sum()])
+
+    return timed(classify, len(inputs["input_ids"]), REPEATS)
+
+
+def _stock(work: Work) -> tuple[Any, Any]:
+    paper = load_settings("paper").classifier
+    head = work.head({f"classifier.{key}": value for key, value in paper if key != "model"})
+    model = BartForSequenceClassification.from_pretrained(
+        head.stored.folder, num_labels=len(head.task.labels), dtype="float32"
+    )
+    lora = LoraConfig(
+        task_type="SEQ_CLS", r=paper.lora_rank, lora_alpha=paper.lora_alpha, target_modules=LORA_TARGETS
+    )
+    inputs = head.tokenizer.pad({"input_ids": work.prompts(head, STOCK_ROWS)}, return_tensors="pt")
+    return get_peft_model(model, lora).to(head.hardware.device), inputs.to(head.hardware.device)

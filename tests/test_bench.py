@@ -1,0 +1,38 @@
+"""The benchmark's own arithmetic and wiring. No timing is judged here."""
+
+import torch
+
+from benchmarks.speed import bart, reasoning
+from benchmarks.speed.__main__ import main
+from benchmarks.speed.limits import Limits, counting_products
+
+
+def test_a_product_waits_for_its_arithmetic_or_for_its_weights():
+    layer = torch.nn.Linear(10, 20)
+    with counting_products() as products:
+        layer(torch.ones(1, 10))
+        layer(torch.ones(5, 4, 10))
+    # 800 bytes of weights each time, for 400 operations and then 8,000.
+    assert Limits(operations=1000, bandwidth=100).floor(products) == 8 + 8
+    assert Limits(operations=100, bandwidth=100).floor(products) == 8 + 80
+
+
+def test_sections_that_loop_or_stop_short_are_counted():
+    sections = ['She says "no."', "it goes on and " * 3 + "ends.", "It was cut…"]
+    assert reasoning.quality(sections) == "3 sections of 6.3 words: 2 end at a sentence, 1 loop"
+
+
+def test_each_stage_runs_beside_its_baseline(config_file, run, table, monkeypatch, capsys):
+    for module in ("__main__", "reasoning", "bart"):
+        for name in ("apart", "as_command"):
+            monkeypatch.setattr(f"benchmarks.speed.{module}.{name}", lambda work, *args: work(*args))
+    monkeypatch.setattr("benchmarks.speed.__main__.measure_limits", lambda _: Limits(1e11, 1e10))
+    monkeypatch.setattr("benchmarks.speed.__main__.route_notices", lambda: None)
+    monkeypatch.setenv("TQDM_DISABLE", "1")
+    monkeypatch.setattr(bart, "TRAINED_ROWS", 8)
+    stages = [f"--only={name}" for name in ("reasoning", "training", "classifying")]
+    main([*stages, f"--config={config_file}", f"--run={run}", f"--rows={table}", "--row-limit=12"])
+    printed = capsys.readouterr().out
+    assert printed.count("stock: ") == printed.count("m3h: ") == 3
+    assert "9 sections of" in printed
+    assert "the same top label as in fp32 for 12 of 12 rows" in printed
