@@ -91,6 +91,14 @@ def test_label_tables_are_joined_by_id(tmp_path, capsys):
     assert "intersection over union 75.0%, kappa 0.50" in printed(capsys, one, other)
 
 
+def test_a_label_that_one_table_alone_uses_is_named(tmp_path, caplog):
+    one = labelled(tmp_path / "a.csv", enumerate(["calm", "tense", "tense"]))
+    other = labelled(tmp_path / "b.csv", enumerate(["calm", "tense", "tesne"]))
+    ratings([one, other])
+    (notice,) = caplog.messages
+    assert "b.csv uses tesne" in notice
+
+
 def test_several_labels_a_meme_overlap_in_part_and_a_task_knows_its_aliases(tmp_path):
     one = labelled(tmp_path / "a.csv", enumerate(["FD; SD", "FD", "SD", "SD"]))
     other = labelled(tmp_path / "b.csv", enumerate(["Feeling Down", "FD", "Sleeping Disorder", "SD"]))

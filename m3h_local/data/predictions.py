@@ -76,7 +76,7 @@ def _prediction(row: dict[str, Any], scores: dict[str, float], task: Task) -> Pr
     cells = {name: None if is_blank(row.get(name)) else row[name] for name in _FIELDS}
     cells |= {name: "" if cells[name] is None else str(cells[name]) for name in _TEXTS}
     cells |= {name: None if cells[name] is None else str(cells[name]) for name in _OPTIONAL_TEXTS}
-    cells["status"] = str(cells["status"]).strip()
+    cells["status"] = str(cells["status"]).strip().lower()
     cells["unfamiliar"] = _stripped(cells["unfamiliar"])
     cells["reasoning_weight"] = _number(cells["reasoning_weight"])
     neighbors = cells["neighbors"] or []

@@ -17,7 +17,7 @@ from m3h_local.data.labels import known_label
 from m3h_local.data.sources import Source, load
 from m3h_local.errors import M3HError, describe_invalid
 from m3h_local.metrics import known_mean
-from m3h_local.notices import count, log
+from m3h_local.notices import count, log, some
 from m3h_local.records import Sections
 from m3h_local.reports.rating_page import KIND, SavedRatings
 from m3h_local.settings import load_settings
@@ -100,7 +100,20 @@ def ratings(
         return _sum_ratings(saved)
     known = ANY_LABELS if task is None else load_task(task)
     labels = {str(path): _read_labels(Source(path, columns=columns or {}), known) for path in paths}
+    if task is None:
+        _notice_lone_labels(labels)
     return _label_agreement(labels)
+
+
+def _notice_lone_labels(given: Mapping[str, Mapping[str, frozenset[str]]]) -> None:
+    """With no task to check against, a slip of the keyboard would pass as a disagreement."""
+    used = {name: frozenset().union(*own.values()) for name, own in given.items()}
+    users = Counter(label for own in used.values() for label in own)
+    for name, own in used.items():
+        if len(used) > 1 and (lone := sorted(label for label in own if users[label] == 1)):
+            log.warning(
+                f"Only {name} uses {some(lone)}. If that is misspelt, correct it; --task checks labels."
+            )
 
 
 def _read_saved(path: Path) -> SavedRatings | None:
