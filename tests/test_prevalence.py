@@ -130,9 +130,19 @@ def test_predictions_read_back_as_they_were_written(rows, tmp_path, suffix):
     assert parse_predictions(read_predictions_table(path), None) == (rows, ANXIETY)
 
 
+def test_a_score_missing_from_the_first_row_is_named(rows, tmp_path):
+    write_predictions(path := tmp_path / "out.csv", rows, list(ANXIETY.labels))
+    frame = pandas.read_csv(path, dtype=str)
+    frame.loc[0, "score_Nervousness"] = None
+    frame.to_csv(path, index=False)
+    with pytest.raises(M3HError, match="line 2: it has no score for Nervousness"):
+        parse_predictions(read_predictions_table(path), None)
+
+
 def test_predictions_that_a_spreadsheet_saved_read_the_same(rows, tmp_path):
     write_predictions(path := tmp_path / "out.csv", rows, list(ANXIETY.labels))
     frame = pandas.read_csv(path, dtype=str)
+    frame["status"] = frame["status"].str.upper()
     frame["unfamiliar"] = frame["unfamiliar"].map({"True": "TRUE", "False": "FALSE"})
     numbers = frame.filter(regex="score_|weight").columns
     frame[numbers] = frame[numbers].astype(float)

@@ -40,13 +40,14 @@ def read_predictions_table(path: Path) -> Table:
 def task_of(scores: list[dict[str, float]], origin: str) -> Task:
     """The built-in task that has these labels, or else one with no descriptions."""
     scored = [own for own in scores if own]
-    if not scored or len(scored[0]) < 2:
+    labels = dict.fromkeys((label for own in scored for label in own), "")
+    if len(labels) < 2:
         raise M3HError(f"No row of {origin} has scores, so its labels are unknown. Pass --run or --task.")
     for task in map(load_task, BUILT_IN):
-        if set(map(task.canonical, scored[0])) == set(task.labels):
+        if set(map(task.canonical, labels)) == set(task.labels):
             return task
     multi_label = any(abs(sum(own.values()) - 1) > 0.05 for own in scored)
-    return Task(name="your labels", labels=dict.fromkeys(scored[0], ""), multi_label=multi_label)
+    return Task(name="your labels", labels=labels, multi_label=multi_label)
 
 
 def parse_predictions(table: Table, task: Task | None) -> tuple[list[Prediction], Task]:
