@@ -13,7 +13,7 @@ make_once() { [ -e "$1" ] || "${@:2}" --out "$1"; }
 prepare() { make_once "$out/$1" m3h prepare "${@:2}" "${flags[@]}"; }
 
 python -m benchmarks.drawn_captions --task anxiety --train "$table" --text-from "$plain" --out "$out/drawn"
-make_once "$out/adapter" m3h distill "$out/drawn/training.jsonl" --sample 450 "${flags[@]}"
+make_once "$out/adapter" m3h distill "$out/drawn/training.jsonl" --sample 200 "${flags[@]}"
 prepare untuned "$out/drawn/held-out.jsonl"
 prepare distilled "$out/drawn/held-out.jsonl" --set "reasoner.adapter=$out/adapter"
 prepare general-untuned "$general"
