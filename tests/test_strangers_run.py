@@ -52,7 +52,8 @@ def their_model(theirs, tiny):
 
 
 def test_no_file_of_a_run_is_unpickled(theirs, label, mark):
-    files = [path for path in theirs.rglob("*") if path.is_file() and path.name != "adapter_config.json"]
+    unread = ("adapter_config.json", "MODEL_CARD.md")
+    files = [path for path in theirs.rglob("*") if path.is_file() and path.name not in unread]
     assert len(files) == 11
     for path in files:
         content = path.read_bytes()
