@@ -15,8 +15,8 @@ prepare() { make_once "$out/$1" m3h prepare "${@:2}" "${flags[@]}"; }
 python -m benchmarks.drawn_captions --task anxiety --train "$table" --text-from "$plain" --out "$out/drawn"
 make_once "$out/adapter" m3h distill "$out/drawn/training.jsonl" --sample 160 \
     --set distill.validation_rows=16 "${flags[@]}"
-prepare untuned "$out/drawn/held-out.jsonl" --sample 150
-prepare distilled "$out/drawn/held-out.jsonl" --sample 150 --set "reasoner.adapter=$out/adapter"
+prepare untuned "$out/drawn/held-out.jsonl" --sample 100
+prepare distilled "$out/drawn/held-out.jsonl" --sample 100 --set "reasoner.adapter=$out/adapter"
 prepare general-untuned "$general"
 prepare general-distilled "$general" --set "reasoner.adapter=$out/adapter"
 make_once "$out/questions" python -m benchmarks.other_questions "$out/untuned" --task anxiety
