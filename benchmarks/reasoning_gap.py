@@ -18,7 +18,7 @@ from m3h_local.data.sources import load
 from m3h_local.experiments.results import Measurement
 from m3h_local.reports.pages import points
 
-WEIGHTS = (0.2, 0.3, 0.4, 0.5, 0.7, 1)
+WEIGHTS = (0.4, 1)
 SEEN = re.compile(
     r"\b(?:(?:picture|image|photo|drawing) of (?!the (?:text|word|phrase))|facial|body language|posture|panel"
     r"|cartoon|imagery|visual|(?:\w[’']s|their|his|her|exaggerated) (?:\w+ )?(?:expression|face|eyes)\b"
