@@ -1,5 +1,7 @@
 """Lays weights out once for the CPU's matrix kernels, which otherwise do so at every call."""
 
+from collections.abc import Collection
+
 import torch
 from torch import Tensor, nn
 
@@ -15,12 +17,12 @@ class PackedLinear(nn.Linear):
         return output
 
 
-def pack_weights(model: nn.Module) -> None:
+def pack_weights(model: nn.Module, but: Collection[nn.Module] = ()) -> None:
     """Does nothing to layers that are quantised, on a GPU, or in a precision that this CPU lacks."""
     if not torch.backends.mkldnn.is_available() or torch.backends.cpu.get_cpu_capability()[:3] != "AVX":
         return
     dtypes = [torch.float32, *[torch.bfloat16] * torch.ops.mkldnn._is_mkldnn_bf16_supported()]
-    for layer in model.modules():
+    for layer in (module for module in model.modules() if module not in but):
         if type(layer) is nn.Linear and layer.weight.is_cpu and layer.weight.dtype in dtypes:
             weight = layer.weight.detach()
             layer.packed = torch.ops.mkldnn._reorder_linear_weight(weight, 32)

@@ -86,6 +86,27 @@ def test_the_stock_decoder_equals_transformers_classifier(configure):
     torch.testing.assert_close(ours(tokens, mask), stock(tokens, mask).logits)
 
 
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("prompts", [PROMPTS, PROMPTS[:1]])
+def test_the_shortcuts_change_no_state_and_no_gradient(run, settings, attention, prompts):
+    ours = bart_head(settings).new_model().eval()
+    ours.restore(run / "bart")
+    ours.backbone.set_attn_implementation(attention)
+    base = transformers.AutoModel.from_pretrained(settings.classifier.model)
+    plain = peft.PeftModel.from_pretrained(base, run / "bart", is_trainable=True).eval()
+    tokens, mask = ours.pad(prompts, torch.device("cpu"))
+    cue, found = torch.tensor([ours.cue] * len(prompts)), []
+    for model in (ours.backbone, plain):
+        torch.manual_seed(0)
+        for name, weight in model.named_parameters():
+            if name.endswith("_proj.bias"):  # They start at zero, where leaving one out would not show.
+                torch.nn.init.normal_(weight)
+        states = model(tokens, attention_mask=mask, decoder_input_ids=cue).last_hidden_state
+        (states * torch.randn_like(states)).sum().backward()
+        found.append({"states": states} | {n: w.grad for n, w in model.named_parameters() if w.requires_grad})
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
+
+
 def test_padding_changes_no_score(settings):
     head = bart_head(settings)
     model = head.new_model()

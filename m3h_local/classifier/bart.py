@@ -12,6 +12,7 @@ from transformers.models.bart.modeling_bart import BartClassificationHead
 
 from m3h_local.classifier.network import ADAPTER_FILE, HEAD_FILE, Network, Weights
 from m3h_local.classifier.prompt import DECODER_CUE
+from m3h_local.classifier.shortcuts import read_directly, take_shortcuts
 from m3h_local.devices import Hardware
 from m3h_local.errors import M3HError
 from m3h_local.models.store import DATA_ONLY, StoredModel
@@ -27,9 +28,10 @@ class BartClassifier(Network):
     head also sees the mean encoder state. With `stock`, it equals `BartForSequenceClassification`."""
 
     def __init__(
-        self, stored: StoredModel, tokenizer: Any, labels: int, settings: ClassifierSettings
+        self, stored: StoredModel, tokenizer: Any, labels: int, settings: ClassifierSettings, attention: str
     ) -> None:
         backbone = _load_backbone(stored, settings)
+        backbone.set_attn_implementation(attention)
         config = backbone.config
         super().__init__(config.pad_token_id, labels)
         self.cue = None
@@ -37,6 +39,7 @@ class BartClassifier(Network):
             self.cue = [config.decoder_start_token_id, *tokenizer(DECODER_CUE).input_ids[:-1]]
         lora = LoraConfig(r=settings.lora_rank, lora_alpha=settings.lora_alpha, target_modules=LORA_TARGETS)
         self.backbone: Any = get_peft_model(backbone, lora)
+        take_shortcuts(self.backbone, has_cue=bool(self.cue))
         lora.base_model_name_or_path = stored.name
         self.lora = lora
         width = config.d_model * (2 if self.cue else 1)
@@ -62,7 +65,7 @@ class BartClassifier(Network):
     def settle(self, hardware: Hardware) -> None:
         self.backbone = self.backbone.merge_and_unload()
         self.place(hardware)
-        pack_weights(self.backbone)
+        pack_weights(self.backbone, but=read_directly(self.backbone))
 
     def trained_weights(self) -> Weights:
         files = {

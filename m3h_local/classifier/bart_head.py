@@ -62,7 +62,8 @@ class BartHead:
         self.new_model()
 
     def new_model(self) -> Network:
-        return BartClassifier(self.stored, self.tokenizer, len(self.task.labels), self.settings.classifier)
+        labels, attention = len(self.task.labels), self.hardware.attention
+        return BartClassifier(self.stored, self.tokenizer, labels, self.settings.classifier, attention)
 
     def prompts(self, memes: Sequence[Meme], matches: Sequence[Sequence[Match]]) -> list[Tokens]:
         builder = PromptBuilder(self.tokenizer, self.task, self.settings.classifier)
