@@ -11,14 +11,13 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from benchmarks.speed import llama_cpp
 from benchmarks.speed.limits import Limits, counting_products
 from benchmarks.speed.measuring import Timing, apart, as_command, timed
+from benchmarks.stock_reasoning import generate
 from m3h_local.data.groups import normalised_words
-from m3h_local.data.pictures import picture_of
 from m3h_local.devices import choose_hardware
 from m3h_local.records import Meme, Sections
 from m3h_local.settings import Settings
 from m3h_local.stages.attempts import Attempts
 from m3h_local.stages.reasoning.local import LocalReasoner
-from m3h_local.stages.reasoning.prompt import TEACHER_PROMPT, context
 from m3h_local.stages.vision_model import VisionModel
 
 REPEATS, STOCK_MEMES = 2, 2
@@ -99,15 +98,6 @@ def _stock(memes: Sequence[Meme], settings: Settings, tokens: int) -> Timing[Non
 
     def reason() -> None:
         for meme in memes:
-            question = f"{context(meme.ocr_text)}\n{TEACHER_PROMPT}"
-            content = [{"type": "image", "image": picture_of(meme)}, {"type": "text", "text": question}]
-            inputs = processor.apply_chat_template(
-                [{"role": "user", "content": content}],
-                add_generation_prompt=True,
-                tokenize=True,
-                return_dict=True,
-                return_tensors="pt",
-            ).to(model.device, model.dtype)
-            model.generate(**inputs, min_new_tokens=tokens, max_new_tokens=tokens, do_sample=False)
+            generate(model, processor, meme, min_new_tokens=tokens, max_new_tokens=tokens)
 
     return timed(reason, len(memes), REPEATS)
