@@ -23,11 +23,6 @@ class Hardware:
     def dtype(self) -> torch.dtype:
         return DTYPES[self.precision]
 
-    @property
-    def attention(self) -> str:
-        """On a CPU, torch's fused kernel takes up to twice as long in bf16 as two plain products."""
-        return "eager" if (self.device.type, self.precision) == ("cpu", "bf16") else "sdpa"
-
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.dtype, enabled=self.precision != "fp32")
 

@@ -86,7 +86,7 @@ def test_the_stock_decoder_equals_transformers_classifier(configure):
     torch.testing.assert_close(ours(tokens, mask), stock(tokens, mask).logits)
 
 
-@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("attention", ["sdpa", "m3h_plain"])
 @pytest.mark.parametrize("prompts", [PROMPTS, PROMPTS[:1]])
 def test_the_shortcuts_change_no_state_and_no_gradient(run, settings, attention, prompts):
     ours = bart_head(settings).new_model().eval()

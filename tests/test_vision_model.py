@@ -42,6 +42,16 @@ def test_shared_batched_decoding_equals_stock_generate_one_at_a_time(configure, 
             assert question.opening + answer in tokenizer.decode(tokens[0], skip_special_tokens=True)
 
 
+def test_a_picture_in_bf16_is_seen_as_the_fused_kernel_sees_it(configure, checkpoint):
+    vision = VisionModel(configure({"reasoner.model": checkpoint, "precision": "bf16"}))
+    tower = vision.model.model.vision_tower
+    assert tower.config._attn_implementation != "sdpa"
+    pixels = vision.encode(IMAGES[1:], CONTEXTS[:1], CAUSE).pixel_values.flatten(0, -4)
+    plain = tower(pixels).last_hidden_state
+    tower.set_attn_implementation("sdpa")
+    torch.testing.assert_close(plain, tower(pixels).last_hidden_state, atol=0.05, rtol=0.02)
+
+
 def test_a_batch_that_free_memory_splits_gives_the_same_answers(configure, checkpoint, monkeypatch):
     vision, style = VisionModel(configure({"reasoner.model": checkpoint})), Style(8, lambda _: False)
     together, passes = vision.answer(IMAGES, CONTEXTS, QUESTIONS, style), []

@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 from transformers import AutoTokenizer
 
+from m3h_local.attention import fastest_attention
 from m3h_local.classifier.bart import BartClassifier
 from m3h_local.classifier.batches import BatchPlan
 from m3h_local.classifier.checkpoints import Checkpoints
@@ -62,7 +63,7 @@ class BartHead:
         self.new_model()
 
     def new_model(self) -> Network:
-        labels, attention = len(self.task.labels), self.hardware.attention
+        labels, attention = len(self.task.labels), fastest_attention(self.hardware)
         return BartClassifier(self.stored, self.tokenizer, labels, self.settings.classifier, attention)
 
     def prompts(self, memes: Sequence[Meme], matches: Sequence[Sequence[Match]]) -> list[Tokens]:

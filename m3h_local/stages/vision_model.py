@@ -159,6 +159,8 @@ class VisionModel:
     def model(self) -> Any:
         from transformers import AutoModelForImageTextToText, BitsAndBytesConfig
 
+        from m3h_local.attention import fastest_attention
+
         hardware = choose_hardware(self.settings)
         log.info(f"Loading {self.stored.title} on {hardware.device} in {hardware.precision}.")
         quantization = None
@@ -175,6 +177,7 @@ class VisionModel:
             dtype=hardware.dtype,
             device_map={"": hardware.device},
             quantization_config=quantization,
+            attn_implementation={"vision_config": fastest_attention(hardware)},
         )
 
     def _under(self, adapter: StoredModel | None) -> AbstractContextManager[object]:
