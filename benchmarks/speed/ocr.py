@@ -32,7 +32,7 @@ def compare(memes: Sequence[Meme], reference: Path | None, settings: Settings) -
 
 
 def _stock(memes: Sequence[Meme], settings: Settings) -> Timing[list[str]]:
-    pipeline = PaddleReader(settings).pipeline
+    pipeline = PaddleReader(settings).start()
 
     def read(memes: Sequence[Meme]) -> list[str]:
         return [" ".join(pipeline.predict(str(meme.image))[0]["rec_texts"]) for meme in memes]

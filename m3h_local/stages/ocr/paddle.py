@@ -63,6 +63,10 @@ class PaddleReader:
 
     @cached_property
     def pipeline(self) -> Any:
+        # Lines in a batch are padded to the longest, which costs time and spaces between words.
+        return self.start(text_recognition_batch_size=1)
+
+    def start(self, **options: object) -> Any:
         os.environ.setdefault("PADDLE_PDX_DISABLE_MODEL_SOURCE_CHECK", "True")
         try:
             from paddleocr import PaddleOCR
@@ -79,6 +83,7 @@ class PaddleReader:
                 use_doc_orientation_classify=False,
                 use_doc_unwarping=False,
                 use_textline_orientation=False,
+                **options,
             )
         except Exception as error:  # PaddleX, OpenCV and ONNX Runtime each raise their own types.
             raise ModelUnavailableError(
