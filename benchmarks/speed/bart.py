@@ -18,6 +18,7 @@ from m3h_local.classifier.bart_head import BartHead
 from m3h_local.classifier.checkpoints import Checkpoints
 from m3h_local.classifier.loop import Rows, Trainer
 from m3h_local.classifier.prompt import Tokens
+from m3h_local.models.hub import import_bitsandbytes_offline
 from m3h_local.models.store import find_model
 from m3h_local.ranks import ALONE
 from m3h_local.records import Floats, Meme
@@ -124,6 +125,7 @@ def _classify_stock(work: Work) -> Timing[None]:
 
 
 def _stock(work: Work) -> tuple[Any, Any]:
+    import_bitsandbytes_offline()  # peft would import it, and it would ask the hub for a kernel.
     paper = load_settings("paper").classifier
     head = work.head({f"classifier.{key}": value for key, value in paper if key != "model"})
     model = BartForSequenceClassification.from_pretrained(
