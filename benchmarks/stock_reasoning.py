@@ -22,9 +22,12 @@ from m3h_local.stages.vision_model import VisionModel
 from m3h_local.tasks import load_task
 
 
+def question(meme: Meme) -> str:
+    return f"{context(meme.ocr_text)}\n{TEACHER_PROMPT}"
+
+
 def generate(model: Any, processor: Any, meme: Meme, **lengths: int) -> str:
-    question = f"{context(meme.ocr_text)}\n{TEACHER_PROMPT}"
-    content = [{"type": "image", "image": picture_of(meme)}, {"type": "text", "text": question}]
+    content = [{"type": "image", "image": picture_of(meme)}, {"type": "text", "text": question(meme)}]
     inputs = processor.apply_chat_template(
         [{"role": "user", "content": content}],
         add_generation_prompt=True,

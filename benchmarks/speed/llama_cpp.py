@@ -14,9 +14,9 @@ from urllib.request import ProxyHandler, Request, build_opener
 import torch
 
 from benchmarks.speed.measuring import Timing, peak_bytes, timed
+from benchmarks.stock_reasoning import question
 from m3h_local.data.pictures import data_url, picture_of
 from m3h_local.records import Meme
-from m3h_local.stages.reasoning.prompt import TEACHER_PROMPT, context
 
 MEMES, REPEATS = 8, 2
 SIDE = 512
@@ -35,7 +35,7 @@ def reason(memes: Sequence[Meme], model: Path, projector: Path, tokens: int) -> 
     def ask(meme: Meme) -> None:
         content = [
             {"type": "image_url", "image_url": {"url": data_url(picture_of(meme), SIDE, 90)}},
-            {"type": "text", "text": f"{context(meme.ocr_text)}\n{TEACHER_PROMPT}"},
+            {"type": "text", "text": question(meme)},
         ]
         body = {"messages": [{"role": "user", "content": content}], "max_tokens": tokens}
         body |= {"temperature": 0, "ignore_eos": True, "cache_prompt": False}

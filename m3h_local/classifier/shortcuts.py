@@ -6,7 +6,7 @@ import torch
 from peft.tuners import lora
 from torch import Tensor, nn
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
-from transformers.models.bart.modeling_bart import BartAttention, eager_attention_forward
+from transformers.models.bart.modeling_bart import BartAttention
 
 ADAPTER = "default"
 
@@ -35,9 +35,7 @@ class CueAttention(BartAttention):
         queries = torch.einsum("bthd,hde->bthe", self.q_proj(hidden_states).unflatten(-1, heads), keys)
         states = key_value_states[:, None]
         mask = None if attention_mask is None else attention_mask[:, :, :1]
-        attend = ALL_ATTENTION_FUNCTIONS.get_interface(
-            self.config._attn_implementation, eager_attention_forward
-        )
+        attend = ALL_ATTENTION_FUNCTIONS[self.config._attn_implementation]
         read, _weights = attend(
             self, queries.flatten(1, 2)[:, None], states, states, mask, scaling=self.scaling
         )
