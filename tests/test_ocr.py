@@ -3,9 +3,11 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from PIL import Image, ImageOps
 
 from m3h_local import M3HError, predict
+from m3h_local.stages.ocr.paddle import PaddleReader
 from m3h_local.stages.ocr.reading_order import Line, in_reading_order
 from m3h_local.stages.ocr.vlm import transcribed
 from tests.invented import draw_caption
@@ -33,6 +35,23 @@ def test_paddle_reads_a_very_tall_comic_and_text_on_a_transparent_ground(configu
     stickers = [Image.merge("LA", [Image.new("L", ink.size, tone), ink]) for tone in (0, 255)]
     rows = predict([comic, *stickers], run=run, settings=configure(paddle))
     assert [row.ocr_text for row in rows] == ["\n".join(captions), "still awake", "still awake"]
+
+
+@pytest.mark.downloads
+@pytest.mark.parametrize("cores", [1, 3])
+def test_pictures_read_side_by_side_keep_their_own_text(configure, paddle, tmp_path, monkeypatch, cores):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: cores)
+    captions = [f"panel number {number}" for number in range(10, 17)]
+    sizes = [(900, 700), *[(360, 120)] * 6]  # The first finishes last.
+    pictures = [
+        Image.open(draw_caption(tmp_path / f"{caption}.png", caption, size))
+        for caption, size in zip(captions, sizes, strict=True)
+    ]
+    reader = PaddleReader(configure(paddle))
+    # A failure must give its pipeline back.
+    with pytest.raises(ZeroDivisionError):
+        reader.read([Image.new("RGB", (0, 0))] * cores)
+    assert reader.read(pictures) == captions
 
 
 def test_auto_says_once_that_the_vision_model_transcribes(m3h, run, memes, tmp_path, no_hub):

@@ -5,10 +5,13 @@ import logging
 import math
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 from m3h_local.errors import ModelUnavailableError, first_line
@@ -16,13 +19,16 @@ from m3h_local.models.store import StoredModel, find_model
 from m3h_local.settings import OcrSettings, Settings
 from m3h_local.stages.ocr.reading_order import Line, in_reading_order
 
+# Each holds its own copy of the networks and their working memory.
+MOST_PIPELINES = 4
+
 
 def is_installed() -> bool:
     return all(importlib.util.find_spec(name) for name in ("paddleocr", "onnxruntime"))
 
 
 class PaddleReader:
-    batch_size = 4
+    batch_size = 16
 
     def __init__(self, settings: Settings) -> None:
         if not is_installed():
@@ -44,13 +50,24 @@ class PaddleReader:
             self.identity["detection_pixels"] = self.detection_pixels
 
     def read(self, images: Sequence[Image.Image]) -> list[str]:
-        return [in_reading_order(self._lines(image)) for image in images]
+        """Several at once: the networks' layers are too small to share well among threads."""
+        idle = self._idle
 
-    def _lines(self, image: Image.Image) -> list[Line]:
+        def read_one(image: Image.Image) -> str:
+            pipeline = idle.get()
+            try:
+                return in_reading_order(self._lines(pipeline, image))
+            finally:
+                idle.put(pipeline)
+
+        with ThreadPoolExecutor(MOST_PIPELINES) as pool:
+            return list(pool.map(read_one, images))
+
+    def _lines(self, pipeline: Any, image: Image.Image) -> list[Line]:
         """They are found in a smaller copy, which is most of the saving, and read at full size."""
         scale = math.sqrt(self.detection_pixels / (image.width * image.height))
         smaller = {"text_det_limit_type": "max", "text_det_limit_side_len": round(scale * max(image.size))}
-        (page,) = self.pipeline.predict(
+        (page,) = pipeline.predict(
             np.ascontiguousarray(np.asarray(image)[:, :, ::-1]),  # As BGR.
             text_rec_score_thresh=self.min_confidence,
             **smaller if scale < 1 else {},
@@ -62,9 +79,16 @@ class PaddleReader:
         ]
 
     @cached_property
-    def pipeline(self) -> Any:
-        # Lines in a batch are padded to the longest, which costs time and spaces between words.
-        return self.start(text_recognition_batch_size=1)
+    def _idle(self) -> SimpleQueue[Any]:
+        # torch counts the cores that this process may use, and heeds OMP_NUM_THREADS.
+        threads = torch.get_num_threads()
+        pipelines = min(threads, MOST_PIPELINES)
+        engine = {"intra_op_num_threads": threads // pipelines}
+        idle = SimpleQueue[Any]()
+        for _ in range(pipelines):
+            # Lines in a batch are padded to the longest, which costs time and spaces between words.
+            idle.put(self.start(text_recognition_batch_size=1, engine_config=engine))
+        return idle
 
     def start(self, **options: object) -> Any:
         os.environ.setdefault("PADDLE_PDX_DISABLE_MODEL_SOURCE_CHECK", "True")
