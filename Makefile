@@ -22,7 +22,8 @@ test: install
 	$(BIN)/pytest
 
 bench: install
-	$(BIN)/python -m benchmarks.speed $(FLAGS)
+	TQDM_DISABLE=1 HF_DATASETS_DISABLE_PROGRESS_BARS=1 TRANSFORMERS_VERBOSITY=error \
+		$(BIN)/python -m benchmarks.speed $(FLAGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,6 +7,7 @@ It tiles each picture and asks for all three sections in one answer. Repeating i
 
 import argparse
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,25 +27,31 @@ def question(meme: Meme) -> str:
     return f"{context(meme.ocr_text)}\n{TEACHER_PROMPT}"
 
 
-def generate(model: Any, processor: Any, meme: Meme, **lengths: int) -> str:
+def inputs_of(processor: Any, meme: Meme) -> Any:
     content = [{"type": "image", "image": picture_of(meme)}, {"type": "text", "text": question(meme)}]
-    inputs = processor.apply_chat_template(
+    return processor.apply_chat_template(
         [{"role": "user", "content": content}],
         add_generation_prompt=True,
         tokenize=True,
         return_dict=True,
         return_tensors="pt",
-    ).to(model.device, model.dtype)
+    )
+
+
+def generate(model: Any, processor: Any, meme: Meme, **lengths: int) -> str:
+    inputs = inputs_of(processor, meme).to(model.device, model.dtype)
     (tokens,) = model.generate(**inputs, **lengths, do_sample=False)
     return str(processor.decode(tokens[inputs["input_ids"].shape[1] :], skip_special_tokens=True))
 
 
-def main() -> None:
+def main(words: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--task", required=True)
     parser.add_argument("--out", type=Path, required=True)
-    arguments, settings = parser.parse_args(), load_settings("cpu")
+    parser.add_argument("--config", type=Path)
+    arguments = parser.parse_args(words)
+    settings = load_settings("cpu", arguments.config)
     memes = load(arguments.data, load_task(arguments.task), settings).memes
     vision, budget = VisionModel(settings), 3 * settings.reasoner.section_tokens
     processor = AutoProcessor.from_pretrained(vision.stored.folder)

@@ -5,7 +5,6 @@ make bench FLAGS='--images memes/ --reference text.jsonl --run runs/anxiety --ro
 """
 
 import argparse
-import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -116,7 +115,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     flags = parser.parse_args(arguments)
     route_notices()
-    os.environ.setdefault("TQDM_DISABLE", "1")
     bench = Bench(flags)
     print(bench.describe())
     for name in flags.only or STAGES:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from benchmarks.speed import llama_cpp
 from benchmarks.speed.limits import Limits, counting_products
 from benchmarks.speed.measuring import Timing, apart, as_command, timed
-from benchmarks.stock_reasoning import generate
+from benchmarks.stock_reasoning import generate, inputs_of
 from m3h_local.data.groups import normalised_words
 from m3h_local.devices import choose_hardware
 from m3h_local.records import Meme, Sections
@@ -20,7 +21,7 @@ from m3h_local.stages.attempts import Attempts
 from m3h_local.stages.reasoning.local import LocalReasoner
 from m3h_local.stages.vision_model import VisionModel
 
-REPEATS, STOCK_MEMES = 2, 2
+REPEATS = 2
 # A run of so many words, said three times in a section, is a loop.
 LOOP_WORDS = 4
 
@@ -42,7 +43,7 @@ def compare(
     yield f"{tokens} tokens a meme"
     yield f"its linear layers need {floor:.3g} s, {floor / ours.typical:.0%} of the time"
     yield quality([section for sections in ours.output.sections for section in sections])
-    stock = apart(_stock, memes[:STOCK_MEMES], settings, tokens)
+    stock = apart(_stock, memes, settings, tokens)
     yield stock.describe("stock", "meme")
     yield f"{stock.typical / ours.typical:.1f} times as fast"
     if gguf:
@@ -87,7 +88,7 @@ def _ours(memes: Sequence[Meme], settings: Settings, limits: Limits) -> Timing[W
 
 
 def _stock(memes: Sequence[Meme], settings: Settings, tokens: int) -> Timing[None]:
-    """It is asked for all three sections at once, and writes as many tokens as we did."""
+    """It takes the meme of most ordinary cost, all three sections at once, and as many tokens as we did."""
     vision = VisionModel(settings)
     if settings.reasoner.quantization == "none":
         model = vision.stored.load(AutoModelForImageTextToText, dtype="float32")
@@ -95,9 +96,11 @@ def _stock(memes: Sequence[Meme], settings: Settings, tokens: int) -> Timing[Non
     else:
         model = vision.model  # A 7B model in fp32 fits no V100.
     processor = AutoProcessor.from_pretrained(vision.stored.folder)
+    # A prompt's length is mostly its picture's tiles.
+    lengths = np.array([inputs_of(processor, meme)["input_ids"].shape[1] for meme in memes])
+    meme = memes[abs(lengths - lengths.mean()).argmin()]
 
     def reason() -> None:
-        for meme in memes:
-            generate(model, processor, meme, min_new_tokens=tokens, max_new_tokens=tokens)
+        generate(model, processor, meme, min_new_tokens=tokens, max_new_tokens=tokens)
 
-    return timed(reason, len(memes), REPEATS)
+    return timed(reason, 1, REPEATS)
