@@ -17,6 +17,7 @@ from transformers import AutoProcessor
 from m3h_local import load_settings
 from m3h_local.data.pictures import picture_of
 from m3h_local.data.sources import load
+from m3h_local.packing import pack_weights
 from m3h_local.records import Meme
 from m3h_local.stages.reasoning.prompt import TEACHER_PROMPT, context
 from m3h_local.stages.vision_model import VisionModel
@@ -54,6 +55,7 @@ def main(words: Sequence[str] | None = None) -> None:
     settings = load_settings("cpu", arguments.config)
     memes = load(arguments.data, load_task(arguments.task), settings).memes
     vision, budget = VisionModel(settings), 3 * settings.reasoner.section_tokens
+    pack_weights(vision.model)
     processor = AutoProcessor.from_pretrained(vision.stored.folder)
     with arguments.out.open("a", encoding="utf-8") as out:
         for meme in tqdm(memes[len(arguments.out.read_bytes().splitlines()) :]):
