@@ -14,6 +14,7 @@ from statistics import fmean
 import numpy as np
 
 from m3h_local import Prediction, load_run, load_settings, metrics, predict
+from m3h_local.data.groups import assign_groups
 from m3h_local.data.sources import load
 from m3h_local.experiments.results import Measurement
 from m3h_local.reports.pages import points
@@ -44,7 +45,7 @@ def main() -> None:
     arguments = parser.parse_args()
     run, sources = load_run(arguments.run), dict(text.split("=", 1) for text in arguments.sources)
     first = next(iter(sources.values()))
-    memes = load(first, run.task, load_settings("cpu", arguments.config)).memes
+    memes = assign_groups(load(first, run.task, load_settings("cpu", arguments.config)).memes)
     truth, groups = run.task.indicators(meme.labels for meme in memes), [meme.group for meme in memes]
 
     def labelled(data: str, overrides: Mapping[str, object]) -> list[Prediction]:
