@@ -1,7 +1,9 @@
 """Our BART against `BartForSequenceClassification` with LoRA, in fp32 and the paper's layout."""
 
+import io
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,7 +27,6 @@ from m3h_local.records import Floats, Meme
 from m3h_local.settings import Settings
 from m3h_local.stages.retrieval import Match
 
-REPEATS = 3
 TRAINED_ROWS, STOCK_ROWS = 64, 4
 
 
@@ -80,7 +81,8 @@ def _train(work: Work, limits: Limits) -> Timing[float]:
         # Going back through a frozen layer costs as much as going forward.
         return 2 * limits.floor(products) / len(prompts)
 
-    return timed(epoch, len(prompts), REPEATS)
+    with redirect_stderr(io.StringIO()):  # The trainer draws a bar for each pass.
+        return timed(epoch, len(prompts))
 
 
 def _train_stock(work: Work) -> Timing[None]:
@@ -94,14 +96,14 @@ def _train_stock(work: Work) -> Timing[None]:
         optimizer.step()
         optimizer.zero_grad()
 
-    return timed(step, len(labels), REPEATS)
+    return timed(step, len(labels))
 
 
 def _classify(work: Work) -> Timing[Floats]:
     head, folder = work.head(), work.run / "bart"
     model, size = head.restored(folder), head.settings.training.device_batch_size
     model.logits(work.prompts(head, 1), head.hardware, 1)
-    return timed(lambda: model.logits(work.prompts(head), head.hardware, size), len(work.memes), REPEATS)
+    return timed(lambda: model.logits(work.prompts(head), head.hardware, size), len(work.memes))
 
 
 def _classify_plainly(work: Work) -> Timing[Floats]:
@@ -121,7 +123,7 @@ def _classify_stock(work: Work) -> Timing[None]:
         for tokens, mask in zip(inputs["input_ids"], inputs["attention_mask"], strict=True):
             model(input_ids=tokens[None, : mask.sum()])
 
-    return timed(classify, len(inputs["input_ids"]), REPEATS)
+    return timed(classify, len(inputs["input_ids"]))
 
 
 def _stock(work: Work) -> tuple[Any, Any]:

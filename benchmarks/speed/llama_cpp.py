@@ -18,7 +18,7 @@ from benchmarks.stock_reasoning import question
 from m3h_local.data.pictures import data_url, picture_of
 from m3h_local.records import Meme
 
-MEMES, REPEATS = 8, 2
+MEMES = 8
 SIDE = 512
 
 
@@ -49,7 +49,7 @@ def reason(memes: Sequence[Meme], model: Path, projector: Path, tokens: int) -> 
         try:
             while server.poll() is None:
                 with suppress(OSError), opener.open(f"{address}/health"):
-                    return replace(timed(ask_all, len(memes), REPEATS), peak_bytes=peak_bytes(server.pid))
+                    return replace(timed(ask_all, len(memes)), peak_bytes=peak_bytes(server.pid))
                 time.sleep(0.5)
             raise SystemExit("llama-server did not start. Check the two GGUF files.")
         finally:

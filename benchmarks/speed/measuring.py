@@ -53,7 +53,7 @@ def as_command(
         return apart(work, *args, **kwargs)
 
 
-def timed(work: Callable[[], Output], items: int, repeats: int) -> Timing[Output]:
+def timed(work: Callable[[], Output], items: int, repeats: int = 2) -> Timing[Output]:
     seconds = []
     for _ in range(repeats):
         start = _now()

@@ -13,8 +13,6 @@ from m3h_local.settings import Settings
 from m3h_local.stages.ocr.engines import ocr_stage
 from m3h_local.stages.ocr.paddle import PaddleReader
 
-REPEATS = 3
-
 
 def compare(memes: Sequence[Meme], reference: Path | None, settings: Settings) -> Iterator[str]:
     timings = {"stock": apart(_stock, memes, settings), "m3h": as_command(_ours, memes, settings)}
@@ -38,7 +36,7 @@ def _stock(memes: Sequence[Meme], settings: Settings) -> Timing[list[str]]:
         return [" ".join(pipeline.predict(str(meme.image))[0]["rec_texts"]) for meme in memes]
 
     read(memes[:1])
-    return timed(lambda: read(memes), len(memes), REPEATS)
+    return timed(lambda: read(memes), len(memes))
 
 
 def _ours(memes: Sequence[Meme], settings: Settings) -> Timing[list[str]]:
@@ -50,4 +48,4 @@ def _ours(memes: Sequence[Meme], settings: Settings) -> Timing[list[str]]:
         return [str(row["ocr_text"]) for batch in batches for row in batch]
 
     read(memes[:1])
-    return timed(lambda: read(memes), len(memes), REPEATS)
+    return timed(lambda: read(memes), len(memes))

@@ -21,7 +21,6 @@ from m3h_local.stages.attempts import Attempts
 from m3h_local.stages.reasoning.local import LocalReasoner
 from m3h_local.stages.vision_model import VisionModel
 
-REPEATS = 2
 # A run of so many words, said three times in a section, is a loop.
 LOOP_WORDS = 4
 
@@ -84,7 +83,7 @@ def _ours(memes: Sequence[Meme], settings: Settings, limits: Limits) -> Timing[W
             sections.append(Sections(*(str(row[name]) for name in Sections._fields)))
         return Written(sections, round(sum(steps) / len(memes)), limits.floor(products) / len(memes))
 
-    return timed(reason, len(memes), REPEATS)
+    return timed(reason, len(memes))
 
 
 def _stock(memes: Sequence[Meme], settings: Settings, tokens: int) -> Timing[None]:
@@ -103,4 +102,4 @@ def _stock(memes: Sequence[Meme], settings: Settings, tokens: int) -> Timing[Non
     def reason() -> None:
         generate(model, processor, meme, min_new_tokens=tokens, max_new_tokens=tokens)
 
-    return timed(reason, 1, REPEATS)
+    return timed(reason, 1)

@@ -10,8 +10,6 @@ from pathlib import Path
 from benchmarks.speed.measuring import timed
 from m3h_local.settings import Settings
 
-REPEATS = 2
-
 
 def compare(images: Path, run: Path, settings: Settings) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
@@ -26,7 +24,7 @@ def compare(images: Path, run: Path, settings: Settings) -> Iterator[str]:
                 raise SystemExit(said.stderr)
             return out.read_bytes(), "Loading " in said.stderr
 
-        first, again = timed(predict, 1, 1), timed(predict, 1, REPEATS)
+        first, again = timed(predict, 1, 1), timed(predict, 1)
     yield f"first: {first.typical:.1f} s; again: {min(again.seconds):.1f} to {max(again.seconds):.1f} s"
     yield f"identical output: {first.output[0] == again.output[0]}"
     yield f"loaded the vision model: first {first.output[1]}, again {again.output[1]}"
