@@ -1,5 +1,7 @@
 """Lays weights out once for the CPU's matrix kernels, which otherwise do so at every call."""
 
+import ctypes
+import platform
 from collections.abc import Collection
 
 import torch
@@ -29,3 +31,6 @@ def pack_weights(model: nn.Module, but: Collection[nn.Module] = ()) -> None:
             # peft reads its shape and type. It takes no memory, and any use of it would be noticed.
             layer.weight = nn.Parameter(weight.new_full((), torch.nan).expand_as(weight), requires_grad=False)
             layer.__class__ = PackedLinear
+    if platform.libc_ver()[0] == "glibc":
+        # It would keep the freed originals, which can be over a gigabyte.
+        ctypes.CDLL(None).malloc_trim(0)

@@ -22,7 +22,7 @@ class Forest:
         # The branch of the token in each slot.
         self._owners = torch.zeros(prompts, capacity, dtype=torch.long, device=model.device)
         self._filled = [0] * prompts
-        self._states: dict[int, Tensor] = {}
+        self._states: Tensor | None = None
 
     def admit(self, tokens: Sequence[tuple[int, int]]) -> None:
         """Give slots to the next pass's tokens, each named by its prompt and branch, in order of prompt."""
@@ -49,10 +49,11 @@ class Forest:
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         """Takes (1, heads, tokens, width) and gives (1, tokens, heads, width), as transformers does."""
         _, shared_heads, _, width = key.shape
-        if layer not in self._states:
-            prompts, capacity = self._owners.shape
-            self._states[layer] = key.new_zeros(2, prompts, shared_heads, capacity, width)
-        keys, values = self._states[layer][:, self._prompts, :, : self._length]
+        if self._states is None:
+            # One block, which malloc gives back to the system. One for each layer would fragment the heap.
+            layers, (prompts, capacity) = self.config.num_hidden_layers, self._owners.shape
+            self._states = key.new_zeros(layers, 2, prompts, shared_heads, capacity, width)
+        keys, values = self._states[layer, :, self._prompts, :, : self._length]
         keys[self._rows, :, self._slots] = key[0].transpose(0, 1)
         values[self._rows, :, self._slots] = value[0].transpose(0, 1)
 
