@@ -82,7 +82,7 @@ class Bench:
         return bart.compare_training(self.work, self.limits)
 
     def classifying(self) -> Iterator[str]:
-        return bart.compare_classifying(self.work)
+        return bart.compare_classifying(self.work, self.limits)
 
     def repeating(self) -> Iterator[str]:
         return repeating.compare(self.images, self._starter_run("linear"), self.settings)

@@ -54,16 +54,18 @@ def compare_training(work: Work, limits: Limits) -> Iterator[str]:
     yield f"its linear layers need {ours.output:.3g} s, {ours.output / ours.typical:.0%} of the time"
 
 
-def compare_classifying(work: Work) -> Iterator[str]:
+def compare_classifying(work: Work, limits: Limits) -> Iterator[str]:
     ours, plain, stock = (
-        as_command(_classify, work),
+        as_command(_classify, work, limits),
         apart(_classify_plainly, work),
         apart(_classify_stock, work),
     )
+    logits, floor = ours.output
     yield ours.describe("m3h", "row")
+    yield f"its linear layers need {floor:.3g} s, {floor / ours.typical:.0%} of the time"
     for name, timing in (("stock", stock), ("m3h in fp32, a row at a time", plain)):
         yield f"{timing.describe(name, 'row')}; {timing.typical / ours.typical:.1f} times as fast"
-    same = ours.output.argmax(axis=1) == plain.output.argmax(axis=1)
+    same = logits.argmax(axis=1) == plain.output.argmax(axis=1)
     yield f"the same top label as in fp32 for {same.sum()} of {len(same)} rows"
 
 
@@ -99,11 +101,17 @@ def _train_stock(work: Work) -> Timing[None]:
     return timed(step, len(labels))
 
 
-def _classify(work: Work) -> Timing[Floats]:
+def _classify(work: Work, limits: Limits) -> Timing[tuple[Floats, float]]:
     head, folder = work.head(), work.run / "bart"
     model, size = head.restored(folder), head.settings.training.device_batch_size
     model.logits(work.prompts(head, 1), head.hardware, 1)
-    return timed(lambda: model.logits(work.prompts(head), head.hardware, size), len(work.memes))
+
+    def classify() -> tuple[Floats, float]:
+        with counting_products() as products:
+            logits = model.logits(work.prompts(head), head.hardware, size)
+        return logits, limits.floor(products) / len(logits)
+
+    return timed(classify, len(work.memes))
 
 
 def _classify_plainly(work: Work) -> Timing[Floats]:
