@@ -1,5 +1,6 @@
 """The processes of a DeepSpeed launch; one process alone is the special case."""
 
+import atexit
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -8,6 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
+from weakref import WeakValueDictionary
 
 import psutil
 import torch
@@ -21,6 +23,8 @@ Result = TypeVar("Result")
 Add = Callable[[str, int], int]
 # A rank may wait longer than the default 30 minutes: for a download, or another process's training.
 PATIENCE = timedelta(days=2)
+# Held weakly: a group's threads end only with its last reference, which must be torch's.
+_groups: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Ranks:
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size
-        torch.distributed.all_gather_object(values, value)
+        torch.distributed.all_gather_object(values, value, _groups.get("gather"))
         return values
 
     def share(self, items: Sequence[Item], work: Callable[[list[Item]], Sequence[Result]]) -> list[Result]:
@@ -79,7 +83,19 @@ def join_launch(device: torch.device, *, training: bool) -> Ranks:
         _join_deepspeed(device)
     elif not torch.distributed.is_initialized():
         torch.distributed.init_process_group("gloo", **_meeting())
+    if torch.distributed.get_backend() == "gloo" and "gather" not in _groups:
+        _groups["gather"] = torch.distributed.new_group(timeout=PATIENCE)
+        atexit.register(_end_gathering)
     return Ranks(torch.distributed.get_rank(), torch.distributed.get_world_size())
+
+
+def _end_gathering() -> None:
+    """A Gloo thread that frees a gather's tensors while Python shuts down aborts the process.
+
+    DeepSpeed keeps the world group's threads alive, so gathers have a group of their own that can be ended.
+    """
+    if "gather" in _groups:
+        torch.distributed.destroy_process_group(_groups["gather"])
 
 
 def _join_deepspeed(device: torch.device) -> None:

@@ -94,6 +94,14 @@ def test_a_rank_takes_over_a_slow_ranks_memes_and_rows_keep_their_order(config_f
     assert read_rows(tmp_path / "p.jsonl") == list(map(asdict, expected))
 
 
+def test_no_gathering_thread_outlives_python_to_abort_a_finished_rank(config_file, table, tmp_path):
+    training = ["train", "--task", "anxiety", "--train", table, "--config", config_file]
+
+    notices = launch(["--module", "tests.leaving_rank"], *training, "--out", tmp_path / "run")
+
+    assert notices.count("The group of the last gather ended.") == 2
+
+
 def test_fp16_training_recovers_from_overflow_by_lowering_the_loss_scale(config_file, table, tmp_path):
     config = read_zero_config(ROOT / "configs" / "ds_zero2.json")
     config["fp16"] |= {"initial_scale_power": 18, "hysteresis": 1}  # Beyond fp16's range.
