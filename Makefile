@@ -3,13 +3,27 @@ BIN := .venv/bin
 # DeepSpeed looks for ninja on PATH.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test lint bench
+# Where torch comes from. It is empty where PyPI's build suits the GPU, or there is none.
+TORCH_INDEX ?= $(shell $(PYTHON) -m m3h_local.nvidia)
+TORCH := 'torch==2.14.*' 'torchvision==0.29.*'
+
+.PHONY: another-torch install demo test lint bench
 
 install: .venv/installed
 
+# Builds for CUDA 12 and 13 overwrite each other's libraries, so another torch gets a new environment.
+ifneq ($(origin TORCH_INDEX),file)
+ifneq ($(TORCH_INDEX),$(shell cat .venv/torch-index 2>/dev/null))
+.venv/torch-index: another-torch
+endif
+endif
+.venv/torch-index:
+	$(PYTHON) -m venv $(if $(TORCH_INDEX)$(wildcard $@),--clear) .venv
+	$(if $(TORCH_INDEX),$(BIN)/python -m pip install --index-url '$(TORCH_INDEX)' $(TORCH))
+	echo '$(TORCH_INDEX)' > $@
+
 # PaddleOCR pins an OpenCV that needs libGL. The headless build of the same version is laid over it.
-.venv/installed: pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+.venv/installed: pyproject.toml .venv/torch-index
 	$(BIN)/python -m pip install --editable '.[all,dev]'
 	$(BIN)/python -m pip install --force-reinstall --no-deps opencv-contrib-python-headless==$$( \
 		$(BIN)/python -c "from importlib.metadata import version; print(version('opencv-contrib-python'))")

@@ -16,8 +16,9 @@ from m3h_local.data.sources import load
 from m3h_local.stages.reasoning.local import untuned_style
 from m3h_local.stages.reasoning.prompt import context
 from m3h_local.stages.reasoning.sentences import sentences
-from m3h_local.stages.vision_model import Question, VisionModel
 from m3h_local.tasks import load_task
+from m3h_local.vlm.model import VisionModel
+from m3h_local.vlm.prompts import Question
 
 # Each is tried alone, in place of one section's usual question.
 CANDIDATES = {

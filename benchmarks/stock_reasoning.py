@@ -20,8 +20,8 @@ from m3h_local.data.sources import load
 from m3h_local.packing import pack_weights
 from m3h_local.records import Meme
 from m3h_local.stages.reasoning.prompt import TEACHER_PROMPT, context
-from m3h_local.stages.vision_model import VisionModel
 from m3h_local.tasks import load_task
+from m3h_local.vlm.model import VisionModel
 
 
 def question(meme: Meme) -> str:

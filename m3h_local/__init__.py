@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from m3h_local.api.caches import cache_sizes, clear_cache
-    from m3h_local.api.checkup import Check, doctor
+    from m3h_local.api.checkup import doctor
     from m3h_local.api.demonstration import demo
     from m3h_local.api.evaluation import Evaluation, evaluate
     from m3h_local.api.inspection import Inspection, inspect
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from m3h_local.experiments.reproduction import Reproduction, reproduce
     from m3h_local.experiments.results import Ablation
     from m3h_local.experiments.verdicts import Comparison
-    from m3h_local.records import Neighbor, Prediction, Predictions
+    from m3h_local.records import Check, Neighbor, Prediction, Predictions
     from m3h_local.reports.options import Report
     from m3h_local.reports.prevalence import Prevalence
     from m3h_local.settings import Settings, load_settings
@@ -83,7 +83,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 # Imported on first use, so that `m3h --help` does not wait for torch.
 _HOMES = {
     "api.caches": ("cache_sizes", "clear_cache"),
-    "api.checkup": ("Check", "doctor"),
+    "api.checkup": ("doctor",),
     "api.demonstration": ("demo",),
     "api.evaluation": ("Evaluation", "evaluate"),
     "api.inspection": ("Inspection", "inspect"),
@@ -102,7 +102,7 @@ _HOMES = {
     "experiments.reproduction": ("Reproduction", "reproduce"),
     "experiments.results": ("Ablation",),
     "experiments.verdicts": ("Comparison",),
-    "records": ("Neighbor", "Prediction", "Predictions"),
+    "records": ("Check", "Neighbor", "Prediction", "Predictions"),
     "reports.options": ("Report",),
     "reports.prevalence": ("Prevalence",),
     "settings": ("Settings", "load_settings"),

@@ -1,16 +1,19 @@
 """Where models run, and in which precision."""
 
 import gc
+import math
 import os
 from dataclasses import dataclass
 
 import psutil
 import torch
 
+from m3h_local import cuda
 from m3h_local.errors import M3HError
 from m3h_local.settings import Settings
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# For a forward pass.
 WORKING_BYTES = 2 * 10**9
 
 
@@ -37,14 +40,15 @@ def release_memory() -> None:
     torch.cuda.empty_cache()
 
 
-def how_many_fit(device: torch.device, bytes_each: int, most: int) -> int:
-    """In the memory that is free now, less some for a forward pass. At least one."""
+def batch_that_fits(device: torch.device, bytes_each: int, items: int) -> int:
+    """The size that takes the items in the fewest even batches, in the memory that is free now."""
     if device.type == "cuda":
         unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         free = torch.cuda.mem_get_info(device)[0] + unused
     else:
         free = psutil.virtual_memory().available
-    return max(1, min(most, (free - WORKING_BYTES) // bytes_each))
+    most = max(1, (free - WORKING_BYTES) // bytes_each)
+    return math.ceil(items / math.ceil(items / most))
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -55,7 +59,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def wants_gpu(settings: Settings) -> bool:
     if settings.device == "auto":
-        return torch.cuda.is_available() and os.environ.get("DS_ACCELERATOR") != "cpu"
+        return os.environ.get("DS_ACCELERATOR") != "cpu" and cuda.is_usable()
     return settings.device != "cpu"
 
 
@@ -64,20 +68,12 @@ def _choose_device(settings: Settings) -> torch.device:
         return torch.device("cpu")
     named = settings.device.partition(":")[2]
     device = torch.device("cuda", int(named or os.environ.get("LOCAL_RANK", "0")))
+    if fault := cuda.unusable_gpu():
+        raise M3HError("{}. {} Or use --set device=cpu.".format(*fault))
     if device.index >= torch.cuda.device_count():
         raise M3HError(f"torch sees no GPU {device}. Check the driver, or use --set device=cpu.")
-    check_torch_supports(device)
+    cuda.check_kernels(device)
     return device
-
-
-def check_torch_supports(device: torch.device) -> None:
-    major, minor = torch.cuda.get_device_capability(device)
-    built = [int(arch[3:].rstrip("af")) for arch in torch.cuda.get_arch_list() if arch.startswith("sm_")]
-    if built and 10 * major + minor < min(built):
-        raise M3HError(
-            f"This torch build has no kernels for your GPU (sm_{major}{minor}; its oldest is "
-            f"sm_{min(built)}). For a V100, install torch 2.14 from PyTorch's CUDA 12.6 index."
-        )
 
 
 def native_precision(device: torch.device) -> str:

@@ -16,6 +16,10 @@ class ModelUnavailableError(M3HError):
     """A model is neither on disk nor downloadable, or does not load."""
 
 
+class ModelAbsentError(ModelUnavailableError):
+    """A model cannot be had here at all, as opposed to not just now."""
+
+
 class RowError(Exception):
     """One meme cannot be processed. Its row records the message and the others go on."""
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
@@ -42,6 +42,20 @@ class Ranks:
         values: list[Any] = [None] * self.size
         torch.distributed.all_gather_object(values, value, _groups.get("gather"))
         return values
+
+    def from_first(self, work: Callable[[], Result]) -> Result:
+        """The first rank works, and all get its result or its error."""
+        if self.size == 1:
+            return work()
+        outcome: Any = None
+        if self.is_first:
+            try:
+                outcome = work()
+            except M3HError as error:
+                outcome = error
+        if isinstance(outcome := self.gather(outcome)[0], M3HError):
+            raise outcome
+        return cast(Result, outcome)
 
     def share(self, items: Sequence[Item], work: Callable[[list[Item]], Sequence[Result]]) -> list[Result]:
         """Each rank works on an equal part of the items, and all get every result in input order."""

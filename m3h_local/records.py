@@ -106,3 +106,18 @@ class Predictions(list[Prediction]):
 
         table = pandas.DataFrame(map(asdict, self), columns=[field.name for field in fields(Prediction)])
         return table.join(pandas.DataFrame(list(table.pop("scores"))).add_prefix(SCORE_PREFIX))
+
+
+@dataclass(frozen=True)
+class Check:
+    """A warning limits what can be done; a fault stops the settings that were checked."""
+
+    subject: str
+    status: Literal["ok", "warning", "fault"]
+    finding: str
+    fix: str = ""
+    # Of a stage that was tried. The time includes loading its model, and the memory is the device's.
+    device: str | None = None
+    precision: str | None = None
+    seconds: float | None = None
+    peak_bytes: int | None = None

@@ -257,9 +257,11 @@ def _hint(key: str, known: list[str]) -> str:
 
 
 def _machine_preset(device: str) -> str:
-    import torch
+    if device == "cpu":
+        return "cpu"
+    from m3h_local import cuda
 
-    return "gpu" if device != "cpu" and torch.cuda.is_available() else "cpu"
+    return "gpu" if cuda.is_usable() else "cpu"
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -11,9 +11,10 @@ import torch
 from playwright.sync_api import sync_playwright
 
 import m3h_local
+from m3h_local import cuda
 from m3h_local.cli import main
 from m3h_local.settings import default_cache, load_settings
-from m3h_local.stages.vision_model import VisionModel
+from m3h_local.vlm.model import VisionModel
 from tests import invented, tiny_models
 from tests.paddle_weights import paddle_settings
 from tests.teacher_server import KEY, TeacherServer
@@ -87,10 +88,9 @@ def run(tiny, tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _downloads_allowed_again(monkeypatch):
-    """--models forbids them for the rest of the process."""
-    monkeypatch.setenv("HF_HUB_OFFLINE", os.environ.get("HF_HUB_OFFLINE", "0"))
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", huggingface_hub.constants.HF_HUB_OFFLINE)
+def _gpus_looked_for_again():
+    cuda.unusable_gpu.cache_clear()
+    cuda._announce.cache_clear()
 
 
 @pytest.fixture
@@ -165,7 +165,7 @@ def gpu(monkeypatch):
         monkeypatch.delenv("DS_ACCELERATOR", raising=False)
         monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _=None: capability)
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: properties)
         monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: architectures)
 

@@ -40,7 +40,7 @@ def launcher():
     ]
 
 
-def launch(target, *arguments, overrides=None, environment=None, succeeds=True):
+def launch(target, *arguments, overrides=None, environment=None, succeeds=True, stream="stderr"):
     """Run on two CPU ranks, and return their notices."""
     flags = [f"--set={key}={value}" for key, value in (overrides or {}).items()]
     finished = subprocess.run(
@@ -52,13 +52,18 @@ def launch(target, *arguments, overrides=None, environment=None, succeeds=True):
         timeout=600,
     )
     assert (finished.returncode == 0) == succeeds, finished.stdout + finished.stderr
-    return finished.stderr
+    return getattr(finished, stream)
 
 
 def start(*arguments, dying_at=None):
     process = _forks.Process(target=_command, args=(list(map(str, arguments)), dying_at))
     process.start()
     return process
+
+
+def apart(function, *arguments):
+    with _forks.Pool(1) as pool:
+        return pool.apply(function, arguments)
 
 
 def exit_code(process):

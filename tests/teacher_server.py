@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from PIL import Image
@@ -33,6 +34,25 @@ def failure(status, code, message="No.", param=None):
     }
 
 
+class Allowance:
+    """A bucket of tokens that refills evenly, as OpenAI's limits do."""
+
+    def __init__(self, tokens, seconds, each, says_how_long):
+        self.tokens, self.rate, self.each, self.says_how_long = tokens, tokens / seconds, each, says_how_long
+        self.left, self.then, self.refusals = tokens, time.monotonic(), 0
+
+    def refusal(self):
+        now = time.monotonic()
+        self.left, self.then = min(self.tokens, self.left + (now - self.then) * self.rate), now
+        if self.left >= self.each:
+            self.left -= self.each
+            return None
+        self.refusals += 1
+        wait = 1000 * (self.each - self.left) / self.rate
+        headers = {"retry-after-ms": f"{wait:.3f}"} if self.says_how_long else {}
+        return (*failure(429, "rate_limit_exceeded", "Rate limit reached on tokens per min."), headers)
+
+
 class TeacherServer(ThreadingHTTPServer):
     """It knows a meme by its width. `script[width]` lists the replies that come before the usual answer.
 
@@ -44,12 +64,15 @@ class TeacherServer(ThreadingHTTPServer):
         self.address = f"http://127.0.0.1:{self.server_port}/v1"
         self.script, self.requests, self.images = {}, [], []
         self.open = self.most_open = 0
+        self.allowance = None
         self.lock, self.closing = threading.Lock(), threading.Event()
 
     def reply(self, request):
         url = request["messages"][0]["content"][1]["image_url"]["url"]
         image = Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))
         with self.lock:
+            if self.allowance and (refusal := self.allowance.refusal()):
+                return refusal
             self.requests.append(request)
             self.images.append(image)
             self.open += 1
@@ -69,7 +92,8 @@ class TeacherServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        status, body = self.server.reply(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        status, body, headers, *_ = *self.server.reply(request), {"retry-after-ms": "1"}
         if (key := self.headers["Authorization"].removeprefix("Bearer ")) != KEY:
             status, body = failure(401, "invalid_api_key", f"Incorrect API key provided: {key}.")
         content = json.dumps(body).encode()
@@ -77,7 +101,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(content)))
         self.send_header("Location", "/elsewhere")
-        self.send_header("retry-after-ms", "1")
+        for name, value in headers.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(content)
 

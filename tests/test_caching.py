@@ -1,4 +1,5 @@
 import shutil
+import sqlite3
 from dataclasses import replace
 
 import pytest
@@ -11,7 +12,8 @@ from m3h_local.errors import RowError
 from m3h_local.stages.embedding import Embedder
 from m3h_local.stages.encoder_states import Encoder
 from m3h_local.stages.mapping import RowStage, Stage
-from m3h_local.stages.vision_model import VisionModel
+from m3h_local.stages.row_store import RowStore
+from m3h_local.vlm.model import VisionModel
 from tests.invented import draw_caption, write_rows
 
 STAGE = Stage("shout", 1, {"model": "a"}, {"loud": Value("string")}, batch_size=4)
@@ -152,3 +154,21 @@ def test_the_reasoner_is_shown_the_text_and_never_the_label(configure, run, meme
     (redone,) = predict(tmp_path / "prepared", run=run, settings=configure())
     assert asked == [['This is a meme. Its text reads: "my own words"']]
     assert (redone.ocr_source, redone.reasoning_source) == ("supplied", "local:llava")
+
+
+def test_a_batch_of_keys_is_read_in_one_statement_and_so_under_one_lock(tmp_path, monkeypatch):
+    store, rows = (
+        RowStore(tmp_path / "rows.sqlite"),
+        {f"{n}": {"a": "x", "b": b"%d" % n} for n in range(2000)},
+    )
+    assert store.put(rows) == rows
+    statements, connect = [], sqlite3.connect
+
+    def traced(*arguments, **options):
+        database = connect(*arguments, **options)
+        database.set_trace_callback(statements.append)
+        return database
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    assert store.get([*rows, "absent"]) == rows
+    assert len(statements) <= 2

@@ -1,15 +1,24 @@
 import json
+import re
+import shutil
 from dataclasses import asdict
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from m3h_local import load_run, load_settings, predict, train
+from m3h_local.classifier.bart_head import BartHead
 from m3h_local.classifier.batches import BatchPlan
-from m3h_local.classifier.engines import complete_zero_config, read_zero_config
-from m3h_local.devices import choose_hardware
+from m3h_local.classifier.engines import TorchEngine, complete_zero_config, read_zero_config
+from m3h_local.classifier.loop import Rows
+from m3h_local.devices import Hardware, choose_hardware
 from m3h_local.errors import M3HError
+from m3h_local.models.store import find_model
+from m3h_local.ranks import ALONE
+from m3h_local.settings import OcrSettings
+from m3h_local.tasks import load_task
 from tests.invented import anxiety_rows, draw_caption, read_rows, write_rows
 from tests.processes import ROOT, launch
 
@@ -115,6 +124,68 @@ def test_fp16_training_recovers_from_overflow_by_lowering_the_loss_scale(config_
     assert fit.precision == "fp16"
     assert "on overflow, and lowered the loss scale" in notices
     assert fit.epochs[-1].loss < 0.5 * fit.epochs[0].loss
+
+
+def test_a_loss_scale_at_its_minimum_is_a_message(config_file, table, tmp_path):
+    config = read_zero_config(ROOT / "configs" / "ds_zero2.json")
+    config["fp16"] |= {"initial_scale_power": 30, "min_loss_scale": 2**29, "hysteresis": 1}
+    (tmp_path / "zero.json").write_text(json.dumps(config))
+    data = ["--task", "anxiety", "--train", table, "--config", config_file, "--out", tmp_path / "run"]
+    data += ["--deepspeed-config", tmp_path / "zero.json", "--set=precision=fp16"]
+    notices = launch(["tests/train_with_fp16.py"], *data, succeeds=False)
+    assert "Error: The gradients overflow in fp16" in notices and "Traceback" not in notices
+
+
+def test_one_process_stops_too_when_no_loss_scale_is_small_enough():
+    layer = torch.nn.Linear(1, 1)
+    engine = TorchEngine(
+        layer, torch.optim.AdamW(layer.parameters()), Hardware(torch.device("cpu"), "fp16"), 1, 1
+    )
+    with pytest.raises(FloatingPointError, match="smallest loss scale"):
+        for _ in range(13):
+            engine.learn(layer.weight.sum() * torch.inf)
+
+
+def test_doctor_tries_every_rank_and_two_steps_of_zero(config_file):
+    printed = launch(["--module", "m3h_local"], "doctor", "--try", "--config", config_file, stream="stdout")
+    for rank in "01":
+        assert printed.count(f"reasoning on rank {rank}: cpu, fp32") == 1
+        assert re.search(rf"ok +BART training on rank {rank}: .*2 steps of 8 rows.*under DeepSpeed", printed)
+    assert printed.count("Disk: ") == 1
+
+
+@pytest.mark.downloads
+def test_the_first_rank_chooses_the_ocr_engine_for_all(config_file, paddle, run, tmp_path):
+    """Only the second rank's cache holds PaddleOCR's weights."""
+    for key in ("detection_model", "recognition_model"):
+        repository = tmp_path / "hub-1" / f"models/{getattr(OcrSettings(), key)}".replace("/", "--")
+        shutil.copytree(paddle[f"ocr.{key}"], repository / "snapshots" / ("a" * 40))
+        (repository / "refs").mkdir()
+        (repository / "refs" / "main").write_text("a" * 40)
+    for number in range(8):
+        draw_caption(tmp_path / "memes" / f"{number}.png", f"meme {number}")
+    (tmp_path / "rank.py").write_text(
+        f"import os; os.environ['HF_HUB_CACHE'] = '{tmp_path}/hub-' + os.environ['RANK']\n"
+        "from m3h_local.cli import main; main()"
+    )
+    command = ["predict", tmp_path / "memes", "--run", run, "--config", config_file, "--ocr", "auto"]
+    launch(
+        [tmp_path / "rank.py"], *command, "--out", tmp_path / "p.jsonl", environment={"HF_HUB_OFFLINE": "1"}
+    )
+    assert {row["ocr_source"] for row in read_rows(tmp_path / "p.jsonl")} == {"vlm:llava"}
+
+
+def test_a_fit_that_was_cached_with_overlapping_communication_still_serves(settings, monkeypatch):
+    config = read_zero_config(ROOT / "configs" / "ds_zero2.json")
+    assert config["zero_optimization"]["overlap_comm"] is False
+    released = config | {"zero_optimization": config["zero_optimization"] | {"overlap_comm": True}}
+    head, fit = (
+        BartHead(find_model("classifier.model", settings), load_task("anxiety"), settings),
+        BartHead._train,
+    )
+    rows = Rows([[0, 10 + number, 2] for number in range(4)], np.eye(6, dtype=bool)[:4])
+    monkeypatch.setattr(BartHead, "_train", lambda *arguments: fit(*arguments[:-1], None))
+    assert head.fit(rows, rows, ALONE, released).folder == head.fit(rows, rows, ALONE, config).folder
 
 
 @pytest.mark.parametrize(("capability", "precision"), [((7, 0), "fp16"), ((8, 0), "bf16")])

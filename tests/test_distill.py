@@ -11,8 +11,8 @@ from m3h_local.data.sources import load
 from m3h_local.experiments.student import Student
 from m3h_local.stages.pipeline import Pipeline
 from m3h_local.stages.reasoning.prompt import SECTION_QUESTIONS, context
-from m3h_local.stages.vision_model import VisionModel
 from m3h_local.tasks import load_task
+from m3h_local.vlm.model import VisionModel
 from tests import tiny_models
 from tests.invented import anxiety_rows, draw_caption, read_rows, write_rows
 
@@ -37,9 +37,9 @@ def test_the_loss_is_that_of_each_answer_asked_alone(configure, lessons, tmp_pat
     settings = configure(RECIPE | {"reasoner.model": str(folder)})
     meme = Pipeline(settings).as_supplied(load(lessons, load_task("anxiety"), settings).memes)[0]
     vision, expected = VisionModel(settings), []
-    student, tokenizer = Student(vision, settings), vision.processor.tokenizer
+    student, tokenizer = Student(vision, settings), vision.prompter.tokenizer
     for question, section in zip(SECTION_QUESTIONS, meme.sections, strict=True):
-        inputs = vision.encode([picture_of(meme)], [context(meme.ocr_text)], question)
+        inputs = vision.prompter.encode([picture_of(meme)], [context(meme.ocr_text)], question)
         answer = torch.tensor(student.answer_tokens(question, section))
         assert tokenizer.decode(answer).strip() == section + tokenizer.eos_token
         tokens = torch.cat([inputs.pop("input_ids"), answer[None]], dim=1)
@@ -51,11 +51,25 @@ def test_the_loss_is_that_of_each_answer_asked_alone(configure, lessons, tmp_pat
     assert all("lora" in name and "vision" not in name for name in trained)
 
 
+@pytest.mark.parametrize(
+    ("save", "name"), [(tiny_models.save_qwen, "qwen2_5_vl"), (tiny_models.save_gemma, "gemma3")]
+)
+def test_a_model_that_cannot_be_taught_is_refused_by_name_before_the_teacher_is_paid(
+    configure, teacher, lessons, tmp_path, save, name
+):
+    settings = configure(
+        {"reasoner.model": save(tmp_path / "model"), "reasoner.engine": "openai", "redo": "reasoning"}
+    )
+    with pytest.raises(M3HError, match=f"is a {name} model, which `distill` cannot train"):
+        distill(lessons, task="anxiety", out=tmp_path / "adapter", settings=settings)
+    assert teacher.requests == []
+
+
 def test_a_long_section_is_cut_at_a_sentence(configure):
     settings = configure(RECIPE)
     student = Student(VisionModel(settings), settings)
     tokens = student.answer_tokens(SECTION_QUESTIONS[0], "It is late. " + "So very " * 30 + "late.")
-    assert student.vision.processor.tokenizer.decode(tokens).strip() == "It is late.</s>"
+    assert student.vision.prompter.tokenizer.decode(tokens).strip() == "It is late.</s>"
 
 
 def test_an_adapter_writes_what_it_was_taught_and_leaves_transcription_alone(

@@ -1,8 +1,12 @@
 import json
+import re
 import shutil
+import sqlite3
 from types import SimpleNamespace
 
 import pytest
+import torch
+import transformers
 
 from m3h_local import doctor, fetch_models
 
@@ -62,3 +66,52 @@ def test_free_disk(settings, monkeypatch, free, status):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
     check = by_subject(settings)["Disk"]
     assert (check.status, bool(check.fix)) == (status, status != "ok")
+
+
+STAGES = ["OCR", "reasoning", "embedding and retrieval", "encoding", "BART loading", "BART training"]
+
+
+def test_each_stage_is_tried_afresh_and_measured(m3h, settings, asked):
+    for _ in range(2):
+        tried = {check.subject: check for check in doctor(settings=settings, try_stages=True) if check.device}
+    assert list(tried) == STAGES
+    assert [len(contexts) for contexts in asked] == [2] * 4
+    for check in tried.values():
+        assert (check.status, check.device, check.precision) == ("ok", "cpu", "fp32")
+        assert check.seconds >= 0 and check.peak_bytes > 10**8
+    assert "2 steps of 8 rows and 216 tokens" in tried["BART training"].finding
+    assert [path.name for path in settings.cache.iterdir()] == ["revisions"]
+    assert re.search(
+        r"ok +reasoning: cpu, fp32, [\d.]+ s, peak memory [\d.]+ [MG]B", m3h("doctor", "--try").out
+    )
+
+
+def test_a_run_is_tried_too(settings, run):
+    assert by_subject(settings, run=run, try_stages=True)["the run"].status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("error", "fix"),
+    [
+        (torch.OutOfMemoryError("CUDA out of memory"), "reasoner.quantization=nf4"),
+        (RuntimeError("CUDA error: no kernel image is available"), "a torch that suits this GPU"),
+    ],
+)
+def test_a_stage_that_fails_gets_its_error_and_fix_and_stops_no_other(m3h, monkeypatch, error, fix):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr(transformers.LlavaForConditionalGeneration, "forward", fail)
+    result = m3h("doctor", "--try", "--json")
+    checks = {check["subject"]: check for check in json.loads(result.out)["checks"]}
+    assert (result.code, [checks[stage]["status"] for stage in STAGES]) == (2, ["fault"] * 2 + ["ok"] * 4)
+    assert str(error) in checks["reasoning"]["finding"] and fix in checks["reasoning"]["fix"]
+
+
+def test_a_cache_without_file_locks_is_a_fault(settings, monkeypatch):
+    def refuse(*_, **__):
+        raise sqlite3.OperationalError("disk I/O error")
+
+    monkeypatch.setattr(sqlite3, "connect", refuse)
+    check = by_subject(settings)["Disk"]
+    assert (check.status, "file locks" in check.fix) == ("fault", True)

@@ -10,7 +10,7 @@ from m3h_local.stages import rounds
 from tests.invented import draw_caption, read_rows
 from tests.processes import exit_code, kill, start
 
-ANSWER = "m3h_local.stages.vision_model.VisionModel.answer"
+ANSWER = "m3h_local.vlm.model.VisionModel.answer"
 PAIRS = ["--set", "reasoner.batch_size=2"]
 
 

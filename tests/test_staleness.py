@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from m3h_local import predict
 from m3h_local.stages.attempts import Attempts
 from m3h_local.stages.reasoning import local
-from m3h_local.stages.vision_model import Question
+from m3h_local.vlm.prompts import Question
 from tests.invented import draw_caption
 from tests.test_errors import assert_refused
 

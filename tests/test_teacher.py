@@ -5,10 +5,14 @@ from functools import partial
 import pytest
 from PIL import Image
 
+from m3h_local.records import Meme
+from m3h_local.stages.pipeline import Pipeline
+from m3h_local.stages.reasoning import rate_limit
 from m3h_local.stages.reasoning.teacher import MAX_CONSECUTIVE_FAULTS
 from m3h_local.stages.row_store import RowStore
+from m3h_local.storage import file_digest
 from tests.invented import anxiety_rows, read_rows, write_rows
-from tests.teacher_server import ANSWER, KEY, completion, failure
+from tests.teacher_server import ANSWER, KEY, Allowance, completion, failure
 
 
 def pictured(folder, number):
@@ -99,7 +103,7 @@ def test_rate_limits_server_errors_and_time_outs_are_retried(ask, teacher):
 @pytest.mark.parametrize(
     ("reply", "cause"),
     [
-        (failure(429, "rate_limit_exceeded", "Slow down."), "429: Slow down"),
+        (failure(503, None, "Come back later."), "503: Come back later"),
         (failure(400, "invalid_image_format", f"Bad image from {KEY}."), "400: Bad image from [key]"),
         ((200, {"choices": []}), "did not answer with a chat completion"),
         ((200, "<html>"), "did not answer with a chat completion"),
@@ -140,6 +144,42 @@ def test_a_refusal_is_a_status_and_is_asked_again_only_on_request(ask, teacher, 
     assert len(teacher.requests) == 3
 
 
+@pytest.mark.parametrize(("concurrency", "says_how_long"), [(4, True), (32, True), (4, False)])
+def test_the_lowest_rate_tier_slows_the_command_and_loses_no_row(
+    configure, teacher, tmp_path, monkeypatch, caplog, concurrency, says_how_long
+):
+    # A minute passes in a tenth of a second.
+    monkeypatch.setattr(rate_limit, "FIRST_PAUSE", rate_limit.FIRST_PAUSE / 600)
+    teacher.allowance = Allowance(tokens=30_000, seconds=0.1, each=5000, says_how_long=says_how_long)
+    paths = [tmp_path / f"{width}.png" for width in range(100, 300)]
+    for path in paths:
+        Image.new("RGB", (int(path.stem), 8)).save(path)
+    memes = [
+        Meme(own.stem, image=str(own), image_hash=file_digest(own), ocr_source="supplied") for own in paths
+    ]
+    settings = configure(
+        {"reasoner.engine": "openai", "teacher.concurrency": concurrency, "teacher.retries": 0}
+    )
+    done = Pipeline(settings).complete(memes)
+    assert [meme.sections.cause_effect for meme in done] == [f"A picture {own.stem} wide." for own in paths]
+    assert teacher.allowance.refusals > 0
+    assert caplog.text.count("slows to that rate") == 1
+
+
+@pytest.mark.parametrize("wait", ["1", "86400000"])
+def test_a_rate_limit_that_does_not_lift_stops_the_command_and_keeps_its_replies(
+    ask, teacher, monkeypatch, wait
+):
+    monkeypatch.setattr(rate_limit, "FIRST_PAUSE", 0.01)
+    monkeypatch.setattr(rate_limit, "PATIENCE", 0.2)
+    refusal = (*failure(429, "rate_limit_exceeded", "Requests per day."), {"retry-after-ms": wait})
+    teacher.script = {width: [refusal] * 99 for width in range(101, 106)}
+    result = ask(6)
+    assert (result.code, "does not lift" in result.err, "Requests per day" in result.err) == (2, True, True)
+    teacher.script, teacher.requests = {}, []
+    assert (ask(6).code, len(teacher.requests)) == (0, 5)
+
+
 def test_declining_to_name_a_person_is_no_refusal(ask, teacher):
     teacher.script[100] = [completion("I'm unable to identify people.\n" + ANSWER.format(width=1))]
     assert ask(1).rows[0]["cause_effect"] == "A picture 1 wide."
@@ -150,6 +190,10 @@ def test_declining_to_name_a_person_is_no_refusal(ask, teacher):
     [
         (failure(429, "insufficient_quota"), "quota is spent"),
         (failure(404, "model_not_found"), "teacher.model"),
+        (failure(403, "model_not_found", "Project p does not have access to model gpt-4o"), "teacher.model"),
+        (failure(403, "unsupported_country_region_territory"), "does not serve your region"),
+        (failure(403, None, "Not for sk-te***cdef."), "forbids the request (403: Not for [key])"),
+        (failure(429, "rate_limit_exceeded", "Request too large for gpt-4o"), "Lower teacher.max_tokens"),
         (failure(307, None), "teacher.base_url"),
         (failure(400, "unsupported_value", param="temperature"), "--set teacher.temperature="),
     ],
@@ -159,6 +203,7 @@ def test_a_fault_of_the_set_up_stops_after_one_request(ask, teacher, reply, advi
     result = ask(6)
     assert (result.code, len(teacher.requests)) == (2, 1)
     assert advice in result.err
+    assert "OPENAI_API_KEY" not in result.err
 
 
 @pytest.mark.parametrize(("key", "requests"), [("sk-wrong-0123456789", 1), ("", 0), ("sk-wrong-01\n23", 0)])

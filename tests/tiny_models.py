@@ -18,6 +18,8 @@ CHAT_TEMPLATE = (
 )
 SPECIAL_TOKENS = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
 SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
+# Pairs of heads share their keys, as in SmolVLM and Mistral.
+GROUPED_HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2}
 
 
 def make_tokenizer(template, *, sentencepiece=False, words=1500):
@@ -82,21 +84,13 @@ def save_backbone(folder, family):
     return _save(folder, model_class, config, tokenizer)
 
 
-def save_llava(folder, *, next_generation):
+def save_llava(folder, *, next_generation, text=None):
     tokenizer = make_tokenizer("<s> $A", sentencepiece=True)
     tokenizer.add_special_tokens({"additional_special_tokens": ["<image>"]})
-    text_class = transformers.MistralConfig if next_generation else transformers.LlamaConfig
+    text = text or {"model_type": "mistral" if next_generation else "llama", "num_key_value_heads": 2}
     parts = {
         "vision_config": transformers.CLIPVisionConfig(image_size=32, patch_size=8, **SIZES),
-        "text_config": text_class(
-            vocab_size=len(tokenizer),
-            num_key_value_heads=2,
-            initializer_range=0.2,
-            bos_token_id=0,
-            pad_token_id=1,
-            eos_token_id=2,
-            **SIZES,
-        ),
+        "text_config": language_model(tokenizer, text),
         "image_token_index": tokenizer.convert_tokens_to_ids("<image>"),
     }
     crop = {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}}
@@ -119,21 +113,114 @@ def save_llava(folder, *, next_generation):
     return _save(folder, transformers.LlavaNextForConditionalGeneration, config, processor)
 
 
-def save_smolvlm(folder):
-    tokenizer = make_tokenizer("$A")
-    images = transformers.Idefics3ImageProcessor(max_image_size={"longest_edge": 32})
-    processor = transformers.Idefics3Processor(
-        images, tokenizer, image_seq_len=4, chat_template=CHAT_TEMPLATE
+def language_model(tokenizer, text):
+    tokens = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
+    return {"vocab_size": len(tokenizer), "initializer_range": 0.2, **tokens, **SIZES, **text}
+
+
+def save_smolvlm(folder, text=None, generation=1):
+    tokenizer, family = make_tokenizer("$A"), "Idefics3" if generation == 1 else "SmolVLM"
+    parts = [getattr(transformers, f"{family}ImageProcessor")(max_image_size={"longest_edge": 32}), tokenizer]
+    if generation == 2:
+        tokenizer.add_special_tokens({"additional_special_tokens": ["<image>", "<fake_token_around_image>"]})
+        parts.append(transformers.SmolVLMVideoProcessor())
+    processor = getattr(transformers, f"{family}Processor")(
+        *parts, image_seq_len=4, chat_template=CHAT_TEMPLATE
     )
-    text = {"vocab_size": len(tokenizer), "num_key_value_heads": 2, "initializer_range": 0.2, **SIZES}
-    config = transformers.Idefics3Config(
+    config = getattr(transformers, f"{family}Config")(
         vision_config={"image_size": 32, "patch_size": 8, **SIZES},
-        text_config={"model_type": "llama", **text},
+        text_config=language_model(tokenizer, text or {"model_type": "llama", **GROUPED_HEADS}),
         image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
         pad_token_id=1,
         scale_factor=2,
     )
-    return _save(folder, transformers.Idefics3ForConditionalGeneration, config, processor)
+    return _save(folder, getattr(transformers, f"{family}ForConditionalGeneration"), config, processor)
+
+
+def _with_marks(**marks):
+    tokenizer = make_tokenizer("$A")
+    return transformers.TokenizersBackend(
+        tokenizer_object=tokenizer.backend_tokenizer, **SPECIAL_TOKENS, extra_special_tokens=marks
+    )
+
+
+def save_qwen(folder):
+    """Its positions have three axes."""
+    marks = {"image": "<|image_pad|>", "video": "<|video_pad|>", "vision_start": "<|vision_start|>"}
+    tokenizer = _with_marks(**{f"{name}_token": mark for name, mark in marks.items()})
+    processor = transformers.Qwen2_5_VLProcessor(
+        transformers.Qwen2VLImageProcessor(patch_size=8, size={"shortest_edge": 256, "longest_edge": 4096}),
+        tokenizer,
+        transformers.Qwen2VLVideoProcessor(),
+        chat_template=CHAT_TEMPLATE.replace("<image>", "<|vision_start|><|image_pad|>"),
+    )
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]}
+    vision = {"depth": 2, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2, "out_hidden_size": 64}
+    config = transformers.Qwen2_5_VLConfig(
+        vision_config=vision | {"patch_size": 8, "window_size": 32, "fullatt_block_indexes": [1]},
+        text_config=language_model(tokenizer, GROUPED_HEADS | {"rope_parameters": rope}),
+        **{f"{name}_token_id": tokenizer.convert_tokens_to_ids(mark) for name, mark in marks.items()},
+    )
+    return _save(folder, transformers.Qwen2_5_VLForConditionalGeneration, config, processor)
+
+
+def save_gemma(folder):
+    """It has a sliding window, and attends both ways within a picture."""
+    tokenizer = _with_marks(image_token="<soft>", boi_token="<image>", eoi_token="</image>")
+    images = transformers.Gemma3ImageProcessor(size={"height": 32, "width": 32})
+    processor = transformers.Gemma3Processor(images, tokenizer, CHAT_TEMPLATE, image_seq_length=4)
+    layers = {"head_dim": 16, "sliding_window": 16, "layer_types": ["sliding_attention", "full_attention"]}
+    config = transformers.Gemma3Config(
+        vision_config={"image_size": 32, "patch_size": 8, **SIZES},
+        text_config=language_model(tokenizer, GROUPED_HEADS | layers),
+        mm_tokens_per_image=4,
+        tie_word_embeddings=False,
+        **{f"{name}_token_index": getattr(tokenizer, f"{name}_token_id") for name in ("image", "boi", "eoi")},
+    )
+
+    def build(config):
+        model = transformers.Gemma3ForConditionalGeneration(config)
+        # It starts as zeros, which would hide the picture.
+        torch.nn.init.normal_(model.model.multi_modal_projector.mm_input_projection_weight)
+        return model
+
+    return _save(folder, build, config, processor)
+
+
+def save_internvl(folder):
+    marks = {"start_image": "<img>", "end_image": "</img>", "context_image": "<image>", "video": "<video>"}
+    tokenizer = _with_marks(**{f"{name}_token": mark for name, mark in marks.items()})
+    processor = transformers.InternVLProcessor(
+        transformers.GotOcr2ImageProcessor(size={"height": 32, "width": 32}),
+        tokenizer,
+        transformers.InternVLVideoProcessor(),
+        image_seq_length=4,
+        chat_template=CHAT_TEMPLATE,
+    )
+    config = transformers.InternVLConfig(
+        vision_config={"image_size": 32, "patch_size": 8, **SIZES},
+        text_config=language_model(tokenizer, {"model_type": "qwen2", **GROUPED_HEADS}),
+        image_token_id=tokenizer.context_image_token_id,
+    )
+    return _save(folder, transformers.InternVLForConditionalGeneration, config, processor)
+
+
+def save_paligemma(folder):
+    """It has no chat template."""
+    tokenizer, images = (
+        make_tokenizer("$A"),
+        transformers.SiglipImageProcessor(size={"height": 32, "width": 32}),
+    )
+    images.image_seq_length = 16
+    processor = transformers.PaliGemmaProcessor(images, tokenizer)
+    config = transformers.PaliGemmaConfig(
+        vision_config={"image_size": 32, "patch_size": 8, "vision_use_head": False, **SIZES},
+        text_config=language_model(tokenizer, {"model_type": "gemma", "head_dim": 16, **GROUPED_HEADS}),
+        image_token_index=processor.image_token_id,
+        projection_dim=64,
+        tie_word_embeddings=False,
+    )
+    return _save(folder, transformers.PaliGemmaForConditionalGeneration, config, processor)
 
 
 def _save(folder, model_class, config, preprocessor):

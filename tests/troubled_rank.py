@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from m3h_local.cli import main
-from m3h_local.stages.vision_model import VisionModel
+from m3h_local.vlm.model import VisionModel
 from tests.processes import die_at
 
 answer = VisionModel.answer

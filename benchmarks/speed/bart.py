@@ -20,7 +20,7 @@ from m3h_local.classifier.bart_head import BartHead
 from m3h_local.classifier.checkpoints import Checkpoints
 from m3h_local.classifier.loop import Rows, Trainer
 from m3h_local.classifier.prompt import Tokens
-from m3h_local.models.hub import import_bitsandbytes_offline
+from m3h_local.models.offline import import_bitsandbytes_offline
 from m3h_local.models.store import find_model
 from m3h_local.ranks import ALONE
 from m3h_local.records import Floats, Meme
@@ -139,7 +139,7 @@ def _stock(work: Work) -> tuple[Any, Any]:
     paper = load_settings("paper").classifier
     head = work.head({f"classifier.{key}": value for key, value in paper if key != "model"})
     model = BartForSequenceClassification.from_pretrained(
-        head.stored.folder, num_labels=len(head.task.labels), dtype="float32"
+        head.stored.folder, num_labels=len(head.task.labels), dtype="float32", use_kernels=False
     )
     lora = LoraConfig(
         task_type="SEQ_CLS", r=paper.lora_rank, lora_alpha=paper.lora_alpha, target_modules=LORA_TARGETS

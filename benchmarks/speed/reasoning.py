@@ -19,7 +19,7 @@ from m3h_local.records import Meme, Sections
 from m3h_local.settings import Settings
 from m3h_local.stages.attempts import Attempts
 from m3h_local.stages.reasoning.local import LocalReasoner
-from m3h_local.stages.vision_model import VisionModel
+from m3h_local.vlm.model import VisionModel
 
 # A run of so many words, said three times in a section, is a loop.
 LOOP_WORDS = 4

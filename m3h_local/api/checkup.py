@@ -1,4 +1,4 @@
-"""Checks that this machine can run m3h, without downloading anything or loading a model."""
+"""Checks that this machine can run m3h."""
 
 import importlib.util
 import os
@@ -6,8 +6,8 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Literal
@@ -15,14 +15,18 @@ from typing import Literal
 import torch
 from rich.filesize import decimal
 
+from m3h_local import cuda
 from m3h_local.api.models import needed_models
-from m3h_local.classifier.run import Run
-from m3h_local.devices import check_torch_supports, native_precision, wants_gpu
+from m3h_local.classifier.run import Run, load_run
+from m3h_local.devices import choose_hardware, native_precision, wants_gpu
 from m3h_local.errors import M3HError, ModelUnavailableError
 from m3h_local.models.store import locate
 from m3h_local.notices import count
+from m3h_local.ranks import ALONE, join_launch
+from m3h_local.records import Check
 from m3h_local.settings import Settings, load_settings
 from m3h_local.stages.ocr import paddle
+from m3h_local.stages.row_store import RowStore
 from m3h_local.staging import check_writable, free_bytes
 
 # Embeddings take about 15 kB a meme, and a training checkpoint up to 150 MB.
@@ -30,41 +34,53 @@ ENOUGH_DISK = 2_000_000_000
 TOO_LITTLE_DISK = 100_000_000
 
 
-@dataclass(frozen=True)
-class Check:
-    """A warning limits what can be done; a fault stops the settings that were checked."""
+def doctor(
+    *,
+    run: str | Path | Run | None = None,
+    settings: Settings | None = None,
+    try_stages: bool = False,
+    deepspeed_config: str | Path | None = None,
+) -> list[Check]:
+    """Check the devices, DeepSpeed, PaddleOCR, the models that the settings or the run need, and the disk.
 
-    subject: str
-    status: Literal["ok", "warning", "fault"]
-    finding: str
-    fix: str = ""
+    With `try_stages`, two drawn memes then go through each stage, and BART trains for two steps. That
+    alone downloads. With `deepspeed_config` too, every rank of a `deepspeed` launch calls this.
+    """
+    return list(checks(settings or load_settings(), run, try_stages, deepspeed_config))
 
 
-def doctor(*, run: str | Path | Run | None = None, settings: Settings | None = None) -> list[Check]:
-    """Check the devices, DeepSpeed, PaddleOCR, the models that the settings or the run need, and the disk."""
-    settings = settings or load_settings()
-    return [
-        *_devices(settings),
-        _deepspeed(settings),
-        *_paddle(settings),
-        *_models(settings, run),
-        _disk(settings),
-    ]
+def checks(
+    settings: Settings, run: str | Path | Run | None, try_stages: bool, deepspeed_config: str | Path | None
+) -> Iterator[Check]:
+    """Each as soon as it is known. In a launch, a rank other than the first yields only what stops it."""
+    run = run if run is None or isinstance(run, Run) else load_run(run)
+    machine = [*_devices(settings), _deepspeed(settings), *_paddle(settings)]
+    disk = _disk(settings)
+    if os.environ.get("RANK", "0") == "0":
+        yield from (*machine, *_models(settings, run), disk)
+    if not try_stages or any(own.status == "fault" for own in (*machine, disk) if own.subject != "PaddleOCR"):
+        return
+    from m3h_local.api import stage_checks
+    from m3h_local.classifier.engines import read_zero_config
+
+    ranks, zero_config = ALONE, None
+    if deepspeed_config is not None:
+        zero_config = read_zero_config(Path(deepspeed_config))
+        ranks = join_launch(choose_hardware(settings).device, training=True)
+    yield from stage_checks.try_stages(settings, run, ranks, zero_config)
 
 
 def _devices(settings: Settings) -> Iterator[Check]:
     cpu = native_precision(torch.device("cpu"))
     yield Check("CPU", "ok", f"{count(torch.get_num_threads(), 'thread')}; native precision {cpu}")
-    build = f"torch {torch.__version__}, " + (
-        f"CUDA {torch.version.cuda}" if torch.version.cuda else "no CUDA"
-    )
+    build, unusable = cuda.build(), cuda.unusable_gpu()
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     for index in range(gpus):
         device = torch.device("cuda", index)
         found = torch.cuda.get_device_properties(device)
         finding = f"{found.name}, {decimal(found.total_memory)}; native precision {native_precision(device)}"
         try:
-            check_torch_supports(device)
+            cuda.check_kernels(device)
         except M3HError as error:
             status: Literal["warning", "fault"] = "fault" if wants_gpu(settings) else "warning"
             yield Check(f"GPU {index}", status, f"{finding}; {build}", str(error))
@@ -72,14 +88,10 @@ def _devices(settings: Settings) -> Iterator[Check]:
             yield Check(f"GPU {index}", "ok", f"{finding}; supported by {build}")
     if gpus:
         return
-    if settings.device.startswith("cuda") or (shutil.which("nvidia-smi") and settings.device != "cpu"):
-        yield Check(
-            "GPU",
-            "fault" if settings.device.startswith("cuda") else "warning",
-            f"none is usable by {build}",
-            "Check CUDA_VISIBLE_DEVICES, and install a torch whose CUDA version is at most the one that "
-            "nvidia-smi shows: for a V100, torch 2.14 with CUDA 12.6. Or use --set device=cpu.",
-        )
+    if settings.device.startswith("cuda") or (unusable and settings.device != "cpu"):
+        finding, fix = unusable or (f"none is seen by {build}", "Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
+        status = "fault" if settings.device.startswith("cuda") or settings.preset != "cpu" else "warning"
+        yield Check("GPU", status, finding, f"{fix} Or use --set device=cpu.")
     else:
         yield Check("GPU", "ok", f"none, so models run on the CPU; {build}")
 
@@ -152,9 +164,22 @@ def _disk(settings: Settings) -> Check:
     finding = f"{decimal(free)} free for {settings.cache}"
     try:
         check_writable(settings.cache, "--cache")
+        _check_locks(settings.cache)
     except M3HError as error:
         return Check("Disk", "fault", finding, str(error))
     if free < ENOUGH_DISK:
         fix = "Free some space, clear a stage with `m3h cache --clear`, or choose another --cache."
         return Check("Disk", "fault" if free < TOO_LITTLE_DISK else "warning", finding, fix)
     return Check("Disk", "ok", finding)
+
+
+def _check_locks(cache: Path) -> None:
+    cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="doctor-", dir=cache) as folder:
+        try:
+            RowStore(Path(folder, "rows.sqlite")).get([])
+        except M3HError as error:
+            raise M3HError(
+                f"The cache needs file locks, which fail there ({error.__cause__}). "
+                "Put --cache on a local disk."
+            ) from error

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from m3h_local.classifier.run import Run, load_run
-from m3h_local.errors import M3HError, ModelUnavailableError
+from m3h_local.errors import M3HError, ModelAbsentError, ModelUnavailableError
 from m3h_local.models.bundle import Bundle, BundledModel
 from m3h_local.models.store import locate
 from m3h_local.notices import log
@@ -72,7 +72,7 @@ def fetch_models(
     It adds to a folder that exists, and mends a damaged copy. One model that cannot be had stops no other.
     """
     settings = settings or load_settings()
-    needs = [*needed_models(settings, run), *(Need(name, "reasoner.model") for name in add)]
+    needs = [*needed_models(settings, run), *(Need(name, "SETTING") for name in add)]
     bundle = Bundle.create(Path(out).expanduser().resolve())
     if settings.models and settings.models.resolve() == bundle.folder:
         settings = settings.updated({"models": None})  # One config file may serve both machines.
@@ -82,7 +82,7 @@ def fetch_models(
         try:
             stored = locate(need.name, need.setting, settings, need.revision)
         except ModelUnavailableError as error:
-            if need.optional:
+            if need.optional and isinstance(error, ModelAbsentError):
                 log.warning(f"{need.name} cannot be had, so the vision-language model will transcribe.")
             else:
                 failures.append(error)

@@ -12,7 +12,6 @@ import torch
 from datasets import Value
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
-from transformers import AutoTokenizer
 
 from m3h_local.attention import fastest_attention
 from m3h_local.classifier.bart import BartClassifier
@@ -24,7 +23,7 @@ from m3h_local.classifier.network import ADAPTER_FILE, HEAD_FILE, Network
 from m3h_local.classifier.prompt import PromptBuilder, Tokens
 from m3h_local.devices import choose_hardware, release_memory
 from m3h_local.errors import M3HError, RowError, first_line
-from m3h_local.models.store import DATA_ONLY, StoredModel
+from m3h_local.models.store import StoredModel
 from m3h_local.notices import log
 from m3h_local.ranks import Ranks
 from m3h_local.records import Floats, Meme
@@ -55,8 +54,7 @@ class BartHead:
 
     @cached_property
     def tokenizer(self) -> Any:
-        with self.stored.loading() as folder:
-            return AutoTokenizer.from_pretrained(folder, **DATA_ONLY)
+        return self.stored.tokenizer()
 
     def check(self) -> None:
         """Fail now, and not after hours of reasoning, if the model does not load."""
@@ -78,7 +76,10 @@ class BartHead:
         self, training: Rows, validation: Rows, ranks: Ranks, zero_config: dict[str, Any] | None
     ) -> FittedBart | None:
         """Train, unless the cache holds this very fit. Only the first rank gets the result."""
-        key = self._fit_key(training, validation, ranks, zero_config)
+        keys = [self._fit_key(training, validation, ranks, own) for own in _equivalents(zero_config)]
+        stores = [self.settings.cache / name for name in ("bart-fits", "bart-checkpoints")]
+        begun = [key for key in keys if any((store / key).exists() for store in stores)]
+        key = ranks.gather((begun or keys)[0])[0]
         folder = self.settings.cache / "bart-fits" / key
         checkpoints = Checkpoints(self.settings.cache / "bart-checkpoints" / key, ranks)
         with checkpoints.owned():
@@ -200,3 +201,11 @@ class BartHead:
             model.save(draft / "bart", outcome.weights)
             save_file({"logits": outcome.validation_logits}, draft / "validation.safetensors")
             (draft / "fit.json").write_text(record.model_dump_json(), encoding="utf-8")
+
+
+def _equivalents(zero_config: dict[str, Any] | None) -> list[dict[str, Any] | None]:
+    """Overlapping communication changes no weight, so work that was cached with it on still serves."""
+    if zero_config is None:
+        return [None]
+    overlapping = zero_config.get("zero_optimization", {}) | {"overlap_comm": True}
+    return [zero_config, zero_config | {"zero_optimization": overlapping}]

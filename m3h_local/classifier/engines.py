@@ -12,6 +12,8 @@ from m3h_local.classifier.network import Network
 from m3h_local.devices import Hardware
 from m3h_local.errors import M3HError, first_line
 
+AT_LEAST_SCALE = "The gradients overflow in fp16 even at the smallest loss scale. Try --set precision=fp32"
+
 
 class Engine(Protocol):
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor: ...
@@ -52,6 +54,8 @@ class TorchEngine:
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.clip)
             self.scaler.step(self.optimizer)
             self.scaler.update()
+            if self.scaler.get_scale() < 1:  # It would go on halving, and skip every step.
+                raise FloatingPointError(AT_LEAST_SCALE)
             self.optimizer.zero_grad()
 
     def save(self, folder: Path) -> None:
@@ -87,7 +91,12 @@ class ZeroEngine:
 
     def learn(self, loss: Tensor) -> None:
         self.engine.backward(loss)
-        self.engine.step()
+        try:
+            self.engine.step()
+        except Exception as error:  # DeepSpeed raises no narrower type.
+            if "loss scale already at minimum" in str(error):
+                raise FloatingPointError(AT_LEAST_SCALE) from error
+            raise
 
     def save(self, folder: Path) -> None:
         self.engine.save_checkpoint(str(folder), "zero", save_latest=False, exclude_frozen_parameters=True)

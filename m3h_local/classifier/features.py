@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from m3h_local.data.prepared import KnownVectors
+from m3h_local.devices import choose_hardware
 from m3h_local.models.store import StoredModel
 from m3h_local.ranks import ALONE, Ranks
 from m3h_local.records import Floats, Meme, Sections
@@ -69,6 +70,7 @@ class FeatureExtractor:
     """Finds its models when it is built, at the given revisions by role."""
 
     def __init__(self, settings: Settings, revisions: dict[str, str | None] | None = None) -> None:
+        choose_hardware(settings)  # A GPU that cannot be used is named before any download.
         revisions = revisions or {}
         self.stages: dict[str, TextVectors] = {"embedder": Embedder(settings, revisions.get("embedder"))}
         if settings.uses_encoder:

@@ -1,25 +1,39 @@
 import json
 from dataclasses import asdict
+from typing import Annotated
 
-import m3h_local
-from m3h_local.cli.options import JsonOption, RunOption, SettingFlags
+import typer
+
+from m3h_local.cli.console import is_first_rank
+from m3h_local.cli.options import JsonOption, RankOption, RunOption, SettingFlags, ZeroOption, zero_config
 from m3h_local.errors import M3HError
 
 
-def doctor(flags: SettingFlags, run: RunOption = None, as_json: JsonOption = False) -> None:
-    """Check the devices, libraries, models and disk, and say how to mend each fault. Nothing is downloaded.
+def doctor(
+    flags: SettingFlags,
+    run: RunOption = None,
+    as_json: JsonOption = False,
+    try_stages: Annotated[
+        bool, typer.Option("--try", help="Also run each stage on two drawn memes, downloading what it needs.")
+    ] = False,
+    deepspeed_config: ZeroOption = None,
+    local_rank: RankOption = None,
+) -> None:
+    """Check the devices, libraries, models and disk, and say how to mend each fault.
 
-    Example: m3h doctor --models models/
+    Example: m3h doctor --models models/ --try
     """
-    settings = flags.settings()
-    checks = m3h_local.doctor(run=run, settings=settings)
-    if as_json:
-        print(json.dumps({"preset": settings.preset, "checks": list(map(asdict, checks))}, indent=2))
-    else:
+    from m3h_local.api.checkup import checks
+
+    settings, found = flags.settings(), []
+    if not as_json and is_first_rank():
         print(f"With the {settings.preset} preset:")
-        for check in checks:
-            print(f"{check.status:<8} {check.subject}: {check.finding}")
-            if check.fix:
-                print(f"{'':<8} Fix: {check.fix}")
-    if faults := [check.subject for check in checks if check.status == "fault"]:
+    for check in checks(settings, run, try_stages, zero_config(deepspeed_config, local_rank)):
+        found.append(check)
+        if not as_json:
+            fix = f"\n{'':<8} Fix: {check.fix}" if check.fix else ""
+            print(f"{check.status:<8} {check.subject}: {check.finding}{fix}", flush=True)
+    if as_json and found:
+        print(json.dumps({"preset": settings.preset, "checks": list(map(asdict, found))}, indent=2))
+    if faults := [check.subject for check in found if check.status == "fault"]:
         raise M3HError(f"This machine is not ready: {', '.join(faults)}. Apply the fix given for each.")

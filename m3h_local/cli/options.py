@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from m3h_local.cli.console import is_launched
 from m3h_local.errors import M3HError
 
 if TYPE_CHECKING:
@@ -25,6 +26,9 @@ StarterOption = Annotated[str | None, typer.Option("--task", help="With no run: 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 # DeepSpeed's launcher passes it. The environment says the same, under torchrun too.
 RankOption = Annotated[int | None, typer.Option("--local_rank", hidden=True)]
+ZeroOption = Annotated[
+    Path | None, typer.Option(help="Under the deepspeed launcher. Default: configs/ds_zero2.json.")
+]
 ForceOption = Annotated[bool, typer.Option("--force", help="Replace an earlier result in --out.")]
 HeadOption = Annotated[
     Literal["blend", "bart", "linear"] | None, typer.Option(help="Default: blend, or bart for paper.")
@@ -146,6 +150,15 @@ def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
     call.__dict__["__signature__"] = signature
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return call
+
+
+def zero_config(given: Path | None, local_rank: int | None) -> Path | None:
+    if given is not None or (local_rank is None and not is_launched()):
+        return given
+    from m3h_local.storage import RESOURCES, checkout
+
+    root = checkout()
+    return (root / "configs" if root else RESOURCES) / "ds_zero2.json"
 
 
 def assignment(flag: str, text: str) -> tuple[str, str]:

@@ -4,8 +4,16 @@ from typing import Annotated
 import typer
 
 import m3h_local
-from m3h_local.cli.console import is_launched
-from m3h_local.cli.options import DataFlags, ForceOption, HeadOption, RankOption, SettingFlags, TaskOption
+from m3h_local.cli.options import (
+    DataFlags,
+    ForceOption,
+    HeadOption,
+    RankOption,
+    SettingFlags,
+    TaskOption,
+    ZeroOption,
+    zero_config,
+)
 
 
 def train(
@@ -30,20 +38,13 @@ def train(
     tensorboard: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Log BART's training there.")
     ] = None,
-    deepspeed_config: Annotated[
-        Path | None, typer.Option(help="Under the deepspeed launcher. Default: configs/ds_zero2.json.")
-    ] = None,
+    deepspeed_config: ZeroOption = None,
     local_rank: RankOption = None,
 ) -> None:
     """Train a classifier on labelled memes. --limit and --sample apply to the training rows.
 
     Example: m3h train --task anxiety --train labelled.csv --out runs/anxiety
     """
-    if deepspeed_config is None and (local_rank is not None or is_launched()):
-        from m3h_local.storage import RESOURCES, checkout
-
-        root = checkout()
-        deepspeed_config = (root / "configs" if root else RESOURCES) / "ds_zero2.json"
     run = m3h_local.train(
         reading.source(data),
         task=task,
@@ -51,7 +52,7 @@ def train(
         validation=reading.source(validation, whole=True) if validation else None,
         settings=flags.settings({"classifier.head": head, "tensorboard": tensorboard}),
         force=force,
-        deepspeed_config=deepspeed_config,
+        deepspeed_config=zero_config(deepspeed_config, local_rank),
         views=[reading.source(path, whole=True) for path in view or ()],
         add=[m3h_local.Source(path, reading.images) for path in add or ()],
     )

@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from m3h_local.classifier.bart_head import BartHead
 from m3h_local.classifier.network import ADAPTER_FILE, HEAD_FILE, Network, Weights
-from m3h_local.models.hub import import_bitsandbytes_offline
+from m3h_local.models.offline import import_bitsandbytes_offline
 from m3h_local.models.store import DATA_ONLY, StoredModel
 from m3h_local.settings import ClassifierSettings
 

@@ -19,7 +19,7 @@ from m3h_local.data.labels import LeftOut
 from m3h_local.data.pictures import picture_of
 from m3h_local.data.sources import Data, Source, load
 from m3h_local.errors import M3HError, RowError
-from m3h_local.experiments.student import Student
+from m3h_local.experiments.student import Student, check_can_learn
 from m3h_local.notices import count, log
 from m3h_local.ranks import ALONE
 from m3h_local.records import Meme
@@ -27,10 +27,10 @@ from m3h_local.settings import Settings, TrainingSettings, load_settings
 from m3h_local.stages.pipeline import Pipeline
 from m3h_local.stages.reasoning.adapter import KIND, WEIGHTS_FILE, AdapterManifest
 from m3h_local.stages.reasoning.prompt import SECTION_QUESTIONS
-from m3h_local.stages.vision_model import VisionModel
 from m3h_local.staging import staged
 from m3h_local.storage import MANIFEST, check_output_folder, digest, write_manifest
 from m3h_local.tasks import Task, load_task
+from m3h_local.vlm.model import VisionModel
 
 # Raise it when the same rows and settings would give other weights.
 DISTILL_VERSION = 1
@@ -63,7 +63,8 @@ def distill(
     task, settings, out = load_task(task), settings or load_settings(), Path(out).expanduser()
     check_output_folder(out, KIND, replace=force)
     vision, left_out = VisionModel(settings), LeftOut()
-    base = vision.stored  # Found before the teacher is paid.
+    base = vision.stored  # Found and checked before the teacher is paid.
+    check_can_learn(vision)
     training = _lessons(data, task, settings, left_out)
     held_out = [] if validation is None else _lessons(validation, task, settings, left_out)
     grouped = assign_groups([*training, *held_out])
@@ -94,6 +95,8 @@ def distill(
             "The GPU ran out of memory while distilling. Pass --set reasoner.quantization=nf4, or use a "
             "smaller reasoner.model."
         ) from error
+    except FloatingPointError as error:
+        raise M3HError(f"{error}, or a lower distill.learning_rate.") from error
     except RowError as error:
         raise M3HError(f"A row failed while distilling: {error}. Repeat the command.") from error
     if after >= before:

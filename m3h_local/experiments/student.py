@@ -12,15 +12,26 @@ from torch.nn import functional
 from m3h_local.data.framing import shrunk
 from m3h_local.data.pictures import picture_of
 from m3h_local.devices import choose_hardware
+from m3h_local.errors import M3HError
 from m3h_local.records import Meme
 from m3h_local.settings import Settings
 from m3h_local.stages.reasoning.adapter import WEIGHTS_FILE
 from m3h_local.stages.reasoning.prompt import SECTION_QUESTIONS, context
 from m3h_local.stages.reasoning.sentences import sentences
-from m3h_local.stages.vision_model import Question, VisionModel
+from m3h_local.vlm.model import VisionModel
+from m3h_local.vlm.prompts import Question
 
 # The vision tower has projections of the same names, and stays as it is.
 LORA_TARGETS = r".*\.(language_model|text_model)\..*\.(q|k|v|o|gate|up|down)_proj"
+
+
+def check_can_learn(vision: VisionModel) -> None:
+    """The loss packs three answers behind one picture, as the tree decoder does."""
+    if not vision.architecture.takes_trees:
+        raise M3HError(
+            f"{vision.stored.title} is a {vision.architecture} model, which `distill` cannot train. "
+            "Give reasoner.model a LLaVA, LLaVA-NeXT or SmolVLM checkpoint."
+        )
 
 
 class Student:
@@ -48,9 +59,10 @@ class Student:
 
         The picture is read once: the answers follow it in one sequence, each masked from the others.
         """
-        inputs, branches = self.vision.forked(
-            [shrunk(picture_of(meme))], [context(meme.ocr_text)], SECTION_QUESTIONS
+        inputs, branches = self.vision.prompter.forked(
+            shrunk(picture_of(meme)), context(meme.ocr_text), SECTION_QUESTIONS
         )
+        inputs = self.vision.placed(inputs)
         tokens = inputs["input_ids"][0].tolist()
         shared = len(tokens)
         owners, positions, scored = [0] * shared, list(range(shared)), list[int]()
@@ -72,10 +84,12 @@ class Student:
 
     def answer_tokens(self, question: Question, section: str) -> list[int]:
         """As many whole sentences as the reasoner may write, and the end mark."""
-        tokenizer, room = self.vision.processor.tokenizer, self.settings.reasoner.section_tokens
+        tokenizer, room = self.vision.prompter.tokenizer, self.settings.reasoner.section_tokens
         closed = section + "." * (section[-1].isalnum() or section[-1] == ")")
         # Tokenised after the opening, as the model will meet them.
-        texts = accumulate(sentences(self.vision.as_text(closed)), "{} {}".format, initial=question.opening)
+        texts = accumulate(
+            sentences(self.vision.prompter.as_text(closed)), "{} {}".format, initial=question.opening
+        )
         opening, *answers = tokenizer(list(texts), add_special_tokens=False, verbose=False).input_ids
         answers = [answer[len(opening) :] for answer in answers]
         fitting = [[*answer, tokenizer.eos_token_id] for answer in answers if len(answer) < room]

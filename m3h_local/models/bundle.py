@@ -11,7 +11,7 @@ from filelock import FileLock
 from pydantic import BaseModel, Field
 
 from m3h_local.errors import M3HError
-from m3h_local.models.hub import needed_files, visible_files
+from m3h_local.models.files import needed_files, visible_files
 from m3h_local.staging import staged, sweep
 from m3h_local.storage import (
     check_output_folder,
@@ -79,7 +79,7 @@ class Bundle:
             sweep(self.folder)
             model = self.find(name, revision)
             is_default = is_default or (model is not None and model.is_default)
-            if model is None or any(self.faults(model)):
+            if model is None or any(self.faults(model)) or needed_files(source).keys() - model.files.keys():
                 model = self._copy(name, revision, source)
             model.is_default = is_default
             others = [other for other in self.models if (other.name, other.revision) != (name, revision)]
@@ -119,8 +119,9 @@ class Bundle:
 
 
 def _checked_record(path: Path) -> FileRecord:
-    record, blob = FileRecord(size=path.stat().st_size, sha256=file_digest(path)), path.resolve()
-    # The hub's cache names a large file by its published SHA-256.
+    record = FileRecord(size=path.stat().st_size, sha256=file_digest(path))
+    # The hub's cache names a large file by its published SHA-256. With Xet, that is a link in its turn.
+    blob = path.readlink() if path.is_symlink() else path
     if blob.parent.name == "blobs" and len(blob.name) == len(record.sha256) and blob.name != record.sha256:
-        raise M3HError(f"The download {path} is damaged. Delete {blob} and fetch again.")
+        raise M3HError(f"The download {path} is damaged. Delete {path.resolve()} and fetch again.")
     return record

@@ -1,77 +1,185 @@
-"""The only code that downloads."""
+"""The only code that downloads. It asks for files by name, since a mirror may refuse to list them."""
 
-import importlib
-import logging
-import os
+import time
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
-from huggingface_hub import constants, snapshot_download
+import httpx2
+from huggingface_hub import errors, hf_hub_download, list_repo_files, snapshot_download
 
-# In order of preference: repositories often hold the same weights in several formats.
-WEIGHT_FORMATS = ("model*.safetensors", "pytorch_model*.bin", "inference.onnx")
-SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "inference.yml")
-OTHER_RUNTIMES = ("onnx/*", "openvino/*")
-OTHER_WEIGHTS = ("*.h5", "*.msgpack", "*.ot", "*.gguf", "*.onnx", "*.pdiparams")
+from m3h_local.errors import first_line
+from m3h_local.models import files
+from m3h_local.models.offline import hub_access
+from m3h_local.notices import log
+
+Answer = TypeVar("Answer")
+SMALL_FILES = ("*.json", "*.txt", "*.model", "*.spm", "*.tiktoken", "*.jinja", "inference.yml")
+# Those that `files.lacking` looks for come last, so that an interrupted download never looks whole.
+USUAL_FILES = (
+    "config_sentence_transformers.json", "sentence_bert_config.json", "generation_config.json",
+    "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
+    "chat_template.json", files.MODULES_FILE, "video_preprocessor_config.json", "processor_config.json",
+    "preprocessor_config.json", "tokenizer.json", "merges.txt", "vocab.json", "vocab.txt", "tekken.json",
+    "tokenizer.model", "spiece.model", "spm.model", "sentencepiece.bpe.model",
+)  # fmt: skip
+# Seconds before each further try. The hub's client adds tries of its own to some requests.
+PAUSES = (1, 3, 9)
+NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 
 
-def forbid_downloads() -> None:
-    """For the rest of the process, since libraries may reach for the hub too."""
-    os.environ["HF_HUB_OFFLINE"] = "1"
-    constants.HF_HUB_OFFLINE = True
+class Absent(Exception):
+    """The model cannot be had from here, and waiting will not change that."""
 
 
-def import_bitsandbytes_offline() -> None:
-    """Before peft does: on a CPU with bf16, its import would fetch native code from the hub."""
-    for remarks_on_being_offline in ("bitsandbytes.backends.cpu.ops", "kernels"):
-        logging.getLogger(remarks_on_being_offline).setLevel(logging.ERROR)
-    was_offline, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
+class Unreachable(Absent):
+    """There is no connection to the hub."""
+
+
+class Busy(Exception):
+    """The hub is there, but went on failing."""
+
+
+def snapshot(name: str, revision: str | None, setting: str, *, download: bool) -> Path:
+    """The model's folder in the hub's cache. The hub is contacted only if a part of it is not there."""
+    cached, is_partial = _cached(name, revision)
+    lacking = files.lacking(cached, setting) if cached else ["files"]
+    if cached and not lacking:
+        # Left by another program's download, an embedder would pool in another way without a word.
+        may_lack_pooling = "pooling" in files.parts_of(setting, cached) and not files.modules(cached)
+        if not (download and (is_partial or may_lack_pooling)) or _finished_mark(cached).exists():
+            return cached
+    if not download:
+        raise Absent(f"its download lacks the {lacking[0]}" if cached else "it has not been downloaded")
     try:
-        with suppress(ImportError):
-            importlib.import_module("bitsandbytes")
-    finally:
-        constants.HF_HUB_OFFLINE = was_offline
+        with hub_access:
+            folder = _Download(name, cached.name if cached and not lacking else revision).everything()
+    except (Absent, Busy):
+        if cached and not lacking:
+            return cached
+        raise
+    if missing := files.lacking(folder, setting):
+        raise Absent(f"the hub has no {' and no '.join(missing)} for it in a format that m3h reads")
+    if folder == cached and "tokenizer" in lacking and "weights" not in lacking:
+        log.warning(
+            f"{name} lacked its tokenizer, which is now downloaded. If an earlier m3h used it in that "
+            "state, its results are wrong: clear them with `m3h cache --clear`, and train again."
+        )
+    with suppress(OSError):
+        _finished_mark(folder).touch()
+    return folder
 
 
-def snapshot(name: str, revision: str | None, *, download: bool) -> Path:
-    """The model's folder in the hub's cache. The hub is contacted only if it is not there."""
-
-    def fetch(weights: str, *, local: bool) -> Path | None:
+def _cached(name: str, revision: str | None) -> tuple[Path | None, bool]:
+    """The folder, and whether the listing that the client keeps names a small file that is not in it."""
+    others = [f"{runtime}/*" for runtime in files.OTHER_RUNTIMES] + ["*.index.json"]
+    try:
         folder = snapshot_download(
             name,
             revision=revision,
-            allow_patterns=[weights, f"?_Dense/{weights}", *SMALL_FILES],
-            ignore_patterns=list(OTHER_RUNTIMES),
-            local_files_only=local,
+            allow_patterns=[*SMALL_FILES],
+            ignore_patterns=others,
+            local_files_only=True,
         )
-        return Path(folder) if any(Path(folder).glob(weights)) else None
-
-    for weights in WEIGHT_FORMATS:
-        with suppress(FileNotFoundError):
-            if found := fetch(weights, local=True):
-                return found
-    if not download:
-        raise FileNotFoundError("it has not been downloaded")
-    for weights in WEIGHT_FORMATS:
-        if found := fetch(weights, local=False):
-            return found
-    raise FileNotFoundError("it has no weights in a format that m3h reads")
+    except errors.IncompleteSnapshotError as error:
+        return Path(error.snapshot_path), True
+    except errors.HFValidationError as error:
+        raise Absent(first_line(error)) from error
+    except FileNotFoundError:
+        return None, False
+    return Path(folder), False
 
 
-def visible_files(folder: Path) -> dict[str, Path]:
-    """By relative name. Hidden files are left by git, the hub's client, and macOS on a foreign drive."""
-    names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    return {name.as_posix(): folder / name for name in names if not any(p[0] == "." for p in name.parts)}
+def _finished_mark(folder: Path) -> Path:
+    return folder.parents[1] / f".m3h-finished.{folder.name}"
 
 
-def needed_files(folder: Path) -> dict[str, Path]:
-    """A model's files, with its weights in one format only."""
+@dataclass
+class _Download:
+    name: str
+    revision: str | None
+    folder: Path | None = None
+    refusal: str = ""
 
-    def is_needed(name: str, path: Path) -> bool:
-        if f"{name.partition('/')[0]}/*" in OTHER_RUNTIMES:
-            return False
-        best = next((weights for weights in WEIGHT_FORMATS if any(path.parent.glob(weights))), None)
-        is_weights = any(map(path.match, (*WEIGHT_FORMATS, *OTHER_WEIGHTS, "pytorch_model.bin.index.json")))
-        return best is None or not is_weights or path.match(f"{best}*") or path.match(f"{best}.index.json")
+    def everything(self) -> Path:
+        listed = self._listed()
+        # One of these describes a model of transformers, of PaddleOCR or of sentence-transformers.
+        if not any(map(self._file, ("config.json", "inference.yml", files.MODULES_FILE))):
+            raise Absent(self.refusal)
+        assert self.folder is not None
+        for name in (*(name for name in listed if name not in USUAL_FILES), *USUAL_FILES):
+            self._file(name)
+        for path, kind in (files.modules(self.folder) or {"": "Transformer"}).items():
+            if path:
+                for name in ("config.json", *(USUAL_FILES if kind not in ("Pooling", "Dense") else ())):
+                    self._file(f"{path}/{name}")
+            if kind not in ("Pooling", "Normalize") and not files.has_weights(self.folder / path):
+                self._weights(PurePosixPath(path))
+        return self.folder
 
-    return {name: path for name, path in visible_files(folder).items() if is_needed(name, path)}
+    def _listed(self) -> list[str]:
+        """The small files, for a model with unusual ones."""
+        try:
+            names = _with_retries(lambda: list_repo_files(self.name, revision=self.revision))
+        except Unreachable:
+            raise
+        except (Absent, Busy, ValueError, KeyError, TypeError):  # The last are from a reply that is no list.
+            return []
+        return [
+            str(path)
+            for path in map(PurePosixPath, names)
+            if any(map(path.match, SMALL_FILES))
+            and path.parts[0] not in files.OTHER_RUNTIMES
+            and not path.match("*.index.json")
+        ]
+
+    def _weights(self, folder: PurePosixPath) -> None:
+        for name in files.WEIGHT_FILES:
+            if self._file(str(folder / name)):
+                return
+            index = self._file(str(folder / f"{name}.index.json"))
+            if index and all(self._file(str(folder / shard)) for shard in files.shards(index)):
+                return
+
+    def _file(self, name: str) -> Path | None:
+        """None if the hub does not have it."""
+        try:
+            path = Path(_with_retries(lambda: hf_hub_download(self.name, name, revision=self.revision)))
+        except Unreachable as error:
+            raise Busy(str(error)) from error  # It answered a moment ago.
+        except Absent as error:
+            self.refusal = self.refusal or str(error)
+            return None
+        self.folder = self.folder or path.parent
+        if path != self.folder / name:
+            raise Busy("the model was updated while it was being downloaded")
+        return path
+
+
+def _with_retries(request: Callable[[], Answer]) -> Answer:
+    pauses = iter(PAUSES)
+    while True:
+        try:
+            return request()
+        except (OSError, httpx2.HTTPError, errors.XetDownloadError) as error:
+            cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
+            if isinstance(cause, errors.OfflineModeIsEnabled):
+                raise Unreachable("HF_HUB_OFFLINE is set") from error
+            if isinstance(cause, errors.HfHubHTTPError):
+                status = cause.response.status_code
+                if status < 500 and status not in (408, 429):
+                    gated = "; accept its licence on the hub, and run `hf auth login`"
+                    raise Absent(
+                        f"the hub answers {status}{gated if isinstance(cause, errors.GatedRepoError) else ''}"
+                    ) from error
+            elif isinstance(cause, OSError) and cause.errno:
+                raise  # The disk's fault.
+            pause = next(pauses, None)
+            # A machine with no network should not wait long to learn so.
+            if isinstance(cause, NO_CONNECTION) and pause != PAUSES[0]:
+                raise Unreachable(f"the hub cannot be reached: {first_line(cause)}") from error
+            if pause is None:
+                raise Busy(first_line(cause or error)) from error
+        time.sleep(pause)

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from m3h_local.errors import M3HError, ModelUnavailableError, first_line
-from m3h_local.models import hub
+from m3h_local.errors import M3HError, ModelAbsentError, ModelUnavailableError, first_line
+from m3h_local.models import files, hub
 from m3h_local.models.bundle import Bundle
+from m3h_local.models.offline import import_bitsandbytes_offline, offline
 from m3h_local.notices import some
 from m3h_local.settings import Settings
 from m3h_local.staging import staged
 from m3h_local.storage import digest, file_digest
 
 FOLDER_REVISION = "content-"
+SMALLEST_VOCABULARY = 16
 # Left unset, transformers waits at a prompt to ask whether it may run a model's own code.
 DATA_ONLY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 
@@ -33,13 +35,14 @@ class StoredModel:
 
     @contextmanager
     def loading(self) -> Iterator[str]:
-        """Yield the folder, and turn a library's failure to load it into advice."""
+        """Yield the folder with the hub off, and turn a library's failure to load it into advice."""
         from transformers.utils.logging import set_tqdm_hook
 
         # Its bar for the weights would break into the stage's own.
         previous = set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
         try:
-            yield str(self.folder)
+            with offline():
+                yield str(self.folder)
         except M3HError:
             raise
         except Exception as error:  # Left alone, it would fail every row in turn.
@@ -52,7 +55,7 @@ class StoredModel:
 
     def load(self, model_class: Any, **options: Any) -> Any:
         """Load a transformers model, which on its own would fill missing weights at random."""
-        hub.import_bitsandbytes_offline()
+        import_bitsandbytes_offline()
         with self.loading() as folder:
             model, report = model_class.from_pretrained(
                 folder, **DATA_ONLY, output_loading_info=True, **options
@@ -60,6 +63,20 @@ class StoredModel:
             if report["missing_keys"]:
                 raise ValueError(f"it lacks the weights {some(sorted(report['missing_keys']), most=2)}")
             return model
+
+    def tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        with self.loading() as folder:
+            tokenizer = AutoTokenizer.from_pretrained(folder, **DATA_ONLY)
+            check_vocabulary(tokenizer)
+            return tokenizer
+
+
+def check_vocabulary(tokenizer: Any) -> None:
+    """Given no files of the kind that it needs, transformers builds a tokenizer of a few control tokens."""
+    if len(tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys()) < SMALLEST_VOCABULARY:
+        raise ValueError("its tokenizer knows no words, so its files are missing or of another kind")
 
 
 def without_control_tokens(text: str, tokenizer: Any, *markers: str) -> str:
@@ -84,11 +101,10 @@ def locate(
     name: str, setting: str, settings: Settings, revision: str | None = None, *, download: bool = True
 ) -> StoredModel:
     """Take a folder as it is. Take a name from `settings.models` if set, else from the hub or its cache."""
-    if settings.models:
-        hub.forbid_downloads()
     folder = Path(name).expanduser()
     if name and folder.is_dir():
         folder = folder.resolve()
+        _check_whole(folder, setting, f"Copy the whole model, or pass --set {setting}=MODEL with its name.")
         return StoredModel(str(folder), _content_revision(folder, settings.cache), folder, setting)
     if settings.models:
         return _from_bundle(Bundle(settings.models.resolve()), name, setting, revision)
@@ -98,11 +114,16 @@ def locate(
     if revision and revision.startswith(FOLDER_REVISION):
         revision = None
     try:
-        snapshot = hub.snapshot(name, revision, download=download)
-    except Exception as error:  # The hub client raises many unrelated types.
-        raise ModelUnavailableError(
+        snapshot = hub.snapshot(name, revision, setting, download=download)
+    except hub.Absent as error:
+        raise ModelAbsentError(
             f"The model '{name}' is not on this machine and could not be downloaded "
-            f"({first_line(error)}). Check its name and your connection, use --models DIR, or {fix}."
+            f"({error}). Check its name and your connection, use --models DIR, or {fix}."
+        ) from error
+    except Exception as error:  # Also the disk's errors, and those of Xet's native client.
+        raise ModelUnavailableError(
+            f"The download of '{name}' failed ({first_line(error)}). Repeat the command, which keeps the "
+            f"files that have arrived; or {fix}."
         ) from error
     return StoredModel(name, snapshot.name, snapshot, setting)
 
@@ -113,7 +134,7 @@ def _from_bundle(bundle: Bundle, name: str, setting: str, revision: str | None) 
         wanted, flag = (
             (f" at the run's revision {revision}", "--run RUN") if revision else ("", f"--add {name}")
         )
-        raise ModelUnavailableError(
+        raise ModelAbsentError(
             f"The model '{name}'{wanted} is not in {bundle.folder}. On a connected machine, run "
             f"`m3h models fetch --out DIR {flag}` and copy the folder again; or pass --set {setting}=MODEL."
         )
@@ -121,15 +142,24 @@ def _from_bundle(bundle: Bundle, name: str, setting: str, revision: str | None) 
         raise M3HError(
             f"{bundle.folder / fault[0]} is {fault[1]}. Copy the folder again; `m3h models verify` checks it."
         )
-    return StoredModel(name, model.revision, bundle.folder / model.folder, setting)
+    folder = bundle.folder / model.folder
+    _check_whole(folder, setting, "On a connected machine, repeat `m3h models fetch`, and copy it again.")
+    return StoredModel(name, model.revision, folder, setting)
+
+
+def _check_whole(folder: Path, setting: str, fix: str) -> None:
+    """A folder with no weights that we know is left to the library, which reads more formats."""
+    lacking = files.lacking(folder, setting)
+    if lacking and "weights" not in lacking:
+        raise ModelUnavailableError(f"The model in {folder} lacks its {' and its '.join(lacking)}. {fix}")
 
 
 def _content_revision(folder: Path, cache: Path) -> str:
     """A digest of the folder's files, remembered until one changes: a 7B model takes a while to read."""
-    files = hub.visible_files(folder)
-    stats = [(str(path), path.stat().st_size, path.stat().st_ctime_ns) for path in files.values()]
+    found = files.visible_files(folder)
+    stats = [(str(path), path.stat().st_size, path.stat().st_ctime_ns) for path in found.values()]
     memo = cache / "revisions" / digest(stats)
     if not memo.exists():
         with staged(memo) as draft:
-            draft.write_text(digest({name: file_digest(path) for name, path in files.items()}))
+            draft.write_text(digest({name: file_digest(path) for name, path in found.items()}))
     return FOLDER_REVISION + memo.read_text()

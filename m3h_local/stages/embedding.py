@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from m3h_local.models.store import DATA_ONLY, find_model
+from m3h_local.models.store import DATA_ONLY, check_vocabulary, find_model
 from m3h_local.records import Floats
 from m3h_local.settings import Settings
 from m3h_local.stages.text_vectors import TextVectors
@@ -35,4 +35,7 @@ class Embedder(TextVectors):
         # to fp32's above 0.9999, where bf16 weights give 0.998.
         device = str(self.hardware.device)
         with self.stored.loading() as folder:
-            return SentenceTransformer(folder, device=device, **DATA_ONLY, model_kwargs={"dtype": "float32"})
+            model = SentenceTransformer(folder, device=device, **DATA_ONLY, model_kwargs={"dtype": "float32"})
+            if hasattr(model.tokenizer, "get_added_vocab"):
+                check_vocabulary(model.tokenizer)
+            return model

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from m3h_local.errors import M3HError
-from m3h_local.models.store import DATA_ONLY, find_model
+from m3h_local.models.store import find_model
 from m3h_local.packing import pack_weights
 from m3h_local.records import Floats
 from m3h_local.settings import Settings
@@ -43,10 +43,9 @@ class Encoder(TextVectors):
 
     @cached_property
     def _model(self) -> tuple[Any, Any]:
-        from transformers import AutoModel, AutoTokenizer
+        from transformers import AutoModel
 
-        with self.stored.loading() as folder:
-            tokenizer = AutoTokenizer.from_pretrained(folder, **DATA_ONLY)
+        tokenizer = self.stored.tokenizer()
         with torch.inference_mode(False):
             model = self.stored.load(AutoModel, dtype=torch.float32)
         model = model.get_encoder() if model.config.is_encoder_decoder else model

@@ -17,8 +17,8 @@ from m3h_local.stages.reasoning.sections import is_refusal, parse_sections
 from m3h_local.stages.reasoning.teacher import Teacher
 from m3h_local.stages.rounds import Progress, queues_by_hash
 from m3h_local.stages.row_store import Result
-from m3h_local.stages.vision_model import VisionModel
 from m3h_local.storage import digest
+from m3h_local.vlm.model import VisionModel
 
 NOTHING_TO_READ = "no text or reasoning to classify"
 UNFINISHED = "not reached yet"
@@ -48,6 +48,7 @@ class Pipeline:
         self.vision = VisionModel(settings)
         self.reasons = settings.reasoner.engine != "none"
         self._reasons_from_text = settings.reasoner.engine == "comet"
+        self._reader: TextReader | None = None
 
     def complete(self, memes: Sequence[Meme], ranks: Ranks = ALONE, *, quiet: bool = False) -> list[Meme]:
         """Return every meme, in order; one that cannot be classified carries the cause in `error`."""
@@ -135,7 +136,7 @@ class Pipeline:
         }
         if not hashes:
             return memes
-        steps, add = self._steps(memes), ranks.counters()
+        steps, add = self._steps(memes, ranks), ranks.counters()
         wanting = list(filter(self._lacks_reasoning, memes))
         if wanting and isinstance(self._reasoner, Teacher):
             # Ahead of OCR, so that a bad key stops the command at once.
@@ -157,21 +158,18 @@ class Pipeline:
             done |= others
         return [done.get(row, meme) for row, meme in enumerate(memes)]
 
-    def _steps(self, memes: Sequence[Meme]) -> list[Step]:
+    def _steps(self, memes: Sequence[Meme], ranks: Ranks = ALONE) -> list[Step]:
         """Every model is found here, so that a missing one fails before any long work."""
         steps = []
         if any(map(self._lacks_reasoning, memes)):
             fill = partial(_with_reasoning, self._reasoner.source)
             steps.append(Step(self._reasoner.stage(), self._lacks_reasoning, fill))
         if any(map(_lacks_text, memes)):
+            self._reader = self._reader or choose_reader(self.settings, self.vision, ranks)
             steps.insert(
                 0, Step(ocr_stage(self._reader), _lacks_text, partial(_with_text, self._reader.source))
             )
         return steps
-
-    @cached_property
-    def _reader(self) -> TextReader:
-        return choose_reader(self.settings, self.vision)
 
     @cached_property
     def _reasoner(self) -> Reasoner:

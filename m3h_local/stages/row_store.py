@@ -1,5 +1,6 @@
 """Keeps each costly result as it arrives, so that it survives a crash and serves other datasets."""
 
+import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -50,9 +51,9 @@ class RowStore:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
                 raise disk_full(self.path.parent) from error
             raise M3HError(
-                f"The cache file {self.path} cannot be used: {error}. Check its permissions and the free "
-                f"space, run `m3h cache --clear {self.path.parent.name}` if it is damaged, "
-                "or choose another --cache."
+                f"The cache file {self.path} cannot be used: {error}. Check its permissions, the free "
+                f"space and that its disk allows file locks, run "
+                f"`m3h cache --clear {self.path.parent.name}` if it is damaged, or choose another --cache."
             ) from error
 
 
@@ -62,5 +63,9 @@ def as_floats(stored: str | bytes) -> Floats:
 
 
 def _select(database: sqlite3.Connection, keys: Iterable[str]) -> dict[str, Result]:
-    query = "SELECT field, value FROM results WHERE key = ?"
-    return {key: found for key in keys if (found := dict(database.execute(query, (key,))))}
+    """In one statement: each takes and drops the file's locks, and on NFS each lock is a round trip."""
+    query = "SELECT key, field, value FROM results WHERE key IN (SELECT value FROM json_each(?))"
+    found: dict[str, Result] = {}
+    for key, field, value in database.execute(query, (json.dumps(list(keys)),)):
+        found.setdefault(key, {})[field] = value
+    return found

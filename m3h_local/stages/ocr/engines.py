@@ -9,15 +9,16 @@ from PIL import Image
 
 from m3h_local.data.framing import strips
 from m3h_local.data.pictures import picture_of
-from m3h_local.errors import ModelUnavailableError
+from m3h_local.errors import ModelAbsentError, ModelUnavailableError
 from m3h_local.notices import log
+from m3h_local.ranks import Ranks
 from m3h_local.records import Meme
 from m3h_local.settings import Settings
 from m3h_local.stages.mapping import RowStage, Stage
 from m3h_local.stages.ocr.paddle import PaddleReader, is_installed
 from m3h_local.stages.ocr.vlm import VlmReader
 from m3h_local.stages.row_store import Result
-from m3h_local.stages.vision_model import VisionModel
+from m3h_local.vlm.model import VisionModel
 
 
 class TextReader(Protocol):
@@ -28,21 +29,29 @@ class TextReader(Protocol):
     def read(self, images: Sequence[Image.Image]) -> list[str]: ...
 
 
-def choose_reader(settings: Settings, vision: VisionModel) -> TextReader:
+def choose_reader(settings: Settings, vision: VisionModel, ranks: Ranks) -> TextReader:
+    """The first rank chooses for all, so that one job's text never comes from two engines."""
     if settings.ocr.engine == "vlm":
         return VlmReader(vision)
-    try:
+    cause = ranks.from_first(lambda: _why_not_paddle(settings)) if settings.ocr.may_fall_back else ""
+    if not cause:
         return PaddleReader(settings)
-    except ModelUnavailableError:
-        if not settings.ocr.may_fall_back:
-            raise
-        cause = "its weights cannot be had" if is_installed() else "it is not installed"
-        reader = VlmReader(vision)
-        log.warning(
-            f"PaddleOCR is not used ({cause}), so {vision.stored.title} transcribes, less accurately. "
-            "Pass --ocr paddle to see how to get it, or --ocr vlm to skip this notice."
-        )
-        return reader
+    reader = VlmReader(vision)
+    log.warning(
+        f"PaddleOCR is not used ({cause}), so {vision.stored.title} transcribes, less accurately. "
+        "Pass --ocr paddle to see how to get it, or --ocr vlm to skip this notice."
+    )
+    return reader
+
+
+def _why_not_paddle(settings: Settings) -> str:
+    try:
+        PaddleReader(settings)
+    except ModelAbsentError:
+        return "its weights cannot be had" if is_installed() else "it is not installed"
+    except ModelUnavailableError as error:
+        raise ModelUnavailableError(f"{error} To go without PaddleOCR, pass --ocr vlm.") from error
+    return ""
 
 
 def ocr_stage(reader: TextReader) -> RowStage[Meme]:

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from m3h_local.errors import ModelUnavailableError, first_line
+from m3h_local.errors import ModelAbsentError, ModelUnavailableError, first_line
 from m3h_local.models.store import StoredModel, find_model
 from m3h_local.settings import OcrSettings, Settings
 from m3h_local.stages.ocr.reading_order import Line, in_reading_order
@@ -32,7 +32,7 @@ class PaddleReader:
 
     def __init__(self, settings: Settings) -> None:
         if not is_installed():
-            raise ModelUnavailableError(
+            raise ModelAbsentError(
                 "PaddleOCR is not installed. In the checkout, run pip install '.[paddle]'."
             )
         # PaddleOCR would search four hosts for a missing model, so it is only ever given folders.

@@ -7,7 +7,8 @@ from dataclasses import astuple
 from PIL import Image
 
 from m3h_local.data.transcripts import plain_lines, unquote
-from m3h_local.stages.vision_model import Question, Style, VisionModel
+from m3h_local.vlm.model import Style, VisionModel
+from m3h_local.vlm.prompts import Question
 
 # Without the opening, a small model describes the picture instead.
 QUESTION = Question("Transcribe the text in this image.", "Text:")

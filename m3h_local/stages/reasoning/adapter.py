@@ -9,8 +9,8 @@ from pydantic import BaseModel, JsonValue
 from m3h_local.errors import M3HError
 from m3h_local.models.store import StoredModel
 from m3h_local.notices import log
-from m3h_local.stages.vision_model import Question
 from m3h_local.storage import digest, file_digest, read_manifest, stored_format
+from m3h_local.vlm.prompts import Question
 
 KIND = "m3h-adapter"
 WEIGHTS_FILE = "adapter_model.safetensors"

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from m3h_local.devices import choose_hardware, release_memory
-from m3h_local.models.store import DATA_ONLY, find_model, without_control_tokens
+from m3h_local.models.store import find_model, without_control_tokens
 from m3h_local.records import Meme, Sections
 from m3h_local.settings import Settings
 from m3h_local.stages.mapping import RowStage
@@ -64,11 +64,9 @@ class CometReasoner:
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+        from transformers import AutoModelForSeq2SeqLM
 
-        with self.stored.loading() as folder:
-            tokenizer = AutoTokenizer.from_pretrained(folder, **DATA_ONLY)
-        hardware = choose_hardware(self.settings)
+        tokenizer, hardware = self.stored.tokenizer(), choose_hardware(self.settings)
         return tokenizer, self.stored.load(AutoModelForSeq2SeqLM, dtype=hardware.dtype).to(hardware.device)
 
 

@@ -11,7 +11,7 @@ from m3h_local.stages.reasoning.adapter import Adapter
 from m3h_local.stages.reasoning.prompt import EFFECT, QUESTIONS, context
 from m3h_local.stages.reasoning.sentences import is_complete, repeats, sentences
 from m3h_local.stages.reasoning.timed import timed_stage
-from m3h_local.stages.vision_model import Style, VisionModel
+from m3h_local.vlm.model import Style, VisionModel
 
 
 class LocalReasoner:

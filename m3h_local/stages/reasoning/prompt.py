@@ -2,7 +2,7 @@
 
 import re
 
-from m3h_local.stages.vision_model import Question
+from m3h_local.vlm.prompts import Question
 
 MAX_CAPTION_CHARACTERS = 700
 # A small model takes a watermark for a character's name.

@@ -8,7 +8,7 @@ from m3h_local.stages.mapping import CachedStage
 from m3h_local.stages.reasoning.comet import CometReasoner
 from m3h_local.stages.reasoning.local import LocalReasoner
 from m3h_local.stages.reasoning.teacher import Teacher
-from m3h_local.stages.vision_model import VisionModel
+from m3h_local.vlm.model import VisionModel
 
 
 class Reasoner(Protocol):

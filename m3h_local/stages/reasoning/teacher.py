@@ -95,7 +95,7 @@ class Teacher:
         waiting, faults = iter(memes), 0
         running: dict[Future[Outcome], str] = {}
         # On an error or an interrupt, leaving the pool waits for the replies under way and stores them.
-        with ThreadPoolExecutor(self.settings.concurrency) as pool:
+        with ThreadPoolExecutor(self.settings.concurrency) as pool, closing(client.rate_limit):
             while True:
                 room = (self.settings.concurrency if self._spent["replies"] else 1) - len(running)
                 running |= {pool.submit(self._ask, client, m): m.image_hash for m in islice(waiting, room)}

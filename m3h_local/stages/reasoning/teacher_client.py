@@ -1,6 +1,7 @@
 """One question to the teacher's server through OpenAI's SDK, and what each kind of reply means."""
 
 import os
+import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from m3h_local.records import Sections
 from m3h_local.settings import TeacherSettings
 from m3h_local.stages.attempts import ModelFault
 from m3h_local.stages.reasoning.prompt import TEACHER_PROMPT
+from m3h_local.stages.reasoning.rate_limit import RateLimit, RateLimited
 from m3h_local.stages.reasoning.sections import is_refusal, names_a_section, parse_sections
 
 OPENAI = "https://api.openai.com/v1"
@@ -75,7 +77,7 @@ class TeacherClient:
                 "OPENAI_API_KEY does not hold a key. Set it; any word does for a server that checks none."
             )
         # A redirect would take the images to a host that the user was not told of.
-        http = openai.DefaultHttpxClient(follow_redirects=False, event_hooks={"response": [_stop_if_spent]})
+        http = openai.DefaultHttpxClient(follow_redirects=False, event_hooks={"response": [_leave_429_to_us]})
         self.sdk = openai.OpenAI(
             api_key=self._key,
             base_url=self.address,
@@ -83,15 +85,19 @@ class TeacherClient:
             max_retries=settings.retries,
             http_client=http,
         )
+        self.rate_limit = RateLimit()
 
     def ask(self, image: Image.Image) -> Reply:
         """Raises ModelFault for what may pass or concerns this image, and M3HError for what concerns all."""
-        import openai
-
-        content: Any = [
+        content = [
             {"type": "text", "text": TEACHER_PROMPT},
             {"type": "image_url", "image_url": {"url": data_url(image, LONGEST_SIDE, quality=90)}},
         ]
+        return self.rate_limit.within(lambda: self._request(content))
+
+    def _request(self, content: Any) -> Reply:
+        import openai
+
         start = time.monotonic()
         # Raised from None throughout: a server may quote the key, and a traceback would show it.
         try:
@@ -128,15 +134,29 @@ class TeacherClient:
     def _fault(self, error: Any) -> Exception:
         message = error.body.get("message") if isinstance(error.body, dict) else error.body
         said = f"{error.status_code}: {' '.join(self._redacted(str(message)).split())[:200].rstrip('.')}"
-        if error.status_code in (401, 403):
+        if error.status_code == 401 or error.code == "invalid_api_key":
             # Its message is left out, since OpenAI's quotes a part of the key.
             return M3HError(f"{self.address} rejects the key ({error.status_code}). Check OPENAI_API_KEY.")
         if error.code in SPENT or error.type in SPENT:
             return M3HError(f"The teacher's quota is spent ({said}). Add credit, and repeat the command.")
-        if error.status_code == 404 or 300 <= error.status_code < 400:
+        if error.status_code == 429:
+            if "request too large" in said.lower():
+                return M3HError(
+                    f"One request is over the teacher's rate limit ({said}). Lower teacher.max_tokens, "
+                    "or have the limit raised."
+                )
+            return RateLimited(said, _seconds_asked(error.response.headers))
+        if error.status_code == 403 and error.code != "model_not_found":
+            is_region = error.code == "unsupported_country_region_territory"
+            return M3HError(
+                f"{self.address} does not serve your region ({said}). Use --reasoner local."
+                if is_region
+                else f"{self.address} forbids the request ({said}). Check what your account may use."
+            )
+        if error.status_code in (403, 404) or 300 <= error.status_code < 400:
             return M3HError(
                 f"{self.address} does not serve {self.settings.model} ({said}). "
-                "Check teacher.model and teacher.base_url."
+                "Check teacher.model, teacher.base_url and the models that your account may use."
             )
         if error.param in ("temperature", "top_p"):
             return M3HError(f"The teacher rejects a setting ({said}). Pass --set teacher.{error.param}=")
@@ -145,14 +165,19 @@ class TeacherClient:
 
     def _redacted(self, text: str) -> str:
         # A short stand-in such as "none" is no secret, and would match ordinary words.
-        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+        text = text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+        return re.sub(r"\bsk-[\w-]*\*+\w*", "[key]", text)  # OpenAI's way of quoting a part of it.
 
 
-def _stop_if_spent(response: Any) -> None:
-    """The SDK retries every 429, but waiting does not refill a quota."""
+def _leave_429_to_us(response: Any) -> None:
+    """The SDK would retry each request on its own, and a spent quota too."""
     if response.status_code == 429:
-        response.read()
-        with suppress(ValueError, KeyError, TypeError, AttributeError):
-            error = response.json()["error"]
-            if error.get("code") in SPENT or error.get("type") in SPENT:
-                response.headers["x-should-retry"] = "false"
+        response.headers["x-should-retry"] = "false"
+
+
+def _seconds_asked(headers: Any) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if (seconds := unit * float(headers[name])) > 0:
+                return seconds
+    return None

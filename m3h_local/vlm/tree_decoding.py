@@ -1,30 +1,17 @@
 """Greedy decoding of several continuations of one prompt, which is read only once."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import NoRepeatNGramLogitsProcessor, RepetitionPenaltyLogitsProcessor
 
-from m3h_local.devices import how_many_fit
-from m3h_local.stages.forest import TRUNK, Forest, bytes_a_token
+from m3h_local.devices import batch_that_fits
+from m3h_local.vlm.rules import Rules
+from m3h_local.vlm.tree_attention import TRUNK, Forest, bytes_a_token
 
 Inputs = Mapping[str, Tensor]
-
-
-@dataclass(frozen=True)
-class Rules:
-    max_tokens: int
-    end_tokens: Collection[int]
-    # Tokens that may never be written, such as the image placeholder.
-    banned_tokens: Collection[int]
-    is_complete: Callable[[list[int]], bool]
-    min_tokens: int = 0
-    repetition_penalty: float = 1.0
-    no_repeat_ngram: int = 0
 
 
 def decode_branches(
@@ -33,7 +20,7 @@ def decode_branches(
     """Continue each prompt with each branch's tokens; return [prompt][branch] token lists."""
     longest = max(inputs["input_ids"].shape[1] for inputs in prompts)
     capacity = longest + sum(len(branch) + rules.max_tokens for branch in branches)
-    size = how_many_fit(model.device, capacity * bytes_a_token(model), most=len(prompts))
+    size = batch_that_fits(model.device, capacity * bytes_a_token(model), len(prompts))
     written = []
     for start in range(0, len(prompts), size):
         part = prompts[start : start + size]
@@ -52,7 +39,7 @@ def _decode(
     with forest.in_use():
         logits = torch.cat([_read(forest, number, inputs, branches) for number, inputs in enumerate(prompts)])
         for step in range(rules.max_tokens):
-            chosen = _constrain(logits.float(), row([written[key] for key in active]), step, rules)
+            chosen = rules.constrain(logits.float(), row([written[key] for key in active]))
             for key, token in zip(active, chosen.argmax(dim=-1).tolist(), strict=True):
                 written[key] += [] if token in rules.end_tokens else [token]
             active = [k for k in active if len(written[k]) > step and not rules.is_complete(written[k])]
@@ -81,15 +68,3 @@ def _read(forest: Forest, number: int, inputs: Inputs, branches: Sequence[Sequen
     flat = {"input_ids": row([tokens]), "position_ids": row([positions]), "attention_mask": None}
     logits: Tensor = forest.model(**{**inputs, **flat}, logits_to_keep=row(ends), use_cache=False).logits[0]
     return logits
-
-
-def _constrain(logits: Any, history: Any, step: int, rules: Rules) -> Tensor:
-    if logits.isnan().any():
-        raise FloatingPointError("the model's output overflowed; try --set precision=fp32")
-    if step and rules.repetition_penalty != 1:
-        logits = RepetitionPenaltyLogitsProcessor(rules.repetition_penalty)(history, logits)
-    if step and rules.no_repeat_ngram:
-        logits = NoRepeatNGramLogitsProcessor(rules.no_repeat_ngram)(history, logits)
-    banned = [*rules.banned_tokens, *(rules.end_tokens if step < rules.min_tokens else ())]
-    logits[:, banned] = -torch.inf
-    return torch.as_tensor(logits)

@@ -1,0 +1,1 @@
+"""The vision-language model, and the two ways of decoding its answers."""
