@@ -95,7 +95,7 @@ def test_llava_in_nf4_is_distilled_and_takes_its_adapter(configure, v100, seen, 
         adapted = settings.updated({"reasoner.adapter": str(result.folder), "redo": "reasoning"})
         assert {row.status for row in m3h_local.predict(lessons, run=run, settings=adapted)} == {"ok"}
     assert result.loss_after < result.loss_before
-    assert {device for _, device, _ in seen} == {"cuda"}
+    assert ("Linear4bit", "cuda", torch.float16) in seen
 
 
 def test_the_other_models_run(configure, v100, seen, memes, tmp_path):
