@@ -4,10 +4,10 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 # Where torch comes from. It is empty where PyPI's build suits the GPU, or there is none.
-TORCH_INDEX ?= $(shell $(PYTHON) -m m3h_local.nvidia)
+TORCH_INDEX ?= $(shell $(PYTHON) -m m3h_local.gpu.driver)
 TORCH := 'torch==2.14.*' 'torchvision==0.29.*'
 
-.PHONY: another-torch install demo test lint bench
+.PHONY: another-torch install demo test test-all lint bench
 
 install: .venv/installed
 
@@ -32,8 +32,14 @@ endif
 demo: install
 	$(BIN)/m3h demo
 
+# Two workers with a thread each: the tests' models are too small to use more.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+
 test: install
-	$(BIN)/pytest
+	$(PYTEST) -m 'not slow' $(FLAGS)
+
+test-all: install
+	$(PYTEST) $(FLAGS)
 
 bench: install
 	TQDM_DISABLE=1 HF_DATASETS_DISABLE_PROGRESS_BARS=1 TRANSFORMERS_VERBOSITY=error \

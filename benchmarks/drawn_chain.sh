@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
-# Takes AxiOM's held-out captions, drawn, through OCR, SmolVLM and a classifier: untuned, distilled, with
-# other questions and with stock `generate`. Repeating it resumes. Further flags, such as --config FILE, go
-# to each m3h command.
+# Takes AxiOM's held-out captions, drawn, through OCR, SmolVLM and a classifier: untuned, distilled and
+# with stock `generate`. Repeating it resumes. Further flags, such as --config FILE, go to each m3h command.
 #
 #   benchmarks/drawn_chain.sh anxiety_train_gpt_new.csv anxiety_train.json general-memes/ out/
 set -euo pipefail
@@ -20,11 +19,9 @@ prepare untuned "$out/drawn/held-out.jsonl" --sample 100
 prepare distilled "$out/drawn/held-out.jsonl" --sample 100 --set "reasoner.adapter=$out/adapter"
 prepare general-untuned "$general"
 prepare general-distilled "$general" --set "reasoner.adapter=$out/adapter"
-make_once "$out/questions" python -m benchmarks.other_questions "$out/untuned" --task anxiety
 python -m benchmarks.stock_reasoning "$out/untuned" --task anxiety --out "$out/stock.jsonl"
 # With --validation, the linear head is not refitted on the rows that it is about to score.
 make_once "$out/run" m3h train --head linear "${flags[@]}" \
     --train "$out/drawn/given-training.json" --validation "$out/drawn/given-held-out.json"
 python -m benchmarks.reasoning_gap --run "$out/run" "untuned=$out/untuned" "distilled=$out/distilled" \
-    "joke=$out/questions/figurative_understanding.json" "dealing=$out/questions/mental_state.json" \
     "stock=$out/stock.jsonl" --general "$out/general-untuned" --general "$out/general-distilled"

@@ -13,12 +13,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
 from m3h_local import Settings, load_settings, metrics
-from m3h_local.classifier.decision import Decision
-from m3h_local.classifier.terms import Terms
+from m3h_local.decision.calibration import Decision
+from m3h_local.experiments.arms import NO_RETRIEVAL, Arm
 from m3h_local.experiments.corpus import Corpus
-from m3h_local.experiments.grids import NO_RETRIEVAL, TEXT, Arm
 from m3h_local.experiments.results import Measurement
 from m3h_local.experiments.trials import Trial
+from m3h_local.features.blocks import TEXT
+from m3h_local.features.tfidf import Terms
 from m3h_local.records import Indicators
 from m3h_local.tasks import Task, load_task
 

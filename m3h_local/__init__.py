@@ -8,29 +8,30 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from m3h_local.api.caches import cache_sizes, clear_cache
-    from m3h_local.api.checkup import doctor
-    from m3h_local.api.demonstration import demo
-    from m3h_local.api.evaluation import Evaluation, evaluate
-    from m3h_local.api.inspection import Inspection, inspect
+    from m3h_local.api.cache import cache_sizes, clear_cache
+    from m3h_local.api.demo import demo
+    from m3h_local.api.doctor import doctor
+    from m3h_local.api.evaluate import Evaluation, evaluate
+    from m3h_local.api.inspect import Inspection, inspect
+    from m3h_local.api.labeller import Labeller
     from m3h_local.api.models import FetchedModel, Verification, fetch_models, verify_models
-    from m3h_local.api.prediction import predict
-    from m3h_local.api.preparation import Preparation, prepare
-    from m3h_local.api.reporting import report
-    from m3h_local.api.training import train
-    from m3h_local.classifier.run import Run, load_run
+    from m3h_local.api.predict import predict
+    from m3h_local.api.prepare import Preparation, prepare
+    from m3h_local.api.report import report
+    from m3h_local.api.train import train
     from m3h_local.data.sources import Source
     from m3h_local.errors import M3HError
-    from m3h_local.experiments.ablation import ablate
-    from m3h_local.experiments.agreement import LabelAgreement, Ratings, ratings
-    from m3h_local.experiments.comparison import compare
-    from m3h_local.experiments.distillation import Distillation, distill
-    from m3h_local.experiments.reproduction import Reproduction, reproduce
+    from m3h_local.experiments.ablate import ablate
+    from m3h_local.experiments.compare import compare
+    from m3h_local.experiments.distill import Distillation, distill
+    from m3h_local.experiments.ratings import LabelAgreement, Ratings, ratings
+    from m3h_local.experiments.reproduce import Reproduction, reproduce
     from m3h_local.experiments.results import Ablation
     from m3h_local.experiments.verdicts import Comparison
     from m3h_local.records import Check, Neighbor, Prediction, Predictions
     from m3h_local.reports.options import Report
     from m3h_local.reports.prevalence import Prevalence
+    from m3h_local.run.store import Run, load_run
     from m3h_local.settings import Settings, load_settings
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "FetchedModel",
     "Inspection",
     "LabelAgreement",
+    "Labeller",
     "M3HError",
     "Neighbor",
     "Prediction",
@@ -82,24 +84,25 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that `m3h --help` does not wait for torch.
 _HOMES = {
-    "api.caches": ("cache_sizes", "clear_cache"),
-    "api.checkup": ("doctor",),
-    "api.demonstration": ("demo",),
-    "api.evaluation": ("Evaluation", "evaluate"),
-    "api.inspection": ("Inspection", "inspect"),
+    "api.cache": ("cache_sizes", "clear_cache"),
+    "api.doctor": ("doctor",),
+    "api.demo": ("demo",),
+    "api.evaluate": ("Evaluation", "evaluate"),
+    "api.inspect": ("Inspection", "inspect"),
+    "api.labeller": ("Labeller",),
     "api.models": ("FetchedModel", "Verification", "fetch_models", "verify_models"),
-    "api.prediction": ("predict",),
-    "api.preparation": ("Preparation", "prepare"),
-    "api.reporting": ("report",),
-    "api.training": ("train",),
-    "classifier.run": ("Run", "load_run"),
+    "api.predict": ("predict",),
+    "api.prepare": ("Preparation", "prepare"),
+    "api.report": ("report",),
+    "api.train": ("train",),
+    "run.store": ("Run", "load_run"),
     "data.sources": ("Source",),
     "errors": ("M3HError",),
-    "experiments.ablation": ("ablate",),
-    "experiments.agreement": ("LabelAgreement", "Ratings", "ratings"),
-    "experiments.comparison": ("compare",),
-    "experiments.distillation": ("Distillation", "distill"),
-    "experiments.reproduction": ("Reproduction", "reproduce"),
+    "experiments.ablate": ("ablate",),
+    "experiments.ratings": ("LabelAgreement", "Ratings", "ratings"),
+    "experiments.compare": ("compare",),
+    "experiments.distill": ("Distillation", "distill"),
+    "experiments.reproduce": ("Reproduction", "reproduce"),
     "experiments.results": ("Ablation",),
     "experiments.verdicts": ("Comparison",),
     "records": ("Check", "Neighbor", "Prediction", "Predictions"),

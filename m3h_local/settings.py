@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from m3h_local.errors import M3HError, describe_invalid, suggestion
-from m3h_local.storage import RESOURCES, checkout, read_toml
+from m3h_local.storage.files import RESOURCES, checkout, read_toml
 
 PRESETS = ("gpu", "cpu", "paper")
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
@@ -119,11 +119,16 @@ class EncoderSettings(Section):
     _split_layers = field_validator("layers", mode="before")(_split_commas)
 
 
+class PictureSettings(Section):
+    model: str = ""
+
+
 class BaselineSettings(Section):
     image_model: str = "google/siglip-base-patch16-224"
 
 
 class RetrievalSettings(Section):
+    index: bool = True
     votes: int = Field(default=0, ge=0)
     examples: int = Field(default=2, ge=0)
     neighbors: int = Field(default=5, ge=0)
@@ -189,6 +194,7 @@ class Settings(Section):
     distill: DistillSettings = DistillSettings()
     embedder: EmbedderSettings
     encoder: EncoderSettings = EncoderSettings()
+    picture: PictureSettings = PictureSettings()
     retrieval: RetrievalSettings = RetrievalSettings()
     classifier: ClassifierSettings
     training: TrainingSettings = TrainingSettings()
@@ -214,9 +220,10 @@ class Settings(Section):
         """What a result records: all but this machine's folders."""
         return {key: value for key, value in self.flat().items() if key not in FOLDER_SETTINGS}
 
-    def updated(self, values: Mapping[str, object]) -> "Settings":
-        """A copy with other values under the given dotted keys."""
-        return _build(self.flat() | dict(values), self.chosen)
+    def updated(self, values: Mapping[str, object], *, chosen: bool = True) -> "Settings":
+        """A copy with other values under the given dotted keys. They count as the user's choice."""
+        given = dict(_flatten(values))
+        return _build(self.flat() | given, self.chosen.union(given if chosen else ()))
 
 
 def load_settings(
@@ -238,7 +245,7 @@ def load_settings(
     if preset not in PRESETS:
         raise M3HError(f"There is no preset '{preset}'. Use one of {', '.join(PRESETS)}.")
     values = dict(_flatten(read_toml(RESOURCES / "presets" / f"{preset}.toml")), preset=preset)
-    base = _build(values, frozenset(chosen))
+    base = _build(values, frozenset())
     known = base.flat()
     for key in chosen:
         if key not in known:
@@ -259,9 +266,9 @@ def _hint(key: str, known: list[str]) -> str:
 def _machine_preset(device: str) -> str:
     if device == "cpu":
         return "cpu"
-    from m3h_local import cuda
+    from m3h_local.gpu import support
 
-    return "gpu" if cuda.is_usable() else "cpu"
+    return "gpu" if support.is_usable() else "cpu"
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

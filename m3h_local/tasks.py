@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from m3h_local.errors import M3HError, describe_invalid
-from m3h_local.storage import RESOURCES, read_toml
+from m3h_local.storage.files import RESOURCES, read_toml
 
 BUILT_IN = ("anxiety", "depression")
 

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import shutil
@@ -11,13 +12,25 @@ import torch
 from playwright.sync_api import sync_playwright
 
 import m3h_local
-from m3h_local import cuda
 from m3h_local.cli import main
+from m3h_local.gpu import support
 from m3h_local.settings import default_cache, load_settings
 from m3h_local.vlm.model import VisionModel
 from tests import invented, tiny_models
 from tests.paddle_weights import paddle_settings
 from tests.teacher_server import KEY, TeacherServer
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("downloads"):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _libraries_left_out_of_garbage_collection():
+    """Every unloaded model triggers a collection, which would walk a million objects of the libraries."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -89,8 +102,8 @@ def run(tiny, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _gpus_looked_for_again():
-    cuda.unusable_gpu.cache_clear()
-    cuda._announce.cache_clear()
+    support.unusable_gpu.cache_clear()
+    support._announce.cache_clear()
 
 
 @pytest.fixture
@@ -103,10 +116,10 @@ def no_hub(monkeypatch, tmp_path):
 def downloaded(no_hub, tiny, tmp_path):
     """Put a tiny model in the hub's cache as a download would, and return the setting that names it."""
 
-    def put(setting, revision="a" * 40):
+    def put(setting, revision="a" * 40, folder=None):
         role = setting.partition(".")[0]
         repository = tmp_path / "hub" / f"models--tiny--{role}"
-        blobs = shutil.copytree(tiny[setting], repository / "blobs" / revision)
+        blobs = shutil.copytree(folder or tiny[setting], repository / "blobs" / revision)
         shutil.copytree(blobs, repository / "snapshots" / revision, copy_function=os.symlink)
         (repository / "refs").mkdir(exist_ok=True)
         Path(repository, "refs", "main").write_text(revision)
@@ -142,15 +155,21 @@ def teacher(monkeypatch):
         server.shutdown()
 
 
-@pytest.fixture
-def page():
-    """A tab in a real browser. The test fails if it logs an error or asks for anything but a local file."""
+@pytest.fixture(scope="session")
+def browser():
     program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not program:
         pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser):
+    """A tab in a real browser. The test fails if it logs an error or asks for anything but a local file."""
     faults = []
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
-        tab = browser.new_context(offline=True).new_page()
+    with browser.new_context(offline=True) as context:
+        tab = context.new_page()
         tab.on("pageerror", faults.append)
         tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
         tab.on("request", lambda sent: sent.url.startswith(("file:", "data:")) or faults.append(sent.url))

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnxruntime
 import yaml
 
-from m3h_local.staging import staged
+from m3h_local.storage.atomic import staged
 
 DECODE = {"DecodeImage": {"channel_first": False, "img_mode": "BGR"}}
 NORMALIZE = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225], "order": "hwc", "scale": "1./255."}

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from itertools import count
 from pathlib import Path
 
@@ -15,13 +16,15 @@ PROGRAMS = Path(sys.executable).parent
 RANK_ENVIRONMENT = {
     "DS_ACCELERATOR": "cpu",
     "OMP_NUM_THREADS": "1",
+    # Whatever HOME is, so that DeepSpeed compiles its operator once.
+    "TORCH_EXTENSIONS_DIR": str(ROOT / "cache" / "test-extensions"),
     "PATH": f"{PROGRAMS}:{os.environ['PATH']}",
 }
 
 # Forked from a server that has imported the libraries, a command starts in a fraction of a second.
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
-    ["m3h_local.api.prediction", "m3h_local.classifier.bart_head", "sentence_transformers", __name__]
+    ["m3h_local.api.predict", "m3h_local.heads.bart.learner", "sentence_transformers", __name__]
 )
 
 
@@ -55,8 +58,8 @@ def launch(target, *arguments, overrides=None, environment=None, succeeds=True, 
     return getattr(finished, stream)
 
 
-def start(*arguments, dying_at=None):
-    process = _forks.Process(target=_command, args=(list(map(str, arguments)), dying_at))
+def start(*arguments, dying_at=None, tallying=None):
+    process = _forks.Process(target=_command, args=(list(map(str, arguments)), dying_at, tallying))
     process.start()
     return process
 
@@ -78,21 +81,38 @@ def kill(*arguments, at, call=1):
 
 
 def die_at(name, call):
+    calls = count(1)
+    _before(name, lambda: next(calls) == call and os.kill(os.getpid(), signal.SIGKILL))
+
+
+def tally(name, file):
+    """Add a dot to the file at each call, and linger so that a rival process has time to make one too."""
+
+    def mark():
+        with file.open("a") as opened:
+            opened.write(".")
+        time.sleep(2)
+
+    _before(name, mark)
+
+
+def _before(name, action):
     home, _, attribute = name.rpartition(".")
-    owner, calls = pkgutil.resolve_name(home), count(1)
+    owner = pkgutil.resolve_name(home)
     function = getattr(owner, attribute)
 
-    def fatal(*arguments, **options):
-        if next(calls) == call:
-            os.kill(os.getpid(), signal.SIGKILL)
+    def preceded(*arguments, **options):
+        action()
         return function(*arguments, **options)
 
-    setattr(owner, attribute, fatal)
+    setattr(owner, attribute, preceded)
 
 
-def _command(arguments, dying_at):
+def _command(arguments, dying_at, tallying):
     from m3h_local.cli import main
 
     if dying_at:
         die_at(*dying_at)
+    if tallying:
+        tally(*tallying)
     main(arguments)

@@ -5,9 +5,11 @@ import pytest
 from PIL import Image
 
 from m3h_local import M3HError, Source, ablate, evaluate, train
-from m3h_local.classifier.fitting import RunFitter
+from m3h_local.classifier.fit import RunFitter
 from m3h_local.experiments.results import Ablation, AblationRow
-from m3h_local.experiments.tables import latex, markdown
+from m3h_local.experiments.table_formats import latex, markdown
+from m3h_local.features.retrieval import Retriever
+from m3h_local.heads.linear.kernel_ridge import KernelRidgeHead
 from tests import tiny_models
 from tests.invented import TOPICS, anxiety_rows, write_rows
 from tests.processes import kill
@@ -32,9 +34,9 @@ def split(tmp_path):
 def fits(monkeypatch):
     calls, fit = [], RunFitter.fit
 
-    def watched(self, training, validation, *rest, **options):
-        calls.append((self.settings, training, validation))
-        return fit(self, training, validation, *rest, **options)
+    def watched(self, rows, left_out):
+        calls.append((self, rows.training, rows.validation))
+        return fit(self, rows, left_out)
 
     monkeypatch.setattr(RunFitter, "fit", watched)
     return calls
@@ -55,11 +57,12 @@ def test_each_row_of_the_components_grid_reads_only_what_it_names(m3h, split, fi
         0.6182,
         0.7,
     ]
-    for row, (settings, training, _) in zip(rows, fits, strict=True):
-        parts = row["name"].split("+")
-        assert training.vectors.any(axis=(0, 2)).tolist() == ["ocr" in parts, "fcs" in parts]
-        assert training.states.any(axis=(0, 2)).tolist() == ["ocr" in parts, "fcs" in parts]
-        assert training.queries.any(axis=(0, 2)).tolist() == ["ocr-rag" in parts, "fcs-rag" in parts]
+    for row, (fitter, training, _) in zip(rows, fits, strict=True):
+        parts, settings = row["name"].split("+"), fitter.settings
+        for block, vectors in training.features.blocks.items():
+            assert vectors.any() == ({"text": "ocr", "reasoning": "fcs"}[block.reads] in parts)
+        searched = Retriever.build(training.features, fitter.searches_by).vectors
+        assert searched.any(axis=(0, 2)).tolist() == ["ocr-rag" in parts, "fcs-rag" in parts]
         assert bool(settings.retrieval.votes) == bool(settings.retrieval.examples) == ("rag" in row["name"])
         assert row["macro_f1"] > 0.9 if "fcs" in parts else row["macro_f1"] < 0.6
     gain = rows[4]["difference"]
@@ -118,10 +121,23 @@ def test_without_a_test_set_validation_rows_are_scored_by_fits_tuned_on_the_othe
     assert (result.n, result.rows[0].macro_f1) == (24, 1)
 
 
+@pytest.mark.parametrize(("scored", "only", "fitted"), [("validation", "fcs+fcs-rag", 1), ("test", "fcs", 4)])
+def test_seeds_and_folds_that_share_their_training_rows_share_the_fit(
+    configure, split, monkeypatch, tmp_path, scored, only, fitted
+):
+    sizes, fit = [], KernelRidgeHead.fit
+    monkeypatch.setattr(KernelRidgeHead, "fit", lambda *given: sizes.append(len(given[1])) or fit(*given))
+    options = {"grid": "components", "only": [only], "seeds": 3, "folds": 2, "settings": configure(LINEAR)}
+    ablate(split[0], task="anxiety", out=tmp_path / "out", **{scored: split[1]}, **options)
+    # With a test set, each seed first holds out rows of its own.
+    assert (len(sizes), sizes.count(36)) == (fitted, 1)
+
+
+@pytest.mark.slow
 def test_a_killed_grid_resumes_and_keeps_another_grids_tables(m3h, config_file, split, fits, tmp_path):
     command = ["ablate", "--task", "anxiety", "--train", split[0], "--test", split[1], "--grid", "components"]
     command += ["--head", "linear", "--only", "ocr", "--only", "fcs", "--out", tmp_path / "out"]
-    kill(*command, "--config", config_file, at="m3h_local.classifier.fitting.RunFitter.fit", call=5)
+    kill(*command, "--config", config_file, at="m3h_local.classifier.fit.RunFitter.fit", call=5)
     first, second = m3h(*command), m3h(*command)
     assert (first.code, first.out, len(fits)) == (0, second.out, 2)
     changed = [*command, "--set", "training.linear_penalty=2"]
@@ -129,6 +145,7 @@ def test_a_killed_grid_resumes_and_keeps_another_grids_tables(m3h, config_file, 
     assert (m3h(*changed, "--force").code, len(fits)) == (0, 8)
 
 
+@pytest.mark.slow
 def test_backbones_are_crossed_with_sources_and_what_cannot_be_had_is_marked(
     configure, tiny, no_hub, tmp_path
 ):

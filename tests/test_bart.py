@@ -8,21 +8,21 @@ import transformers
 from safetensors.torch import load_file
 
 from m3h_local import load_run, predict, train
-from m3h_local.classifier.bart_head import BartHead
-from m3h_local.classifier.batches import BatchPlan
-from m3h_local.classifier.loop import learning_rate
+from m3h_local.heads.bart.backbone import Backbone
 from m3h_local.models.store import find_model
 from m3h_local.settings import TrainingSettings
 from m3h_local.tasks import load_task
+from m3h_local.training.batching import BatchPlan
+from m3h_local.training.trainer import learning_rate
 from tests.invented import anxiety_rows, write_rows
 
 PROMPTS = [[0, 50, 60, 70, 80, 2], [0, 90, 2]]
 ATTENTIONS = ("encoder.layers.0.self_attn", "decoder.layers.0.self_attn", "decoder.layers.0.encoder_attn")
 
 
-def bart_head(settings):
+def backbone_of(settings):
     stored = find_model("classifier.model", settings)
-    return BartHead(stored, load_task("anxiety"), settings)
+    return Backbone(stored, load_task("anxiety"), settings)
 
 
 def test_all_four_projections_and_the_head_are_trained_saved_and_reloaded(run, settings):
@@ -41,7 +41,7 @@ def test_all_four_projections_and_the_head_are_trained_saved_and_reloaded(run, s
     }
 
     torch.manual_seed(settings.seed)
-    model = bart_head(settings).new_model()
+    model = backbone_of(settings).new_model()
     initial = model.trained_weights()
     model.restore(run / "bart")
     for file, weights in model.trained_weights().items():
@@ -68,7 +68,7 @@ def test_the_saved_epoch_is_the_best_and_scores_as_it_did_in_training(configure,
 
 
 def test_the_adapter_loads_with_plain_peft(run, settings):
-    ours = bart_head(settings).new_model().eval()
+    ours = backbone_of(settings).new_model().eval()
     ours.restore(run / "bart")
     plain = peft.PeftModel.from_pretrained(
         transformers.AutoModel.from_pretrained(settings.classifier.model), run / "bart"
@@ -78,7 +78,7 @@ def test_the_adapter_loads_with_plain_peft(run, settings):
 
 
 def test_the_stock_decoder_equals_transformers_classifier(configure):
-    head = bart_head(configure({"classifier.decoder": "stock"}))
+    head = backbone_of(configure({"classifier.decoder": "stock"}))
     ours = head.new_model().eval()
     stock = transformers.BartForSequenceClassification.from_pretrained(head.stored.folder, num_labels=6)
     stock.classification_head.load_state_dict(ours.head.state_dict())
@@ -89,7 +89,7 @@ def test_the_stock_decoder_equals_transformers_classifier(configure):
 @pytest.mark.parametrize("attention", ["sdpa", "m3h_plain"])
 @pytest.mark.parametrize("prompts", [PROMPTS, PROMPTS[:1]])
 def test_the_shortcuts_change_no_state_and_no_gradient(run, settings, attention, prompts):
-    ours = bart_head(settings).new_model().eval()
+    ours = backbone_of(settings).new_model().eval()
     ours.restore(run / "bart")
     ours.backbone.set_attn_implementation(attention)
     base = transformers.AutoModel.from_pretrained(settings.classifier.model)
@@ -108,7 +108,7 @@ def test_the_shortcuts_change_no_state_and_no_gradient(run, settings, attention,
 
 
 def test_padding_changes_no_score(settings):
-    head = bart_head(settings)
+    head = backbone_of(settings)
     model = head.new_model()
     together, apart = (model.logits(PROMPTS, head.hardware, size) for size in (2, 1))
     np.testing.assert_allclose(together, apart, atol=1e-5)

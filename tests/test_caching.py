@@ -7,12 +7,12 @@ import torch
 from datasets import Value
 
 from m3h_local import M3HError, Source, predict, prepare, train
-from m3h_local.classifier.bart import BartClassifier
+from m3h_local.caching.row_store import RowStore
+from m3h_local.caching.stage import RowStage, Stage
 from m3h_local.errors import RowError
-from m3h_local.stages.embedding import Embedder
-from m3h_local.stages.encoder_states import Encoder
-from m3h_local.stages.mapping import RowStage, Stage
-from m3h_local.stages.row_store import RowStore
+from m3h_local.features.encoder_states import Encoder
+from m3h_local.features.sentence_embedding import Embedder
+from m3h_local.heads.bart.model import BartClassifier
 from m3h_local.vlm.model import VisionModel
 from tests.invented import draw_caption, write_rows
 

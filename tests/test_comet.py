@@ -1,7 +1,7 @@
 import pytest
 import transformers
 
-from m3h_local.stages.reasoning.comet import section_of
+from m3h_local.reasoning.comet import section_of
 from tests import tiny_models
 from tests.invented import anxiety_rows, read_rows, write_rows
 

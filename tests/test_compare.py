@@ -4,7 +4,7 @@ import re
 import pytest
 
 from m3h_local import M3HError, compare, prepare
-from m3h_local.classifier.fitting import RunFitter
+from m3h_local.classifier.fit import RunFitter
 from m3h_local.experiments.results import Difference
 from m3h_local.experiments.verdicts import Judgement
 from tests.invented import anxiety_rows, depression_rows, draw_caption, source_rows, write_rows
@@ -54,12 +54,13 @@ def test_the_command_tells_a_worse_source_from_one_that_can_replace_the_first(m3
 def test_arms_differ_in_their_reasoning_alone(compared, monkeypatch, head):
     fits, fit = [], RunFitter.fit
 
-    def watched(self, training, validation, *rest, **options):
+    def watched(self, rows, left_out):
+        training, validation = rows.training, rows.validation
         seen = [
             [(meme.id, meme.ocr_text, meme.labels) for meme in part.memes] for part in (training, validation)
         ]
         fits.append((self.settings.seed, seen, training.memes[0].reasoning_source))
-        return fit(self, training, validation, *rest, **options)
+        return fit(self, rows, left_out)
 
     monkeypatch.setattr(RunFitter, "fit", watched)
     sources = {"a": source_rows("telling", 6), "b": anxiety_rows(6)[::-1]}

@@ -9,13 +9,13 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import m3h_local
-from m3h_local.classifier.bart_head import BartHead
 from m3h_local.data.sources import load
-from m3h_local.devices import Hardware
-from m3h_local.experiments.backbones import BackboneHead
+from m3h_local.experiments.backbones import AnyBackbone
+from m3h_local.features.picture import PictureEncoder
+from m3h_local.features.sentence_embedding import Embedder
+from m3h_local.heads.bart.backbone import Backbone
 from m3h_local.models.store import find_model
-from m3h_local.stages.embedding import Embedder
-from m3h_local.stages.picture_features import PictureEncoder
+from m3h_local.runtime.devices import Hardware
 from m3h_local.tasks import load_task
 from tests import invented, tiny_models
 from tests.fake_cuda import GPU, fake_v100, v100_facts
@@ -102,15 +102,15 @@ def test_the_other_models_run(configure, v100, seen, memes, tmp_path):
     others = {
         "reasoner.engine": "comet",
         "comet.model": tiny_models.save_comet(tmp_path / "comet"),
-        "baseline.image_model": tiny_models.save_siglip(tmp_path / "siglip"),
+        "picture.model": tiny_models.save_siglip(tmp_path / "siglip"),
         "classifier.model": tiny_models.save_backbone(tmp_path / "roberta", "roberta"),
     }
     task = load_task("anxiety")
     with v100():
         settings = configure(ON_GPU | others)
         assert m3h_local.prepare(memes, task=task, out=tmp_path / "out", settings=settings).failed == {}
-        assert PictureEncoder(settings).encode(load(memes, task, settings).memes).all()
-        head = BackboneHead(find_model("classifier.model", settings), task, settings)
+        assert PictureEncoder(settings).extract(load(memes, task, settings).memes).by_name["picture"].all()
+        head = AnyBackbone(find_model("classifier.model", settings), task, settings)
         backbone = head.new_model()
         backbone.place(head.hardware)
         assert backbone.train().logits([[0, 9, 2]], head.hardware, 1).shape == (1, 6)
@@ -119,7 +119,7 @@ def test_the_other_models_run(configure, v100, seen, memes, tmp_path):
 
 
 def forward_on_torchs_fake_tensors(settings):
-    head = BartHead(find_model("classifier.model", settings), load_task("anxiety"), settings)
+    head = Backbone(find_model("classifier.model", settings), load_task("anxiety"), settings)
     model, huggingface_hub.constants.HF_HUB_OFFLINE = head.new_model(), True
     with FakeTensorMode(allow_non_fake_inputs=True), patch.multiple(torch.cuda, **v100_facts()):
         for module in model.modules():

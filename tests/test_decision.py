@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from m3h_local.classifier.decision import Decision, best_threshold
+from m3h_local.decision.calibration import Decision, best_threshold
 
 
 def test_a_blend_finds_the_informative_head_and_its_temperature():

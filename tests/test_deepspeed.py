@@ -9,22 +9,24 @@ import torch
 from safetensors.torch import load_file
 
 from m3h_local import load_run, load_settings, predict, train
-from m3h_local.classifier.bart_head import BartHead
-from m3h_local.classifier.batches import BatchPlan
-from m3h_local.classifier.engines import TorchEngine, complete_zero_config, read_zero_config
-from m3h_local.classifier.loop import Rows
-from m3h_local.devices import Hardware, choose_hardware
 from m3h_local.errors import M3HError
+from m3h_local.heads.bart.backbone import Backbone
+from m3h_local.heads.bart.fine_tuning import FineTuning
 from m3h_local.models.store import find_model
-from m3h_local.ranks import ALONE
+from m3h_local.runtime.devices import Hardware, choose_hardware
+from m3h_local.runtime.distributed import ALONE
 from m3h_local.settings import OcrSettings
 from m3h_local.tasks import load_task
+from m3h_local.training.batching import BatchPlan
+from m3h_local.training.engines import TorchEngine, complete_zero_config, read_zero_config
+from m3h_local.training.trainer import Rows
 from tests.invented import anxiety_rows, draw_caption, read_rows, write_rows
 from tests.processes import ROOT, launch
 
 TROUBLED = ["--module", "tests.troubled_rank"]
 
 
+@pytest.mark.slow
 def test_two_ranks_get_the_weights_of_one_process_even_after_a_kill(config_file, tmp_path):
     # 33 rows leave a last batch of one, so a rank stands empty; accumulation and clipping both act.
     rows = anxiety_rows(14)
@@ -35,7 +37,7 @@ def test_two_ranks_get_the_weights_of_one_process_even_after_a_kill(config_file,
 
     data += ["--out", tmp_path / "two", "--set", "training.checkpoint_steps=3"]
     # Two calls make a step, so this is in the eighth of ten.
-    dying = {"DIE_AT": "m3h_local.classifier.engines.ZeroEngine.learn 16"}
+    dying = {"DIE_AT": "m3h_local.training.engines.ZeroEngine.learn 16"}
     launch(TROUBLED, "train", *data, overrides=overrides, environment=dying, succeeds=False)
     assert not (tmp_path / "two").exists()
     notices = launch(["scripts/train.py"], *data, overrides=overrides)
@@ -62,6 +64,7 @@ def test_two_ranks_get_the_weights_of_one_process_even_after_a_kill(config_file,
     assert files[0] == files[1]
 
 
+@pytest.mark.slow
 def test_ranks_share_out_a_folder_of_images_and_train_in_bf16(config_file, settings, tmp_path):
     for number in range(8):
         draw_caption(tmp_path / "sorted" / ("NV", "ID")[number % 2] / f"{number}.png", f"meme {number}")
@@ -79,6 +82,7 @@ def test_ranks_share_out_a_folder_of_images_and_train_in_bf16(config_file, setti
         assert example.labels == (("Nervousness", "Impending Doom")[example.id.startswith("ID")],)
 
 
+@pytest.mark.slow
 def test_a_rank_takes_over_a_slow_ranks_memes_and_rows_keep_their_order(config_file, settings, run, tmp_path):
     for number in range(9):
         draw_caption(tmp_path / "memes" / f"{number:02}.png", f"meme {number % 7}")
@@ -103,6 +107,7 @@ def test_a_rank_takes_over_a_slow_ranks_memes_and_rows_keep_their_order(config_f
     assert read_rows(tmp_path / "p.jsonl") == list(map(asdict, expected))
 
 
+@pytest.mark.slow
 def test_no_gathering_thread_outlives_python_to_abort_a_finished_rank(config_file, table, tmp_path):
     training = ["train", "--task", "anxiety", "--train", table, "--config", config_file]
 
@@ -111,6 +116,7 @@ def test_no_gathering_thread_outlives_python_to_abort_a_finished_rank(config_fil
     assert notices.count("The group of the last gather ended.") == 2
 
 
+@pytest.mark.slow
 def test_fp16_training_recovers_from_overflow_by_lowering_the_loss_scale(config_file, table, tmp_path):
     config = read_zero_config(ROOT / "configs" / "ds_zero2.json")
     config["fp16"] |= {"initial_scale_power": 18, "hysteresis": 1}  # Beyond fp16's range.
@@ -126,6 +132,7 @@ def test_fp16_training_recovers_from_overflow_by_lowering_the_loss_scale(config_
     assert fit.epochs[-1].loss < 0.5 * fit.epochs[0].loss
 
 
+@pytest.mark.slow
 def test_a_loss_scale_at_its_minimum_is_a_message(config_file, table, tmp_path):
     config = read_zero_config(ROOT / "configs" / "ds_zero2.json")
     config["fp16"] |= {"initial_scale_power": 30, "min_loss_scale": 2**29, "hysteresis": 1}
@@ -146,6 +153,7 @@ def test_one_process_stops_too_when_no_loss_scale_is_small_enough():
             engine.learn(layer.weight.sum() * torch.inf)
 
 
+@pytest.mark.slow
 def test_doctor_tries_every_rank_and_two_steps_of_zero(config_file):
     printed = launch(["--module", "m3h_local"], "doctor", "--try", "--config", config_file, stream="stdout")
     for rank in "01":
@@ -179,13 +187,14 @@ def test_a_fit_that_was_cached_with_overlapping_communication_still_serves(setti
     config = read_zero_config(ROOT / "configs" / "ds_zero2.json")
     assert config["zero_optimization"]["overlap_comm"] is False
     released = config | {"zero_optimization": config["zero_optimization"] | {"overlap_comm": True}}
-    head, fit = (
-        BartHead(find_model("classifier.model", settings), load_task("anxiety"), settings),
-        BartHead._train,
+    backbone = Backbone(find_model("classifier.model", settings), load_task("anxiety"), settings)
+    rows, fit = (
+        Rows([[0, 10 + number, 2] for number in range(4)], np.eye(6, dtype=bool)[:4]),
+        FineTuning._train,
     )
-    rows = Rows([[0, 10 + number, 2] for number in range(4)], np.eye(6, dtype=bool)[:4])
-    monkeypatch.setattr(BartHead, "_train", lambda *arguments: fit(*arguments[:-1], None))
-    assert head.fit(rows, rows, ALONE, released).folder == head.fit(rows, rows, ALONE, config).folder
+    monkeypatch.setattr(FineTuning, "_train", lambda _, *arguments: fit(FineTuning(backbone), *arguments))
+    then, now = (FineTuning(backbone, ALONE, own).run(rows, rows) for own in (released, config))
+    assert then.head.folder == now.head.folder
 
 
 @pytest.mark.parametrize(("capability", "precision"), [((7, 0), "fp16"), ((8, 0), "bf16")])

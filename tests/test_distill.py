@@ -5,13 +5,13 @@ import torch
 from torch.nn import functional
 
 from m3h_local import M3HError, distill, predict
-from m3h_local.classifier.engines import TorchEngine
-from m3h_local.data.pictures import picture_of
+from m3h_local.data.images.decode import picture_of
 from m3h_local.data.sources import load
 from m3h_local.experiments.student import Student
-from m3h_local.stages.pipeline import Pipeline
-from m3h_local.stages.reasoning.prompt import SECTION_QUESTIONS, context
+from m3h_local.pipeline import Pipeline
+from m3h_local.reasoning.prompt import SECTION_QUESTIONS, context
 from m3h_local.tasks import load_task
+from m3h_local.training.engines import TorchEngine
 from m3h_local.vlm.model import VisionModel
 from tests import tiny_models
 from tests.invented import anxiety_rows, draw_caption, read_rows, write_rows

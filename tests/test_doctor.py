@@ -57,7 +57,11 @@ def test_a_missing_model_is_a_fault_only_where_it_cannot_be_downloaded(configure
 
 
 def test_a_runs_own_models_are_checked(configure, run, tiny):
-    settings = configure().model_copy(update={"chosen": frozenset()}).updated({"embedder.model": "./other"})
+    settings = (
+        configure()
+        .model_copy(update={"chosen": frozenset()})
+        .updated({"embedder.model": "./other"}, chosen=False)
+    )
     assert tiny["embedder.model"] in by_subject(settings, run=run)["embedder.model"].finding
 
 

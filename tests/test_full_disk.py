@@ -3,6 +3,8 @@ import io
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from m3h_local.cli import main
 from tests.isolation import in_namespaces
 
@@ -20,14 +22,14 @@ def work_on_a_growing_disk(commands, disk):
                     main(command)
                 except SystemExit as exit_:
                     code = exit_.code
-            endings.append(
-                [command[0], code, Path(command[-1]).exists(), notices.getvalue().splitlines()[-1]]
-            )
+            last_notice = notices.getvalue().rstrip().rpartition("\n")[2]
+            endings.append([command[0], code, Path(command[-1]).exists(), last_notice])
             kilobytes = int(1.2 * kilobytes) + 8 if code else kilobytes
             subprocess.run(["mount", "-o", f"remount,size={kilobytes}k", disk], check=True)
     return endings
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_wherever_it_strikes_and_the_cache_stays_usable(
     config_file, run, table, memes, tmp_path
 ):

@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from m3h_local import M3HError, doctor, load_settings
-from m3h_local.devices import choose_hardware
-from m3h_local.nvidia import CUDA_12_INDEX
+from m3h_local.gpu.driver import CUDA_12_INDEX
+from m3h_local.runtime.devices import choose_hardware
 from tests.processes import ROOT
 
 V100 = ("Tesla V100-SXM2-32GB", "535.104.05", "7.0")
@@ -97,8 +97,8 @@ def test_a_gpu_newer_than_the_build_is_named_too(gpu):
 
 def planned(folder, *variables):
     """The commands that `make install` would run."""
-    for name in ("Makefile", "pyproject.toml", "m3h_local/__init__.py", "m3h_local/nvidia.py"):
-        (folder / name).parent.mkdir(exist_ok=True)
+    for name in ("Makefile", "pyproject.toml", "m3h_local/__init__.py", "m3h_local/gpu/driver.py"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(ROOT / name, folder / name)
     command = ["make", "--dry-run", "install", f"PYTHON={sys.executable} -S", *variables]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout

@@ -6,8 +6,10 @@ import pytest
 from m3h_local import M3HError
 from m3h_local.data.groups import assign_groups
 from m3h_local.data.splits import split_validation
+from m3h_local.features.blocks import Features
+from m3h_local.features.retrieval import Retriever
+from m3h_local.features.sentence_embedding import EMBEDDINGS
 from m3h_local.records import Meme
-from m3h_local.stages.retrieval import Retriever
 
 
 def test_reposts_are_linked_by_picture_or_long_caption():
@@ -41,16 +43,16 @@ def test_one_meme_a_label_cannot_be_split():
 
 
 @pytest.fixture
-def search(tmp_path):
+def search():
     """Examples 0 to 19 are reposts of each other; the rest lie ever farther from them."""
     angles = np.array([0.0] * 20 + [0.1, 0.2, 0.3])
-    vectors = np.stack([np.cos(angles), np.sin(angles)], axis=1)[:, None].repeat(2, axis=1).astype(np.float32)
+    vectors = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
     examples = [
         Meme(str(n), ocr_text=f"t{n}", image_hash=f"h{n}", group="reposts" if n < 20 else str(n))
         for n in range(23)
     ]
-    retriever = Retriever.build(examples, vectors)
-    return lambda meme, k: retriever.search([meme], vectors[:1], k, tmp_path)[0]
+    retriever = Retriever.build(Features(examples, dict.fromkeys(EMBEDDINGS, vectors)))
+    return lambda meme, k: retriever.search(Features([meme], dict.fromkeys(EMBEDDINGS, vectors[:1])), k)[0]
 
 
 @pytest.mark.parametrize("meme", [Meme("5", ocr_text="t5"), Meme("renamed", image_hash="h5")])

@@ -16,10 +16,10 @@ from sentence_transformers.sentence_transformer import modules
 from transformers import AutoModel, AutoTokenizer
 
 from m3h_local import M3HError, fetch_models, predict, verify_models
+from m3h_local.features.sentence_embedding import Embedder
 from m3h_local.models.files import needed_files
 from m3h_local.models.store import find_model
 from m3h_local.settings import OcrSettings
-from m3h_local.stages.embedding import Embedder
 from tests.hub_server import COMMIT, CUT, HANG, HubServer
 from tests.test_errors import assert_refused
 

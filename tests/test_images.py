@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from m3h_local import Source, inspect, predict
-from m3h_local.data.framing import strips
-from m3h_local.data.images import ImageFolder, list_images
-from m3h_local.data.pictures import decode
+from m3h_local.data.images.decode import decode
+from m3h_local.data.images.find import ImageFolder, list_images
+from m3h_local.data.images.resize import strips
 from m3h_local.errors import RowError
 from tests.invented import draw_caption, write_rows
 

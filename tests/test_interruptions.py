@@ -5,12 +5,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from m3h_local import load_run, train
-from m3h_local.stages import rounds
+from m3h_local import load_run, predict, train
+from m3h_local.caching import chunks
 from tests.invented import draw_caption, read_rows
 from tests.processes import exit_code, kill, start
 
 ANSWER = "m3h_local.vlm.model.VisionModel.answer"
+TRAIN = "m3h_local.training.trainer.Trainer.fit"
 PAIRS = ["--set", "reasoner.batch_size=2"]
 
 
@@ -36,11 +37,12 @@ def commands(scrape, run, tmp_path):
         ("predict", ANSWER, 3, 6),
         ("prepare", ANSWER, 7, 2),
         # Within the transaction that stores the second batch.
-        ("predict", "m3h_local.stages.row_store._select", 4, 7),
+        ("predict", "m3h_local.caching.row_store._select", 4, 7),
         ("predict", "m3h_local.data.exports.asdict", 5, 0),
         ("prepare", "m3h_local.data.prepared.write_manifest", 1, 0),
     ],
 )
+@pytest.mark.slow
 def test_a_killed_command_repeats_at_most_one_batch_and_leaves_no_half_output(
     m3h, commands, config_file, asked, tmp_path, command, at, call, batches_left
 ):
@@ -54,6 +56,7 @@ def test_a_killed_command_repeats_at_most_one_batch_and_leaves_no_half_output(
     assert not list((tmp_path / "cache").rglob(".m3h-draft*"))
 
 
+@pytest.mark.slow
 def test_finished_only_exports_what_is_done_and_reads_no_meme(m3h, commands, config_file, asked):
     command, out = commands["predict"], commands["predict"][-1]
     kill(*command, "--config", config_file, at=ANSWER, call=7)
@@ -65,15 +68,16 @@ def test_finished_only_exports_what_is_done_and_reads_no_meme(m3h, commands, con
     assert read_rows(out)[:4] == early
 
 
+@pytest.mark.slow
 def test_finished_only_exports_the_classified_rows_of_a_table(m3h, run, table, config_file, tmp_path):
     command = ["predict", table, "--run", run, "--out", tmp_path / "p.jsonl"]
     assert "Wrote 0 rows" in m3h(*command, "--finished-only").out
-    kill(*command, "--config", config_file, at="m3h_local.classifier.bart.BartClassifier.logits", call=2)
+    kill(*command, "--config", config_file, at="m3h_local.heads.bart.model.BartClassifier.logits", call=2)
     assert "Wrote 16 rows" in m3h(*command, "--finished-only").out
 
 
 def test_a_large_job_finishes_its_first_memes_before_it_reads_the_last(m3h, commands, asked, monkeypatch):
-    monkeypatch.setattr(rounds, "ROUND_ROWS", 4)
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", 4)
     result = m3h(*commands["predict"])
     assert [bool(contexts[0]) for contexts in asked] == [False, False, True, True] * 2
     assert "Read 4 of 8 memes; about" in result.err
@@ -84,11 +88,12 @@ def test_a_large_job_finishes_its_first_memes_before_it_reads_the_last(m3h, comm
 @pytest.mark.parametrize(
     ("at", "call", "resumed_after"),
     [
-        ("m3h_local.classifier.engines.TorchEngine.learn", 8, 6),
-        ("m3h_local.classifier.engines.TorchEngine.save", 3, 4),
-        ("m3h_local.classifier.loop.Trainer._end_epoch", 1, 3),
+        ("m3h_local.training.engines.TorchEngine.learn", 8, 6),
+        ("m3h_local.training.engines.TorchEngine.save", 3, 4),
+        ("m3h_local.training.trainer.Trainer._end_epoch", 1, 3),
     ],
 )
+@pytest.mark.slow
 def test_killed_training_resumes_and_matches_an_unbroken_run(
     m3h, run, table, config_file, tmp_path, at, call, resumed_after
 ):
@@ -105,15 +110,23 @@ def test_killed_training_resumes_and_matches_an_unbroken_run(
     assert not list((tmp_path / "cache" / "bart-checkpoints").glob("*/*"))
 
 
+@pytest.mark.slow
 def test_a_run_survives_a_kill_while_it_is_being_replaced(m3h, run, table, config_file, tmp_path):
     out = shutil.copytree(run, tmp_path / "run")
     command = ["train", "--task", "anxiety", "--train", table, "--out", out, "--head", "linear"]
-    kill(*command, "--force", "--config", config_file, at="m3h_local.classifier.linear.LinearHead.save")
+    kill(
+        *command,
+        "--force",
+        "--config",
+        config_file,
+        at="m3h_local.heads.linear.kernel_ridge.KernelRidgeHead.save",
+    )
     assert load_run(out).manifest == load_run(run).manifest
     assert "--force" in m3h(*command).err
     assert not list(tmp_path.glob(".m3h-draft*"))
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_cache(commands, config_file, tmp_path):
     outputs = [tmp_path / f"{name}.jsonl" for name in "ab"]
     both = [start(*commands["predict"][:-1], out, "--config", config_file) for out in outputs]
@@ -121,10 +134,12 @@ def test_two_processes_share_a_cache(commands, config_file, tmp_path):
     assert read_rows(outputs[0]) == read_rows(outputs[1])
 
 
+@pytest.mark.slow
 def test_two_trainings_share_a_cache_and_fit_once(settings, table, config_file, tmp_path):
     command = ["train", "--task", "anxiety", "--train", table, "--config", config_file, "--out"]
-    both = [start(*command, tmp_path / name) for name in "ab"]
+    both = [start(*command, tmp_path / name, tallying=(TRAIN, tmp_path / "fits")) for name in "ab"]
     assert list(map(exit_code, both)) == [0, 0]
+    assert (tmp_path / "fits").read_text() == "."
     third = train(table, task="anxiety", out=tmp_path / "c", settings=settings)
     assert (
         load_run(tmp_path / "a").manifest.bart
@@ -132,3 +147,10 @@ def test_two_trainings_share_a_cache_and_fit_once(settings, table, config_file, 
         == third.manifest.bart
     )
     assert len(list((tmp_path / "cache" / "bart-fits").iterdir())) == 1
+
+
+def test_finished_only_computes_nothing_for_a_table_and_leaves_later_calls_free_to(run, table, settings):
+    rows = read_rows(table)
+    done = predict(rows[:5], run=run, settings=settings)
+    assert predict(rows, run=run, settings=settings, finished_only=True) == done
+    assert {row.status for row in predict(rows, run=run, settings=settings)} == {"ok"}

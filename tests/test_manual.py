@@ -4,15 +4,19 @@ import json
 import re
 import shlex
 import shutil
+from dataclasses import fields
+from itertools import pairwise
 from pathlib import Path
 
 import pandas
 import pytest
 import typer
 
-from m3h_local import load_settings
+from m3h_local import Evaluation, Prediction, load_run, load_settings
 from m3h_local import settings as settings_module
 from m3h_local.cli import app, main
+from m3h_local.data.predictions import parse_predictions, read_predictions_table
+from m3h_local.tasks import load_task
 from tests import invented, tiny_models
 from tests.processes import ROOT
 
@@ -75,23 +79,59 @@ def desk(tiny, run, memes, teacher, tmp_path, monkeypatch):
     shutil.copy(STORED / "corrections.jsonl", ".")
 
 
+def shape(line):
+    """What is left of a line of output without what depends on the data and the models."""
+    line = re.sub("|".join(load_task("anxiety").labels), "LABEL", line)
+    return re.sub(r"\s*\d[\d,]*(\.\d+)?", " N", line).strip()
+
+
+def check_what_it_wrote(arguments, printed):
+    values = dict(pairwise(arguments))
+    for path in (Path(values[flag]) for flag in ("--out", "--report", "--figures") if flag in values):
+        assert any(path.iterdir()) if path.is_dir() else path.stat().st_size, path
+    if arguments[0] == "predict":
+        rows, _ = parse_predictions(read_predictions_table(Path(values["--out"])), None)
+        assert len(rows) == len(list(Path(arguments[1]).rglob("*.*")))
+        assert all(row.status == "ok" and row.labels for row in rows)
+    if arguments[0] == "train":
+        assert load_run(values["--out"]).manifest.settings["classifier.head"] == values.get("--head", "blend")
+    assert json.loads(printed) if "--json" in arguments else printed
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_a_page_works_from_top_to_bottom(page, desk, run, capsys):
+def test_a_page_works_from_top_to_bottom_and_prints_what_it_shows(page, desk, run, capsys):
     if not re.search(r"--out runs/anxiety\s", page.read_text()):
         shutil.copytree(run, "runs/anxiety")
-    names = {}
+    names, printed = {}, ""
     for language, block in blocks(page):
         if language == "toml":
             Path(re.search(r'name = "(\w+)"', block)[1] + ".toml").write_text(block)
         elif language == "python":
             exec(block, names)
+            assert bool(capsys.readouterr().out) == ("print(" in block)
+        elif language == "console":
+            assert set(map(shape, block.splitlines())) <= set(map(shape, printed.splitlines())), printed
         for arguments in commands(block) if language == "sh" else ():
             if arguments[0] in GRIDS or page.name == "results.md":
                 typer.main.get_command(app).commands[arguments[0]].make_context("m3h", arguments[1:])
                 continue
             with pytest.raises(SystemExit) as exit_:
                 main(arguments)
-            assert exit_.value.code == 0, (arguments, capsys.readouterr())
+            printed, notices = capsys.readouterr()
+            assert exit_.value.code == 0, (arguments, printed, notices)
+            check_what_it_wrote(arguments, printed)
+
+
+@pytest.mark.parametrize(("page", "record"), [("prediction.md", Prediction), ("training.md", Evaluation)])
+def test_a_table_of_fields_has_exactly_those_of_the_output(page, record):
+    table = re.search(r"^\| Field \|.*?\n\n", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)[0]
+    listed = re.findall(r"`(\w+)`", " ".join(row.split("|")[1] for row in table.strip().splitlines()))
+    assert sorted(listed) == sorted(field.name for field in fields(record))
+
+
+def test_the_code_that_the_architecture_names_is_there():
+    paths = re.findall(r"`([\w/]+(?:/|\.py))`", (ROOT / "docs" / "architecture.md").read_text())
+    assert paths and [path for path in paths if not (ROOT / "m3h_local" / path).exists()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

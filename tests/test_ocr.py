@@ -7,9 +7,9 @@ import torch
 from PIL import Image, ImageOps
 
 from m3h_local import M3HError, predict
-from m3h_local.stages.ocr.paddle import PaddleReader
-from m3h_local.stages.ocr.reading_order import Line, in_reading_order
-from m3h_local.stages.ocr.vlm import transcribed
+from m3h_local.ocr.paddle import PaddleReader
+from m3h_local.ocr.reading_order import Line, in_reading_order
+from m3h_local.ocr.vlm import transcribed
 from tests.invented import draw_caption
 
 
@@ -107,9 +107,10 @@ def test_a_title_is_read_before_bubbles_and_each_bubble_whole():
     assert in_reading_order(lines) == "title\nleft one left two\nright one right two"
 
 
+@pytest.mark.slow
 def test_onnx_runtime_can_be_imported_after_the_index_library():
     # In the wrong order their C++ runtimes clash, which only a fresh process shows.
-    imports = "import m3h_local.stages.retrieval, onnxruntime"
+    imports = "import m3h_local.features.retrieval, onnxruntime"
     assert subprocess.run([sys.executable, "-c", imports]).returncode == 0
 
 

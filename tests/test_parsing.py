@@ -4,10 +4,10 @@ from hypothesis import settings as property_settings
 from hypothesis import strategies as st
 
 from m3h_local.data.transcripts import clean_transcript
+from m3h_local.reasoning.prompt import context
+from m3h_local.reasoning.sections import parse_sections
+from m3h_local.reasoning.sentences import is_complete, repeats, sentences
 from m3h_local.records import Sections
-from m3h_local.stages.reasoning.prompt import context
-from m3h_local.stages.reasoning.sections import parse_sections
-from m3h_local.stages.reasoning.sentences import is_complete, repeats, sentences
 
 EXPECTED = Sections("A bell rings. Tea spills.", "The bell is a deadline.", "They are unable to rest.")
 LAYOUTS = [

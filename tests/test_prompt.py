@@ -4,7 +4,7 @@ from hypothesis import settings as property_settings
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
-from m3h_local.classifier.prompt import PromptBuilder, fair_shares
+from m3h_local.heads.bart.prompt import PromptBuilder, fair_shares
 from m3h_local.records import Meme, Sections
 from m3h_local.settings import ClassifierSettings
 from m3h_local.tasks import load_task

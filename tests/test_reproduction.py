@@ -40,6 +40,7 @@ def rows_of(path):
     return {row["name"]: row for row in json.loads(path.read_text())["rows"]}
 
 
+@pytest.mark.slow
 def test_the_script_goes_from_a_release_to_all_four_tables(release, config_file, tiny, tmp_path, monkeypatch):
     out, siglip = tmp_path / "out", tiny_models.save_siglip(tmp_path / "siglip")
     arguments = [release.parent, "--out", out, "--config", config_file, "--seeds", 1]

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from m3h_local import M3HError, evaluate, load_run, predict, train
-from m3h_local.classifier.bart_head import BartHead
-from m3h_local.classifier.views import draw_epochs
-from m3h_local.classifier.weighing import UNSEEN_SOURCE_WEIGHT
+from m3h_local.decision.source_weights import UNSEEN_SOURCE_WEIGHT
+from m3h_local.heads.bart.backbone import Backbone
+from m3h_local.heads.bart.fine_tuning import FineTuning
+from m3h_local.heads.bart.learner import draw_epochs
 from tests.invented import FILLERS, TOPICS, anxiety_rows, depression_rows, read_rows, source_rows, write_rows
 
 
@@ -100,20 +101,22 @@ def test_a_view_teaches_its_words_and_stays_on_its_meme_s_side_of_the_split(fit,
 
 
 def test_bart_meets_every_view_and_no_view_retrieves_its_own_meme(fit, monkeypatch):
-    shown, fitted, prompts, bart_fit = [], [], BartHead.prompts, BartHead.fit
+    shown, fitted, prompts, bart_fit = [], [], Backbone.prompts, FineTuning.run
 
-    def watch_prompts(self, memes, matches):
-        shown.extend(zip(memes, matches, strict=True))
-        return prompts(self, memes, matches)
+    def watch_prompts(self, features):
+        shown.extend(zip(features.memes, features.neighbors, strict=True))
+        return prompts(self, features)
 
     def watch_fit(self, training, *rest):
         fitted.extend(
-            self.tokenizer.decode(p).partition("Similar")[0] for own in training.by_epoch for p in own
+            self.backbone.tokenizer.decode(p).partition("Similar")[0]
+            for own in training.by_epoch
+            for p in own
         )
         return bart_fit(self, training, *rest)
 
-    monkeypatch.setattr(BartHead, "prompts", watch_prompts)
-    monkeypatch.setattr(BartHead, "fit", watch_fit)
+    monkeypatch.setattr(Backbone, "prompts", watch_prompts)
+    monkeypatch.setattr(FineTuning, "run", watch_fit)
     rows = anxiety_rows()
     reasons = [{"id": row["id"], "reasoning": "Mental State: Uneasy."} for row in rows]
     texts = [{"id": row["id"], "text": row["text"] + " watermark"} for row in rows]

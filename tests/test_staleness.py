@@ -8,8 +8,8 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from m3h_local import predict
-from m3h_local.stages.attempts import Attempts
-from m3h_local.stages.reasoning import local
+from m3h_local.caching.retry import Attempts
+from m3h_local.reasoning import local
 from m3h_local.vlm.prompts import Question
 from tests.invented import draw_caption
 from tests.test_errors import assert_refused
@@ -48,7 +48,7 @@ def test_added_images_are_the_only_ones_computed(computed, memes):
     for number in range(2):
         draw_caption(memes / f"new {number}.png", f"new {number}")
     rows = computed()
-    assert (rows["ocr"], rows["reasoning"], rows["retrieval"], rows["classification"]) == (2, 2, 2, 2)
+    assert (rows["ocr"], rows["reasoning"], rows["classification"]) == (2, 2, 2)
 
 
 def test_a_placeholder_is_computed_once(computed, memes):

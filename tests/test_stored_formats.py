@@ -6,20 +6,25 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from datasets import Value
 
-from m3h_local import inspect, load_settings, predict, ratings, verify_models
-from m3h_local.api.preparation import request_digest
-from m3h_local.classifier.bart_head import BartHead
-from m3h_local.classifier.loop import Rows
+from m3h_local import ablate, inspect, load_run, load_settings, predict, ratings, verify_models
+from m3h_local.api.prepare import request_digest
+from m3h_local.caching.retry import Attempts
+from m3h_local.classifier.fit import RunFitter
+from m3h_local.data.sources import load
+from m3h_local.features.registry import Extractors
+from m3h_local.heads.bart import fine_tuning
+from m3h_local.heads.bart.backbone import Backbone
 from m3h_local.models.store import find_model
-from m3h_local.ranks import ALONE
+from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
-from m3h_local.stages.mapping import RowStage, Stage
 from m3h_local.tasks import load_task
+from m3h_local.training.trainer import Rows
+from tests import tiny_models
 from tests.invented import anxiety_rows, draw_caption, read_rows, write_rows
 
 STORED = Path(__file__).parent / "stored" / "v1"
+V2, V3 = STORED.parent / "v2", STORED.parent / "v3"
 
 
 @pytest.fixture
@@ -51,14 +56,16 @@ def test_a_version_1_run_gives_its_predictions_on_a_table_and_on_prepared_data(s
             assert getattr(row, field) == then[field]
 
 
-def test_a_version_2_run_weighs_each_source_as_it_did(settings):
-    folder = STORED.parent / "v2"
-    rows = predict(folder / "memes.jsonl", run=folder / "run", settings=settings)
+@pytest.mark.parametrize("folder", [V2, V3], ids=lambda folder: folder.name)
+def test_a_run_weighs_each_source_as_it_did_and_again_once_it_is_saved_anew(settings, tmp_path, folder):
+    load_run(folder / "run").save(tmp_path / "saved")
     expected = read_rows(folder / "predictions.jsonl")
     assert len({then["reasoning_weight"] for then in expected}) == 3
-    for row, then in zip(rows, expected, strict=True):
-        assert row.scores == pytest.approx(then["scores"], abs=1e-4)
-        assert row.reasoning_weight == then["reasoning_weight"]
+    for run in (folder / "run", tmp_path / "saved"):
+        for row, then in zip(predict(V2 / "memes.jsonl", run=run, settings=settings), expected, strict=True):
+            assert row.scores == pytest.approx(then["scores"], abs=1e-4)
+            assert row.reasoning_weight == then["reasoning_weight"]
+        assert sum(load_run(run).manifest.label_counts.values()) == len(load_run(run).examples) > 0
 
 
 def test_prepare_still_knows_its_version_1_output():
@@ -104,13 +111,51 @@ def test_version_1_ratings_are_read():
     assert ratings([STORED / "ratings.json"]).distributions["a"]["mental_state"].counts == [0, 1, 0, 0, 1]
 
 
-@pytest.mark.parametrize("name", ["ocr", "reasoning"])
-def test_version_1_cached_rows_are_found_under_their_keys(tmp_path, name):
-    stored = json.loads((STORED / "cached.json").read_text())[name]
-    cache = shutil.copytree(STORED / "cache", tmp_path / "cache")
-    stage = Stage(name, 1, stored["identity"], dict.fromkeys(stored["result"], Value("string")), batch_size=1)
-    found = RowStage(stage, lambda content: content, compute=lambda _: []).run([stored["content"]], cache)
-    assert found == [stored["result"]]
+@pytest.fixture
+def nothing_computed(monkeypatch):
+    for owner, name in ((Attempts, "outcomes"), (RunFitter, "fit"), (fine_tuning.FineTuning, "_train")):
+        monkeypatch.setattr(owner, name, lambda *_: pytest.fail("It was computed again."))
+
+
+def test_version_1_cached_text_and_reasoning_are_found_by_todays_stages(
+    settings, downloaded, nothing_computed
+):
+    ocr, reasoning = json.loads((STORED / "cached.json").read_text()).values()
+    shutil.copytree(STORED / "cache", settings.cache, dirs_exist_ok=True)
+    then = downloaded("reasoner.model", ocr["identity"]["revision"]) | {
+        "precision": "auto",
+        "ocr.engine": "vlm",
+    }
+    then |= {"ocr.max_tokens": 4, "reasoner.section_tokens": 4}
+    (meme,) = Pipeline(settings.updated(then)).complete([Meme("a", image="a.png", image_hash=ocr["content"])])
+    assert {"ocr_text": meme.ocr_text, **meme.sections._asdict()} == ocr["result"] | reasoning["result"]
+
+
+def test_a_released_cache_serves_every_stage(settings, downloaded, tiny, nothing_computed, tmp_path):
+    shutil.copytree(V2 / "cache", settings.cache, dirs_exist_ok=True)
+    siglip = tiny_models.save_siglip(tmp_path / "siglip")
+    named = downloaded("reasoner.model") | downloaded("baseline.image_model", folder=siglip)
+    settings = settings.updated(
+        named
+        | {"ocr.engine": "vlm", "ocr.max_tokens": 6, "encoder.layers": [1], "reasoner.section_tokens": 6}
+    )
+
+    rows = predict(V2 / "pictures", run=V2 / "run", settings=settings)
+    for row, then in zip(rows, read_rows(V2 / "pictures.jsonl"), strict=True):
+        assert row.scores == pytest.approx(then["scores"], abs=1e-4)
+    assert fit_bart(settings).record.best_epoch
+    pictured = settings.updated({"picture.model": named["baseline.image_model"]})
+    assert Extractors(pictured).extract(load(V2 / "pictures", None, settings).memes).by_name["picture"].all()
+    options = {
+        "task": "anxiety",
+        "seeds": 1,
+        "folds": 2,
+        "settings": settings.updated({"classifier.head": "linear"}),
+    }
+    for grid, only in (("backbones", "ocr+image"), ("components", "ocr+fcs+fcs-rag")):
+        assert (
+            ablate(V2 / "pictures", grid=grid, only=[only], out=tmp_path / "out", **options).rows[0].interval
+        )
 
 
 def test_a_version_1_folder_of_models_verifies_and_serves(settings):
@@ -129,12 +174,14 @@ def fit_bart(settings):
         "training.batch_size": 2,
     }
     settings = settings.updated(recipe | {"training.checkpoint_steps": 3, "training.learning_rate": 0.01})
-    head = BartHead(find_model("classifier.model", settings), load_task("anxiety"), settings)
+    backbone = Backbone(find_model("classifier.model", settings), load_task("anxiety"), settings)
     rows = Rows([[0, 10 + number, 2] for number in range(4)], np.eye(6, dtype=bool)[:4])
-    return head.fit(rows, rows, ALONE, None)
+    return fine_tuning.FineTuning(backbone).run(rows, rows).head
 
 
-def test_training_resumes_from_a_version_1_checkpoint(settings, tmp_path, caplog):
+@pytest.mark.parametrize("fit_version", [1, 2])
+def test_training_resumes_from_a_version_1_checkpoint(settings, tmp_path, caplog, monkeypatch, fit_version):
+    monkeypatch.setattr(fine_tuning, "FIT_VERSION", fit_version)
     shutil.copytree(STORED / "bart-checkpoints", settings.cache / "bart-checkpoints")
     with caplog.at_level("INFO", "m3h"):
         resumed = fit_bart(settings)
@@ -142,3 +189,17 @@ def test_training_resumes_from_a_version_1_checkpoint(settings, tmp_path, caplog
     unbroken = fit_bart(settings.updated({"cache": tmp_path / "other"}))
     losses = [[epoch.loss for epoch in fit.record.epochs] for fit in (resumed, unbroken)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+
+
+@pytest.mark.parametrize("change", ["version", "score", "damage"])
+def test_a_stale_or_damaged_fit_is_trained_again(settings, caplog, monkeypatch, change):
+    record = fit_bart(settings).folder.parent / "fit.json"
+    if change == "version":
+        monkeypatch.setattr(fine_tuning, "FIT_VERSION", 2)
+    elif change == "score":
+        monkeypatch.setattr(fine_tuning, "validation_score", lambda *_: 0.123)
+    else:
+        record.write_text("")
+    with caplog.at_level("INFO", "m3h"):
+        assert fit_bart(settings).record.epochs
+    assert "Training classifier" in caplog.text and "already fitted" not in caplog.text

@@ -5,12 +5,12 @@ from functools import partial
 import pytest
 from PIL import Image
 
+from m3h_local.caching.row_store import RowStore
+from m3h_local.pipeline import Pipeline
+from m3h_local.reasoning import rate_limit
+from m3h_local.reasoning.teacher import MAX_CONSECUTIVE_FAULTS
 from m3h_local.records import Meme
-from m3h_local.stages.pipeline import Pipeline
-from m3h_local.stages.reasoning import rate_limit
-from m3h_local.stages.reasoning.teacher import MAX_CONSECUTIVE_FAULTS
-from m3h_local.stages.row_store import RowStore
-from m3h_local.storage import file_digest
+from m3h_local.storage.files import file_digest
 from tests.invented import anxiety_rows, read_rows, write_rows
 from tests.teacher_server import ANSWER, KEY, Allowance, completion, failure
 

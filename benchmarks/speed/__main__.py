@@ -17,14 +17,15 @@ from benchmarks.speed import bart, ocr, reasoning, repeating
 from benchmarks.speed.limits import measure_limits
 from benchmarks.speed.measuring import apart, as_command
 from benchmarks.speed.random_llava import write_random_llava
-from m3h_local.classifier.features import FeatureExtractor
 from m3h_local.cli.console import route_notices
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.samples import draw_samples
 from m3h_local.data.sources import Source, load
-from m3h_local.devices import choose_hardware
+from m3h_local.features.blocks import Features
+from m3h_local.features.registry import Extractors
+from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
-from m3h_local.stages.pipeline import Pipeline
+from m3h_local.runtime.devices import choose_hardware
 from m3h_local.tasks import load_task, starter_table
 
 STAGES = ("ocr", "reasoning", "training", "classifying", "repeating")
@@ -63,9 +64,9 @@ class Bench:
         rows = Source(self.flags.rows or starter_table(run.task), limit=self.flags.row_limit)
         loaded = load(rows, run.task, settings)
         memes = Pipeline(settings).complete(resolve_labels(loaded.memes, run.task, loaded.name, LeftOut()))
-        queries = FeatureExtractor(settings).extract(memes).queries
-        matches = run.retriever.search(memes, queries, settings.retrieval.examples, settings.cache)
-        return bart.Work(folder, memes, matches, settings)
+        features, depth = Extractors(settings).extract(memes), settings.retrieval.examples
+        nearest = run.retriever.search(features, depth) if run.retriever else [[]] * len(memes)
+        return bart.Work(folder, Features(memes, neighbors=nearest), settings)
 
     def ocr(self) -> Iterator[str]:
         return ocr.compare(self.memes, self.flags.reference, self.settings)

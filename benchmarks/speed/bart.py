@@ -2,7 +2,7 @@
 
 import io
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,17 +15,18 @@ from transformers import BartForSequenceClassification
 from benchmarks.speed.limits import Limits, counting_products
 from benchmarks.speed.measuring import Timing, apart, as_command, timed
 from m3h_local import load_run, load_settings
-from m3h_local.classifier.bart import LORA_TARGETS
-from m3h_local.classifier.bart_head import BartHead
-from m3h_local.classifier.checkpoints import Checkpoints
-from m3h_local.classifier.loop import Rows, Trainer
-from m3h_local.classifier.prompt import Tokens
+from m3h_local.features.blocks import Features
+from m3h_local.heads.bart.backbone import Backbone
+from m3h_local.heads.bart.head import BartHead
+from m3h_local.heads.bart.model import LORA_TARGETS
 from m3h_local.models.offline import import_bitsandbytes_offline
 from m3h_local.models.store import find_model
-from m3h_local.ranks import ALONE
-from m3h_local.records import Floats, Meme
+from m3h_local.records import Floats
+from m3h_local.runtime.distributed import ALONE
 from m3h_local.settings import Settings
-from m3h_local.stages.retrieval import Match
+from m3h_local.training.checkpoints import Checkpoints
+from m3h_local.training.network import Tokens
+from m3h_local.training.trainer import Rows, Trainer
 
 TRAINED_ROWS, STOCK_ROWS = 64, 4
 
@@ -33,21 +34,20 @@ TRAINED_ROWS, STOCK_ROWS = 64, 4
 @dataclass(frozen=True)
 class Work:
     run: Path
-    memes: Sequence[Meme]
-    matches: Sequence[Sequence[Match]]
+    features: Features
     settings: Settings
 
-    def head(self, changes: dict[str, object] | None = None) -> BartHead:
+    def backbone(self, changes: dict[str, object] | None = None) -> Backbone:
         settings = self.settings.updated(changes or {})
-        return BartHead(find_model("classifier.model", settings), load_run(self.run).task, settings)
+        return Backbone(find_model("classifier.model", settings), load_run(self.run).task, settings)
 
-    def prompts(self, head: BartHead, rows: int | None = None) -> list[Tokens]:
-        return head.prompts(self.memes[:rows], self.matches[:rows])
+    def prompts(self, backbone: Backbone, rows: int | None = None) -> list[Tokens]:
+        return backbone.prompts(self.features.take(range(len(self.features.memes))[:rows]))
 
 
 def compare_training(work: Work, limits: Limits) -> Iterator[str]:
     ours, stock = as_command(_train, work, limits), apart(_train_stock, work)
-    rows = len(load_run(work.run).retriever.examples)
+    rows = len(load_run(work.run).examples)
     for name, timing in (("stock", stock), ("m3h", ours)):
         yield f"{timing.describe(name, 'row')}; {timing.typical * rows / 60:.1f} min for {rows:,} rows"
     yield f"{stock.typical / ours.typical:.1f} times as fast"
@@ -70,11 +70,11 @@ def compare_classifying(work: Work, limits: Limits) -> Iterator[str]:
 
 
 def _train(work: Work, limits: Limits) -> Timing[float]:
-    head = work.head({"training.epochs": 1})
-    prompts, task = work.prompts(head, TRAINED_ROWS), head.task
-    truth = task.indicators(meme.labels for meme in work.memes[:TRAINED_ROWS])
+    backbone = work.backbone({"training.epochs": 1})
+    prompts, task = work.prompts(backbone, TRAINED_ROWS), backbone.task
+    truth = task.indicators(meme.labels for meme in work.features.memes[:TRAINED_ROWS])
     trainer = Trainer(
-        head.new_model(), head.settings.training, head.hardware, ALONE, None, task.multi_label, 0
+        backbone.new_model(), backbone.settings.training, backbone.hardware, ALONE, None, task.multi_label, 0
     )
 
     def epoch() -> float:
@@ -102,24 +102,26 @@ def _train_stock(work: Work) -> Timing[None]:
 
 
 def _classify(work: Work, limits: Limits) -> Timing[tuple[Floats, float]]:
-    head, folder = work.head(), work.run / "bart"
-    model, size = head.restored(folder), head.settings.training.device_batch_size
-    model.logits(work.prompts(head, 1), head.hardware, 1)
+    backbone, folder = work.backbone(), work.run / "bart"
+    model, size = BartHead(backbone, folder).model, backbone.settings.training.device_batch_size
+    model.logits(work.prompts(backbone, 1), backbone.hardware, 1)
 
     def classify() -> tuple[Floats, float]:
         with counting_products() as products:
-            logits = model.logits(work.prompts(head), head.hardware, size)
+            logits = model.logits(work.prompts(backbone), backbone.hardware, size)
         return logits, limits.floor(products) / len(logits)
 
-    return timed(classify, len(work.memes))
+    return timed(classify, len(work.features.memes))
 
 
 def _classify_plainly(work: Work) -> Timing[Floats]:
-    head = work.head({"precision": "fp32"})
-    model = head.new_model()
+    backbone = work.backbone({"precision": "fp32"})
+    model = backbone.new_model()
     model.restore(work.run / "bart")
-    model.place(head.hardware)
-    return timed(lambda: model.logits(work.prompts(head), head.hardware, 1), len(work.memes), 1)
+    model.place(backbone.hardware)
+    return timed(
+        lambda: model.logits(work.prompts(backbone), backbone.hardware, 1), len(work.features.memes), 1
+    )
 
 
 @torch.inference_mode()
@@ -137,12 +139,12 @@ def _classify_stock(work: Work) -> Timing[None]:
 def _stock(work: Work) -> tuple[Any, Any]:
     import_bitsandbytes_offline()  # peft would import it, and it would ask the hub for a kernel.
     paper = load_settings("paper").classifier
-    head = work.head({f"classifier.{key}": value for key, value in paper if key != "model"})
+    backbone = work.backbone({f"classifier.{key}": value for key, value in paper if key != "model"})
     model = BartForSequenceClassification.from_pretrained(
-        head.stored.folder, num_labels=len(head.task.labels), dtype="float32", use_kernels=False
+        backbone.stored.folder, num_labels=len(backbone.task.labels), dtype="float32", use_kernels=False
     )
     lora = LoraConfig(
         task_type="SEQ_CLS", r=paper.lora_rank, lora_alpha=paper.lora_alpha, target_modules=LORA_TARGETS
     )
-    inputs = head.tokenizer.pad({"input_ids": work.prompts(head, STOCK_ROWS)}, return_tensors="pt")
-    return get_peft_model(model, lora).to(head.hardware.device), inputs.to(head.hardware.device)
+    inputs = backbone.tokenizer.pad({"input_ids": work.prompts(backbone, STOCK_ROWS)}, return_tensors="pt")
+    return get_peft_model(model, lora).to(backbone.hardware.device), inputs.to(backbone.hardware.device)

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.speed.measuring import timed
-from m3h_local.devices import choose_hardware
-from m3h_local.packing import pack_weights
+from m3h_local.runtime.devices import choose_hardware
+from m3h_local.runtime.weight_packing import pack_weights
 from m3h_local.settings import Settings
 
 # How many calls did so many operations on so many bytes of weights.

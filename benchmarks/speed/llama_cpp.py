@@ -15,7 +15,7 @@ import torch
 
 from benchmarks.speed.measuring import Timing, peak_bytes, timed
 from benchmarks.stock_reasoning import question
-from m3h_local.data.pictures import data_url, picture_of
+from m3h_local.data.images.decode import data_url, picture_of
 from m3h_local.records import Meme
 
 MEMES = 8

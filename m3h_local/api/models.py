@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from m3h_local.classifier.run import Run, load_run
 from m3h_local.errors import M3HError, ModelAbsentError, ModelUnavailableError
+from m3h_local.features.registry import EXTRACTORS
 from m3h_local.models.bundle import Bundle, BundledModel
 from m3h_local.models.store import locate
 from m3h_local.notices import log
+from m3h_local.run.store import Run, load_run
 from m3h_local.settings import Settings, load_settings
 
 
@@ -44,8 +45,7 @@ def needed_models(settings: Settings, run: str | Path | Run | None) -> list[Need
         "ocr.recognition_model": settings.ocr.engine != "vlm",
         "reasoner.model": settings.reasoner.engine == "local" or settings.ocr.engine != "paddle",
         "comet.model": settings.reasoner.engine == "comet",
-        "embedder.model": True,
-        "encoder.model": settings.uses_encoder,
+        **{f"{kind.role}.model": kind.is_wanted(settings) for kind in EXTRACTORS if kind.role},
         "classifier.model": settings.classifier.head != "linear",
     }
     return [

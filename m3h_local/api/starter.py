@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from m3h_local.api.training import fit_run
-from m3h_local.classifier.run import Run, load_run
+from m3h_local.api.train import fit_run
 from m3h_local.errors import M3HError
 from m3h_local.notices import log
+from m3h_local.run.store import Run, load_run
 from m3h_local.settings import Settings
 from m3h_local.tasks import Task, load_task, starter_table
 

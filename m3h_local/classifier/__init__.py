@@ -1,1 +1,1 @@
-"""The heads, their training and the run that stores them."""
+"""Fits a run, and applies one."""

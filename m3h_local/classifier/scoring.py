@@ -1,115 +1,105 @@
 """Applies a run's heads to features."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from m3h_local.classifier.decision import Decision, Probabilities
-from m3h_local.classifier.features import Features
-from m3h_local.classifier.linear import LinearHead, neighbor_votes
-from m3h_local.classifier.run import Run
-from m3h_local.errors import M3HError, RowError
-from m3h_local.records import Floats, Indicators
+from m3h_local.decision.out_of_distribution import familiarity
+from m3h_local.errors import RowError
+from m3h_local.features.blocks import Features
+from m3h_local.features.retrieval import with_neighbors
+from m3h_local.features.sentence_embedding import TEXT_EMBEDDING
+from m3h_local.heads.protocol import Head
+from m3h_local.records import Floats, Neighbor
+from m3h_local.run.store import Run
 from m3h_local.settings import Settings
-from m3h_local.stages.retrieval import Match
 
 if TYPE_CHECKING:
-    from m3h_local.classifier.bart_head import BartHead
+    from m3h_local.heads.bart.backbone import Backbone
 
 
 @dataclass(frozen=True)
-class Verdicts:
-    probabilities: Probabilities
-    chosen: Indicators
-    matches: list[list[Match]]
-    # Row number to cause. Such a row's other values mean nothing.
-    failures: dict[int, str]
-    reasoning_weights: Probabilities
+class Verdict:
+    labels: list[str]
+    scores: dict[str, float]
+    unfamiliar: bool | None
+    neighbors: list[Neighbor]
+    reasoning_weight: float | None
 
 
-@dataclass(frozen=True)
-class Reading:
-    """Some rows as one set of heads sees them, and its share in each row's verdict."""
-
-    rows: list[int]
-    shares: Probabilities
-    features: Features
-    linear: LinearHead | None
-    decision: Decision
-
-
-@dataclass(frozen=True)
 class Scorer:
-    run: Run
-    bart: "BartHead | None"
-    settings: Settings
+    """A meme's logits are a weighted mean of two readings: with its reasoning, and from its text alone."""
 
-    def score(self, features: Features) -> Verdicts:
-        run, weights = self.run, self._weights(features)
-        blended, thresholds = np.zeros((2, len(weights), len(run.task.labels)))
-        matches: dict[int, list[Match]] = {}
-        failures: dict[int, str] = {}
-        for reading in self._readings(features, weights):
-            rows, nearest = reading.rows, self._matches(reading.features)
-            logits, failed = self._logits(reading, nearest)
-            blended[rows] += reading.shares * reading.decision.blend(logits)
-            thresholds[rows] += reading.shares * np.array(reading.decision.thresholds or 0)
-            matches = dict(zip(rows, nearest, strict=True)) | matches
-            failures |= {rows[position]: cause for position, cause in failed.items()}
-        probabilities = run.manifest.decision.squash(blended)
-        chosen = run.manifest.decision.choose(probabilities, thresholds)
-        return Verdicts(probabilities, chosen, [matches[row] for row in sorted(matches)], failures, weights)
+    def __init__(self, run: Run, backbone: "Backbone | None", settings: Settings) -> None:
+        self.run, self.settings = run, settings
+        self.heads, self.text_heads = run.heads(backbone)
 
-    def finished(self, features: Features) -> list[bool]:
-        done = np.ones(len(features.memes), dtype=bool)
-        if self.bart and self.run.bart_folder:
-            for reading in self._readings(features, self._weights(features)):
-                prompts = self.bart.prompts(reading.features.memes, self._matches(reading.features))
-                done[reading.rows] &= self.bart.finished(self.run.bart_folder, prompts)
-        return list(map(bool, done))
+    def score(self, features: Features) -> list[Verdict | RowError]:
+        """A meme that already has an error is not read."""
+        run, weighing, decision = self.run, self.run.manifest.weighing, self.run.manifest.decision
+        failures = {row: RowError(meme.error) for row, meme in enumerate(features.memes) if meme.error}
+        usable = np.array([not meme.error for meme in features.memes])
+        if not usable.any():
+            return list(failures.values())
+        weights = np.ones(len(usable))
+        readings = [(weights, features, self.heads, decision)]
+        if weighing:
+            weights[:] = weighing.of_memes(features.memes, self.settings.reasoning_weight)
+            readings.append(
+                (1 - weights, features.without_reasoning(), self.text_heads, weighing.text_decision)
+            )
 
-    def _weights(self, features: Features) -> Probabilities:
-        if weighing := self.run.manifest.weighing:
-            return weighing.of_memes(features.memes, self.settings.reasoning_weight)
-        return np.ones(len(features.memes))
+        blended, thresholds = np.zeros((2, len(usable), len(run.task.labels)))
+        neighbors: dict[int, list[Neighbor]] = {}
+        for shares, seen, heads, own in readings:
+            if rows := np.flatnonzero(usable & (shares > 0)).tolist():
+                read = self._with_neighbors(seen.take(rows))
+                blended[rows] += shares[rows, None] * own.blend(self._logits(heads, read, rows, failures))
+                thresholds[rows] += shares[rows, None] * np.array(own.thresholds or 0)
+                neighbors = dict(zip(rows, self._listed(read), strict=True)) | neighbors
 
-    def _readings(self, features: Features, weights: Probabilities) -> Iterator[Reading]:
-        """With the reasoning and then without, each for the rows in which it has a share."""
-        run, manifest = self.run, self.run.manifest
-        if rows := np.flatnonzero(weights > 0).tolist():
-            yield Reading(rows, weights[rows, None], features.take(rows), run.linear, manifest.decision)
-        if manifest.weighing and (rows := np.flatnonzero(weights < 1).tolist()):
-            bare, decision = features.take(rows).without_reasoning(), manifest.weighing.text_decision
-            yield Reading(rows, 1 - weights[rows, None], bare, run.text_linear, decision)
+        probabilities = decision.squash(blended)
+        chosen, unfamiliar = decision.choose(probabilities, thresholds), self._unfamiliar(features)
+        return [
+            failures.get(row)
+            or Verdict(
+                labels=list(compress(run.task.labels, chosen[row])),
+                scores=dict(zip(run.task.labels, probabilities[row].round(6).tolist(), strict=True)),
+                unfamiliar=unfamiliar[row],
+                neighbors=neighbors[row],
+                reasoning_weight=float(weights[row]),
+            )
+            for row in range(len(usable))
+        ]
 
     def _logits(
-        self, reading: Reading, matches: list[list[Match]]
-    ) -> tuple[dict[str, Floats], dict[int, str]]:
-        """By head, and the cause of each failure by position."""
-        run, logits, failures = self.run, {}, {}
-        if reading.linear:
-            votes = neighbor_votes(matches, run.task, self.settings.retrieval.votes)
-            logits["linear"] = reading.linear.logits(reading.features, votes)
-        if self.bart and run.bart_folder:
-            logits["bart"] = np.zeros((len(matches), len(run.task.labels)), np.float32)
-            outcomes = self.bart.logits(run.bart_folder, self.bart.prompts(reading.features.memes, matches))
-            for position, outcome in enumerate(outcomes):
+        self, heads: Mapping[str, Head], features: Features, rows: list[int], failures: dict[int, RowError]
+    ) -> dict[str, Floats]:
+        """By head. A row on which one fails gets zeros, and joins `failures`."""
+        logits = {name: np.zeros((len(rows), len(self.run.task.labels)), np.float32) for name in heads}
+        for name, head in heads.items():
+            for position, outcome in enumerate(head.logits(features)):
                 if isinstance(outcome, RowError):
-                    failures[position] = str(outcome)
+                    failures[rows[position]] = outcome
                 else:
-                    logits["bart"][position] = outcome
-        return logits, failures
+                    logits[name][position] = outcome
+        return logits
 
-    def _matches(self, features: Features) -> list[list[Match]]:
-        run, retrieval = self.run, self.settings.retrieval
-        fits = {
-            "embedder": features.vectors.shape[1:] == run.retriever.vectors.shape[1:],
-            "encoder": not run.linear or features.states.shape[1:] == run.linear.state_shape,
-        }
-        for role in (role for role, is_fit in fits.items() if not is_fit):
-            given, trained = self.settings.flat()[f"{role}.model"], run.manifest.settings[f"{role}.model"]
-            raise M3HError(f"{given} is not the run's {role}. Use {trained} or a copy of it.")
+    def _with_neighbors(self, features: Features) -> Features:
+        retriever, retrieval = self.run.retriever, self.settings.retrieval
         depth = max(retrieval.neighbors, retrieval.examples, retrieval.votes)
-        return run.retriever.search(features.memes, features.queries, depth, self.settings.cache)
+        nearest = retriever.search(features, depth) if retriever else [[]] * len(features.memes)
+        return with_neighbors(features, nearest, self.run.task, retrieval.votes)
+
+    def _listed(self, features: Features) -> list[list[Neighbor]]:
+        listed = (nearest[: self.settings.retrieval.neighbors] for nearest in features.neighbors)
+        return [[Neighbor(m.id, list(m.labels), round(cosine, 4)) for m, cosine in own] for own in listed]
+
+    def _unfamiliar(self, features: Features) -> list[bool | None]:
+        if self.run.retriever is None:
+            return [None] * len(features.memes)
+        found = familiarity(features.blocks[TEXT_EMBEDDING], self.run.retriever.vectors[:, 0])
+        return list(map(bool, found < self.run.manifest.familiarity_threshold))

@@ -3,30 +3,20 @@
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 import typer
 
-from m3h_local.cli import (
-    ablate,
-    cache,
-    compare,
-    demo,
-    distill,
-    doctor,
-    evaluate,
-    inspect,
-    models,
-    predict,
-    prepare,
-    ratings,
-    report,
-    reproduce,
-    train,
-)
+from m3h_local.cli import models
 from m3h_local.cli.console import route_notices, route_progress
 from m3h_local.cli.options import with_shared_options
 from m3h_local.errors import M3HError
 
+# In the order of the help. Each is a function in a module of the same name.
+COMMANDS = (
+    "demo", "inspect", "prepare", "train", "evaluate", "predict", "report", "ablate", "compare", "ratings",
+    "distill", "reproduce", "doctor", "cache",
+)  # fmt: skip
 # torch reads it once. On CPUs, faulting in each large tensor page by page takes an eighth of the time.
 HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
 
@@ -39,23 +29,8 @@ app = typer.Typer(
 )
 # As a callback, it costs `m3h --help` nothing.
 app.callback()(route_progress)
-for command in (
-    demo.demo,
-    inspect.inspect,
-    prepare.prepare,
-    train.train,
-    evaluate.evaluate,
-    predict.predict,
-    report.report,
-    ablate.ablate,
-    compare.compare,
-    ratings.ratings,
-    distill.distill,
-    reproduce.reproduce,
-    doctor.doctor,
-    cache.cache,
-):
-    app.command()(with_shared_options(command))
+for name in COMMANDS:
+    app.command()(with_shared_options(getattr(import_module(f"{__name__}.{name}"), name)))
 models_app = typer.Typer(
     help="Carry models to a machine with no network.\n\nExample: m3h models fetch --preset gpu --out models/",
     no_args_is_help=True,

@@ -4,22 +4,13 @@ from typing import Annotated, Literal
 import typer
 
 import m3h_local
-from m3h_local.cli.options import (
-    BackboneOption,
-    DataFlags,
-    ForceOption,
-    HeadOption,
-    SeedsOption,
-    SettingFlags,
-    TaskOption,
-    assignment,
-)
+from m3h_local.cli import options
 
 
 def ablate(
-    flags: SettingFlags,
-    reading: DataFlags,
-    task: TaskOption,
+    flags: options.SettingFlags,
+    reading: options.DataFlags,
+    task: options.TaskOption,
     data: Annotated[Path, typer.Option("--train", metavar="DATA", help="Labelled memes.")],
     grid: Annotated[
         Literal["components", "backbones"], typer.Option(help="The paper's Table 4, or its Table 2.")
@@ -34,20 +25,20 @@ def ablate(
         list[str] | None,
         typer.Option(metavar="NAME=DATA", help="Reasoning, joined by id. Repeat a name to add rows."),
     ] = None,
-    backbone: BackboneOption = None,
+    backbone: options.BackboneOption = None,
     only: Annotated[
         list[str] | None, typer.Option(metavar="ROW", help="Run this row alone; repeatable.")
     ] = None,
-    head: HeadOption = None,
-    seeds: SeedsOption = 3,
+    head: options.HeadOption = None,
+    seeds: options.SeedsOption = 3,
     folds: Annotated[int, typer.Option(help="Used without --test.")] = 5,
-    force: ForceOption = False,
+    force: options.ForceOption = False,
 ) -> None:
     """Run the paper's ablations, and write Markdown, LaTeX and JSON tables. Repeat the command to resume.
 
     Example: m3h ablate --task anxiety --train train.csv --test test.csv --grid components --out tables/
     """
-    named = [assignment("--source", text) for text in source or ()]
+    named = [options.assignment("--source", text) for text in source or ()]
     m3h_local.ablate(
         reading.source(data),
         task=task,

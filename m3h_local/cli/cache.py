@@ -5,15 +5,15 @@ import typer
 from rich.filesize import decimal
 
 import m3h_local
-from m3h_local.cli.options import JsonOption, SettingFlags
+from m3h_local.cli import options
 
 
 def cache(
-    flags: SettingFlags,
+    flags: options.SettingFlags,
     clear: Annotated[
         list[str] | None, typer.Option(metavar="STAGE", help="Delete what this stage, or all, has stored.")
     ] = None,
-    as_json: JsonOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Show how much each stage has stored, or clear a stage.
 

@@ -4,15 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import m3h_local
-from m3h_local.cli.options import (
-    DataFlags,
-    ForceOption,
-    HeadOption,
-    SeedsOption,
-    SettingFlags,
-    TaskOption,
-    assignment,
-)
+from m3h_local.cli import options
 from m3h_local.errors import M3HError
 from m3h_local.notices import count
 
@@ -22,9 +14,9 @@ if TYPE_CHECKING:
 
 
 def compare(
-    flags: SettingFlags,
-    reading: DataFlags,
-    task: TaskOption,
+    flags: options.SettingFlags,
+    reading: options.DataFlags,
+    task: options.TaskOption,
     source: Annotated[
         list[str],
         typer.Option(metavar="NAME=DATA", help="Reasoning; repeatable. The first is the one to replace."),
@@ -43,10 +35,10 @@ def compare(
         typer.Option(metavar="WORD", help="A word, or its start, to count. Default: the task's name."),
     ] = None,
     rated: Annotated[int, typer.Option(metavar="N", help="Memes on the page for raters.")] = 20,
-    head: HeadOption = None,
-    seeds: SeedsOption = 3,
+    head: options.HeadOption = None,
+    seeds: options.SeedsOption = 3,
     folds: Annotated[int, typer.Option(help="Used without --test.")] = 5,
-    force: ForceOption = False,
+    force: options.ForceOption = False,
 ) -> None:
     """Find out whether one source of reasoning can replace another. Repeat the command to resume.
 
@@ -72,10 +64,10 @@ def compare(
     print(f"Wrote comparison.html, comparison.json and ratings.html to {out}.")
 
 
-def _named(flag: str, assignments: list[str], reading: DataFlags) -> dict[str, "Source"]:
+def _named(flag: str, assignments: list[str], reading: options.DataFlags) -> dict[str, "Source"]:
     """--limit and --sample choose among the first source's rows, and the others follow."""
     tables: dict[str, Source] = {}
-    for name, path in (assignment(flag, text) for text in assignments):
+    for name, path in (options.assignment(flag, text) for text in assignments):
         if name in tables or not path:
             raise M3HError(f"{flag} takes one table for '{name}'. Give each a name of its own and a path.")
         tables[name] = reading.source(Path(path), whole=bool(tables) or flag != "--source")

@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 import m3h_local
+from m3h_local.cli import options
 from m3h_local.cli.console import exit_if_failed
-from m3h_local.cli.options import SettingFlags
 
 
 def demo(
-    flags: SettingFlags,
+    flags: options.SettingFlags,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the memes, run and labels go.")] = Path(
         "demo"
     ),

@@ -4,20 +4,20 @@ from typing import Annotated
 import typer
 
 import m3h_local
-from m3h_local.cli.options import DataArgument, DataFlags, ForceOption, SettingFlags, TaskOption
+from m3h_local.cli import options
 from m3h_local.notices import count
 
 
 def distill(
-    flags: SettingFlags,
-    reading: DataFlags,
-    data: DataArgument,
-    task: TaskOption,
+    flags: options.SettingFlags,
+    reading: options.DataFlags,
+    data: options.DataArgument,
+    task: options.TaskOption,
     out: Annotated[Path, typer.Option(metavar="ADAPTER", help="The folder to write.")],
     validation: Annotated[
         Path | None, typer.Option(metavar="DATA", help="Measures the loss. Default: some rows of DATA.")
     ] = None,
-    force: ForceOption = False,
+    force: options.ForceOption = False,
 ) -> None:
     """Teach the local vision-language model a teacher's reasoning. Repeat the command to resume.
 

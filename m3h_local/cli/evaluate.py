@@ -3,34 +3,25 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import m3h_local
+from m3h_local.cli import options
 from m3h_local.cli.console import exit_if_failed
-from m3h_local.cli.options import (
-    DataArgument,
-    DataFlags,
-    JsonOption,
-    PageFlags,
-    ReportOption,
-    RunOption,
-    SettingFlags,
-    StarterOption,
-)
 from m3h_local.notices import count
 
 if TYPE_CHECKING:
-    from m3h_local.api.evaluation import Scores
+    from m3h_local.api.evaluate import Scores
 
 TITLES = ("macro-F1", "weighted F1", "micro-F1")
 
 
 def evaluate(
-    flags: SettingFlags,
-    reading: DataFlags,
-    page: PageFlags,
-    data: DataArgument,
-    run: RunOption = None,
-    task: StarterOption = None,
-    as_json: JsonOption = False,
-    report: ReportOption = None,
+    flags: options.SettingFlags,
+    reading: options.DataFlags,
+    page: options.PageFlags,
+    data: options.DataArgument,
+    run: options.RunOption = None,
+    task: options.StarterOption = None,
+    as_json: options.JsonOption = False,
+    report: options.ReportOption = None,
 ) -> None:
     """Score a run on labelled memes.
 

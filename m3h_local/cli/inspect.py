@@ -2,27 +2,19 @@ import json
 from dataclasses import asdict
 
 import m3h_local
+from m3h_local.cli import options
 from m3h_local.cli.console import print_counts
-from m3h_local.cli.options import (
-    DataArgument,
-    DataFlags,
-    JsonOption,
-    PageFlags,
-    ReportOption,
-    SettingFlags,
-    TaskOption,
-)
 from m3h_local.notices import count, some
 
 
 def inspect(
-    flags: SettingFlags,
-    reading: DataFlags,
-    page: PageFlags,
-    data: DataArgument,
-    task: TaskOption,
-    as_json: JsonOption = False,
-    report: ReportOption = None,
+    flags: options.SettingFlags,
+    reading: options.DataFlags,
+    page: options.PageFlags,
+    data: options.DataArgument,
+    task: options.TaskOption,
+    as_json: options.JsonOption = False,
+    report: options.ReportOption = None,
 ) -> None:
     """Show what was read, left out and duplicated. No model is loaded.
 

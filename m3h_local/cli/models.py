@@ -5,7 +5,7 @@ import typer
 from rich.filesize import decimal
 
 import m3h_local
-from m3h_local.cli.options import RunOption, SettingFlags
+from m3h_local.cli import options
 from m3h_local.errors import M3HError
 from m3h_local.notices import count
 
@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 
 def fetch(
-    flags: SettingFlags,
+    flags: options.SettingFlags,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write or add to.")],
-    run: RunOption = None,
+    run: options.RunOption = None,
     add: Annotated[list[str] | None, typer.Option(metavar="MODEL", help="One more name or folder.")] = None,
 ) -> None:
     """Gather the models that a preset or a run needs. Name the preset of the machine that will use them.

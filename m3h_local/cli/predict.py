@@ -5,35 +5,25 @@ from typing import Annotated
 import typer
 
 import m3h_local
+from m3h_local.cli import options
 from m3h_local.cli.console import exit_if_failed, is_first_rank, is_launched, print_counts
-from m3h_local.cli.options import (
-    DataArgument,
-    DataFlags,
-    PageFlags,
-    RankOption,
-    ReportOption,
-    RunOption,
-    SettingFlags,
-    ShareFlags,
-    StarterOption,
-)
 from m3h_local.notices import count
 
 
 def predict(
-    flags: SettingFlags,
-    reading: DataFlags,
-    page: PageFlags,
-    shares: ShareFlags,
-    data: DataArgument,
+    flags: options.SettingFlags,
+    reading: options.DataFlags,
+    page: options.PageFlags,
+    shares: options.ShareFlags,
+    data: options.DataArgument,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .jsonl, .csv or .parquet file to write.")],
-    run: RunOption = None,
-    task: StarterOption = None,
+    run: options.RunOption = None,
+    task: options.StarterOption = None,
     finished_only: Annotated[
         bool, typer.Option("--finished-only", help="Export what a killed or running predict has finished.")
     ] = False,
-    report: ReportOption = None,
-    local_rank: RankOption = None,
+    report: options.ReportOption = None,
+    local_rank: options.RankOption = None,
 ) -> None:
     """Label memes, with the reasoning and the nearest labelled examples for each.
 

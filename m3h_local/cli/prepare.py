@@ -4,19 +4,19 @@ from typing import Annotated
 import typer
 
 import m3h_local
+from m3h_local.cli import options
 from m3h_local.cli.console import exit_if_failed, is_first_rank, is_launched
-from m3h_local.cli.options import DataArgument, DataFlags, ForceOption, RankOption, SettingFlags, TaskOption
 from m3h_local.notices import count
 
 
 def prepare(
-    flags: SettingFlags,
-    reading: DataFlags,
-    data: DataArgument,
-    task: TaskOption,
+    flags: options.SettingFlags,
+    reading: options.DataFlags,
+    data: options.DataArgument,
+    task: options.TaskOption,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
-    force: ForceOption = False,
-    local_rank: RankOption = None,
+    force: options.ForceOption = False,
+    local_rank: options.RankOption = None,
 ) -> None:
     """Run OCR, reasoning and embedding, and store the result as data for the other commands.
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import m3h_local
-from m3h_local.cli.options import JsonOption, assignment
+from m3h_local.cli import options
 from m3h_local.notices import count
 
 if TYPE_CHECKING:
-    from m3h_local.experiments.agreement import LabelAgreement, Ratings
+    from m3h_local.experiments.ratings import LabelAgreement, Ratings
 
 
 def ratings(
@@ -19,13 +19,13 @@ def ratings(
     ],
     task: Annotated[str | None, typer.Option(help="For tables: the task whose labels they use.")] = None,
     column: Annotated[list[str] | None, typer.Option(metavar="FIELD=NAME", help="Name a column.")] = None,
-    as_json: JsonOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Sum up people's ratings of reasoning, or measure how far their labels agree.
 
     Example: m3h ratings ratings-*.json
     """
-    columns = dict(assignment("--column", text) for text in column or ())
+    columns = dict(options.assignment("--column", text) for text in column or ())
     result = m3h_local.ratings(files, task=task, columns=columns)
     if as_json:
         print(json.dumps(asdict(result), indent=2))

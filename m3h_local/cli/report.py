@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 import m3h_local
-from m3h_local.cli.options import JsonOption, PageFlags, ShareFlags, column_names
+from m3h_local.cli import options
 from m3h_local.notices import count
 
 
 def report(
-    page: PageFlags,
-    shares: ShareFlags,
+    page: options.PageFlags,
+    shares: options.ShareFlags,
     predictions: Annotated[Path, typer.Argument(metavar="PREDICTIONS", help="What predict wrote.")],
     out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
     run: Annotated[
@@ -26,17 +26,17 @@ def report(
     column: Annotated[
         list[str] | None, typer.Option(metavar="FIELD=NAME", help="Name a column of --labelled or --data.")
     ] = None,
-    as_json: JsonOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Make a page of saved predictions: each label's share, and a gallery in which to correct labels.
 
     Example: m3h report labels.jsonl --by subfolder --out report.html
     """
-    columns = column_names(column)
-    options = page.report(out, shares, columns)
-    assert options is not None
+    columns = options.column_names(column)
+    wanted = page.report(out, shares, columns)
+    assert wanted is not None
     source = data and m3h_local.Source(data, images, {k: v for k, v in columns.items() if k != "labels"})
-    result = m3h_local.report(predictions, options, run=run, task=task, data=source, images=images)
+    result = m3h_local.report(predictions, wanted, run=run, task=task, data=source, images=images)
     if as_json:
         print(json.dumps(asdict(result), indent=2))
         return

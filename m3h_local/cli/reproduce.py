@@ -5,16 +5,16 @@ from typing import Annotated
 import typer
 
 import m3h_local
-from m3h_local.cli.options import BackboneOption, ForceOption, SeedsOption, SettingFlags
+from m3h_local.cli import options
 
 
 def reproduce(
-    flags: SettingFlags,
+    flags: options.SettingFlags,
     release: Annotated[Path, typer.Argument(metavar="RELEASE_DIR", help="The authors' M3H-Dataset folder.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the tables go.")],
-    backbone: BackboneOption = None,
-    seeds: SeedsOption = 3,
-    force: ForceOption = False,
+    backbone: options.BackboneOption = None,
+    seeds: options.SeedsOption = 3,
+    force: options.ForceOption = False,
 ) -> None:
     """Go from the authors' release to the paper's tables, with the paper preset. Repeat it to resume.
 

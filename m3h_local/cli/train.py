@@ -4,22 +4,13 @@ from typing import Annotated
 import typer
 
 import m3h_local
-from m3h_local.cli.options import (
-    DataFlags,
-    ForceOption,
-    HeadOption,
-    RankOption,
-    SettingFlags,
-    TaskOption,
-    ZeroOption,
-    zero_config,
-)
+from m3h_local.cli import options
 
 
 def train(
-    flags: SettingFlags,
-    reading: DataFlags,
-    task: TaskOption,
+    flags: options.SettingFlags,
+    reading: options.DataFlags,
+    task: options.TaskOption,
     data: Annotated[Path, typer.Option("--train", metavar="DATA", help="Labelled memes, or starter.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")],
     validation: Annotated[
@@ -33,13 +24,13 @@ def train(
         list[Path] | None,
         typer.Option(metavar="DATA", help="More labelled memes, such as a report's corrections; repeatable."),
     ] = None,
-    head: HeadOption = None,
-    force: ForceOption = False,
+    head: options.HeadOption = None,
+    force: options.ForceOption = False,
     tensorboard: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Log BART's training there.")
     ] = None,
-    deepspeed_config: ZeroOption = None,
-    local_rank: RankOption = None,
+    deepspeed_config: options.ZeroOption = None,
+    local_rank: options.RankOption = None,
 ) -> None:
     """Train a classifier on labelled memes. --limit and --sample apply to the training rows.
 
@@ -52,7 +43,7 @@ def train(
         validation=reading.source(validation, whole=True) if validation else None,
         settings=flags.settings({"classifier.head": head, "tensorboard": tensorboard}),
         force=force,
-        deepspeed_config=zero_config(deepspeed_config, local_rank),
+        deepspeed_config=options.zero_config(deepspeed_config, local_rank),
         views=[reading.source(path, whole=True) for path in view or ()],
         add=[m3h_local.Source(path, reading.images) for path in add or ()],
     )

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from m3h_local.data.grids import is_blank
+from m3h_local.data.tables.cells import is_blank
 from m3h_local.errors import M3HError, suggestion
 from m3h_local.notices import count, log, some
 from m3h_local.records import LeftOutRow, Meme

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter, ValidationError
 
 from m3h_local.data.exports import as_written
-from m3h_local.data.grids import Table, is_blank
 from m3h_local.data.labels import split_label_cell
-from m3h_local.data.tables import read_table
+from m3h_local.data.tables.cells import Table, is_blank
+from m3h_local.data.tables.read import read_table
 from m3h_local.errors import M3HError, describe_invalid
 from m3h_local.records import SCORE_PREFIX, Prediction, Sections
 from m3h_local.tasks import BUILT_IN, Task, fold, load_task

@@ -13,8 +13,9 @@ from pydantic import BaseModel
 from m3h_local.errors import M3HError, first_line
 from m3h_local.limits import LONG_CELL
 from m3h_local.records import Cost, Floats, Meme, Sections
-from m3h_local.staging import staged
-from m3h_local.storage import printable, read_manifest, write_manifest
+from m3h_local.storage.atomic import staged
+from m3h_local.storage.files import printable
+from m3h_local.storage.manifests import read_manifest, write_manifest
 
 KIND = "m3h-prepared"
 TABLE = "memes.parquet"
@@ -48,14 +49,16 @@ class KnownVectors:
     by_text: Mapping[str, Floats]
 
 
-def write_prepared(folder: Path, memes: Sequence[Meme], vectors: Floats, manifest: PreparedManifest) -> None:
+def write_prepared(
+    folder: Path, memes: Sequence[Meme], blocks: Mapping[str, Floats], manifest: PreparedManifest
+) -> None:
     rows = [
         {name: getattr(meme, name) for name in (*_PLAIN, "error")}
         | {"image": meme.image and printable(str(Path(meme.image).resolve())), "labels": list(meme.labels)}
         | meme.sections._asdict()
-        | dict(zip(_VECTORS, pair, strict=True))
+        | {name: blocks[name][row] for name in _VECTORS}
         | dict(zip(_OPTIONAL.names, (meme.refused, *meme.cost), strict=True))
-        for meme, pair in zip(memes, vectors, strict=True)
+        for row, meme in enumerate(memes)
     ]
     with staged(folder) as draft:
         draft.mkdir()

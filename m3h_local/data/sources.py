@@ -1,36 +1,43 @@
-"""Loads memes from whatever the user has: images, a folder, a table, prepared data or a Dataset."""
+"""Loads memes from whatever the user has: images, prepared data, or a table on disk or in memory."""
 
 import logging
+import os
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import datasets
+import pandas
 from PIL import Image
 from tqdm import tqdm
 
 from m3h_local.data import prepared
-from m3h_local.data.columns import field_names, match_columns, missing_column
 from m3h_local.data.exports import PREDICTION_MARK, as_written
-from m3h_local.data.grids import Table, from_records, is_blank, numbered
-from m3h_local.data.images import ImageFolder, is_image, list_images
-from m3h_local.data.pictures import content_hash, read_image_file, store_image
-from m3h_local.data.rows import RowReader
+from m3h_local.data.images.decode import content_hash, read_image_file, store_image
+from m3h_local.data.images.find import ImageFolder, is_image, list_images
 from m3h_local.data.strata import column_by_place
-from m3h_local.data.tables import read_table
+from m3h_local.data.tables.cells import is_blank
+from m3h_local.data.tables.columns import field_names, match_columns, missing_column
+from m3h_local.data.tables.in_memory import from_dataset, from_dicts, from_frame
+from m3h_local.data.tables.read import read_table
+from m3h_local.data.tables.rows import RowReader
 from m3h_local.errors import M3HError, RowError
 from m3h_local.notices import log, some
 from m3h_local.records import Meme
 from m3h_local.settings import Settings
-from m3h_local.storage import printable, stored_format
+from m3h_local.storage.files import printable
+from m3h_local.storage.manifests import stored_format
 from m3h_local.tasks import Task, fold, starter_table
 
 Picture: TypeAlias = str | Path | Image.Image
-Data: TypeAlias = Picture | Sequence[Picture] | datasets.Dataset
+Data: TypeAlias = (
+    Picture | Sequence[Picture] | Sequence[Mapping[str, Any]] | datasets.Dataset | pandas.DataFrame
+)
 # As data, it names the task's starter examples.
 STARTER = "starter"
+_EXPECTED = "Expected a path, images, a list of dicts, a DataFrame or a datasets.Dataset"
 
 
 @dataclass(frozen=True)
@@ -98,7 +105,7 @@ def with_image_hashes(memes: Sequence[Meme]) -> list[Meme]:
 def _read(
     source: Source, task: Task, settings: Settings, with_labels: bool, ids_suffice: bool, by: str | None
 ) -> Loaded:
-    data = source.data
+    data, base, known = source.data, Path(), field_names(source.columns)
     if isinstance(data, str | Path):
         path = Path(data).expanduser()
         if str(data) == STARTER and not path.exists():
@@ -111,15 +118,17 @@ def _read(
             )
         if is_image(path):
             return _read_pictures([path], settings.cache)
-        known = field_names(source.columns)
         table, base = read_table(path, lambda name: fold(name) in known), path.parent
     elif isinstance(data, datasets.Dataset):
-        field_names(source.columns)
-        table, base = _dataset_table(data), Path()
+        table = from_dataset(data)
+    elif isinstance(data, pandas.DataFrame):
+        table = from_frame(data)
+    elif isinstance(data, list | tuple) and any(isinstance(row, Mapping) for row in data):
+        table = from_dicts(data)
     elif isinstance(data, Image.Image | list | tuple):
         return _read_pictures([data] if isinstance(data, Image.Image) else data, settings.cache)
     else:
-        raise M3HError(f"Expected a path, images or a datasets.Dataset, but got a {type(data).__name__}.")
+        raise M3HError(f"{_EXPECTED}, but got a {type(data).__name__}.")
     if not table.rows:
         return Loaded(table.name, [])
     images = ImageFolder(Path(source.images).expanduser()) if source.images else None
@@ -136,18 +145,6 @@ def _read(
     return Loaded(table.name, memes, unlabelled, unnamed=unnamed, column=column)
 
 
-def _dataset_table(dataset: datasets.Dataset) -> Table:
-    # Arrow's own rows leave images undecoded, so that a corrupt one fails alone and later.
-    records = dataset.with_format("arrow")[:].to_pylist()
-    for column, feature in dataset.features.items():
-        classes = getattr(feature, "feature", feature)
-        if isinstance(classes, datasets.ClassLabel):
-            for record in records:
-                numbers = record[column] if isinstance(record[column], list) else [record[column]]
-                record[column] = [classes.names[n] for n in numbers if n is not None and n >= 0]
-    return from_records("The dataset", numbered(records))
-
-
 def _read_folder(folder: Path) -> Loaded:
     memes = []
     for path in list_images(folder):
@@ -161,7 +158,9 @@ def _read_folder(folder: Path) -> Loaded:
     return Loaded(str(folder), memes, None if has_labels else unlabelled, labels_from_folders=True)
 
 
-def _read_pictures(pictures: Sequence[Picture], cache: Path) -> Loaded:
+def _read_pictures(pictures: Sequence[Any], cache: Path) -> Loaded:
+    if strays := [own for own in pictures if not isinstance(own, str | os.PathLike | Image.Image)]:
+        raise M3HError(f"{_EXPECTED}, but the list holds a {type(strays[0]).__name__}.")
     memes = [
         Meme(id=str(number), image=str(store_image(picture, cache)))
         if isinstance(picture, Image.Image)

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import compress, takewhile
 
-from m3h_local.data.columns import named_column
-from m3h_local.data.grids import Table, is_blank
+from m3h_local.data.tables.cells import Table, is_blank
+from m3h_local.data.tables.columns import named_column
 from m3h_local.records import Meme
-from m3h_local.storage import printable
+from m3h_local.storage.files import printable
 from m3h_local.tasks import fold
 
 SUBFOLDER = "subfolder"

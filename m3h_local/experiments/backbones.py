@@ -9,14 +9,14 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
-from m3h_local.classifier.bart_head import BartHead
-from m3h_local.classifier.network import ADAPTER_FILE, HEAD_FILE, Network, Weights
+from m3h_local.heads.bart.backbone import Backbone
 from m3h_local.models.offline import import_bitsandbytes_offline
 from m3h_local.models.store import DATA_ONLY, StoredModel
 from m3h_local.settings import ClassifierSettings
+from m3h_local.training.network import ADAPTER_FILE, HEAD_FILE, Network, Weights
 
 
-class BackboneHead(BartHead):
+class AnyBackbone(Backbone):
     def new_model(self) -> Network:
         with self.stored.loading() as folder:
             if AutoConfig.from_pretrained(folder, **DATA_ONLY).model_type == "bart":

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
-from m3h_local.api.training import check_labels, labelled_memes, without_reposts
 from m3h_local.data.groups import assign_groups, by_id
+from m3h_local.data.labelled import check_labels, labelled_memes, without_reposts
 from m3h_local.data.labels import LeftOut
 from m3h_local.data.prepared import KnownVectors
 from m3h_local.data.sources import Data, Source, load
 from m3h_local.data.splits import deal_folds, split_validation
 from m3h_local.errors import M3HError
 from m3h_local.notices import log, some
+from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme, Sections
 from m3h_local.settings import Settings
-from m3h_local.stages.pipeline import Pipeline
 from m3h_local.tasks import Task
 
 # A row of the table is run only if this share of each split has what it reads.

@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from m3h_local.api.training import check_labels, labelled_memes
 from m3h_local.data.groups import assign_groups, by_id
+from m3h_local.data.labelled import check_labels, labelled_memes
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.prepared import KnownVectors
 from m3h_local.data.sources import Data, Loaded, Source, load
 from m3h_local.errors import M3HError
 from m3h_local.experiments.corpus import Corpus
+from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
 from m3h_local.settings import Settings
-from m3h_local.stages.pipeline import Pipeline
 from m3h_local.tasks import Task
 
 NONE = "none"

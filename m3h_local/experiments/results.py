@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from statistics import stdev
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas
 
 from m3h_local import metrics
 from m3h_local.records import Indicators
-
-if TYPE_CHECKING:
-    import pandas
 
 
 @dataclass(frozen=True)
@@ -61,9 +58,7 @@ class Ablation:
     format: str = "m3h-ablation"
     format_version: int = 1
 
-    def to_pandas(self) -> "pandas.DataFrame":
-        import pandas
-
+    def to_pandas(self) -> pandas.DataFrame:
         return pandas.json_normalize(list(map(asdict, self.rows)), max_level=1)
 
 

@@ -9,15 +9,15 @@ from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn import functional
 
-from m3h_local.data.framing import shrunk
-from m3h_local.data.pictures import picture_of
-from m3h_local.devices import choose_hardware
+from m3h_local.data.images.decode import picture_of
+from m3h_local.data.images.resize import shrunk
 from m3h_local.errors import M3HError
+from m3h_local.reasoning.adapter import WEIGHTS_FILE
+from m3h_local.reasoning.prompt import SECTION_QUESTIONS, context
+from m3h_local.reasoning.sentences import sentences
 from m3h_local.records import Meme
+from m3h_local.runtime.devices import choose_hardware
 from m3h_local.settings import Settings
-from m3h_local.stages.reasoning.adapter import WEIGHTS_FILE
-from m3h_local.stages.reasoning.prompt import SECTION_QUESTIONS, context
-from m3h_local.stages.reasoning.sentences import sentences
 from m3h_local.vlm.model import VisionModel
 from m3h_local.vlm.prompts import Question
 

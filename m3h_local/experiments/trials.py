@@ -4,29 +4,26 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from m3h_local.classifier.features import FeatureExtractor, Features
-from m3h_local.classifier.fitting import RunFitter
-from m3h_local.classifier.scoring import Scorer
-from m3h_local.devices import choose_hardware
+from m3h_local.caching.row_store import RowStore
+from m3h_local.classifier.fit import RunFitter, learners
+from m3h_local.classifier.scoring import Scorer, Verdict
 from m3h_local.errors import M3HError
+from m3h_local.experiments.arms import Arm
 from m3h_local.experiments.corpus import Corpus, Partition
-from m3h_local.experiments.grids import Arm
+from m3h_local.features.blocks import Features
+from m3h_local.features.registry import Extractors
+from m3h_local.heads.linear.learner import LinearLearner
+from m3h_local.heads.training_set import TrainingSet
 from m3h_local.models.store import find_model
-from m3h_local.notices import log
-from m3h_local.ranks import ALONE
+from m3h_local.notices import log, some
 from m3h_local.records import Indicators
+from m3h_local.runtime.devices import choose_hardware
 from m3h_local.settings import SOURCE_SETTINGS, Settings
-from m3h_local.stages.picture_features import PictureEncoder
-from m3h_local.stages.row_store import RowStore
-from m3h_local.storage import digest
+from m3h_local.storage.files import digest
 from m3h_local.tasks import Task
-
-if TYPE_CHECKING:
-    from m3h_local.classifier.bart_head import BartHead
 
 # Raise it when the same rows and settings would give other labels.
 TRIAL_VERSION = 2
@@ -43,10 +40,14 @@ class Trial:
             corpus.require("reasoning", [any(meme.sections) for meme in self.memes])
         if arm.sees_picture:
             corpus.require("image", [bool(meme.image_hash) for meme in self.memes])
-        self.pictures = PictureEncoder(self.settings) if arm.sees_picture else None
+            if lacking := [meme.reference for meme in self.memes if not meme.image_hash]:
+                log.warning(f"The image baseline has only the text of {some(lacking)}.")
         is_tuned = self.settings.classifier.head != "linear"
-        self.backbone = find_model("classifier.model", self.settings) if is_tuned else None
-        self.extractor = FeatureExtractor(self.settings)
+        tuned = {"classifier": find_model("classifier.model", self.settings)} if is_tuned else {}
+        self.extractors = Extractors(self.settings)
+        self.models = self.extractors.models | tuned
+        # One learner serves every seed and fold, so that it can tell when they ask for the same fit.
+        self.linear = LinearLearner(self.settings.training.linear_penalty)
 
     def predicted(self, seed: int, folds: int) -> Indicators:
         """The labels given to the corpus's scored rows."""
@@ -54,10 +55,8 @@ class Trial:
 
     def predicted_on(self, others: Sequence["Trial"], seed: int, folds: int) -> list[Indicators]:
         """The labels that this trial's fits give to the scored rows, as each of the others reads them."""
-        settings, store = (
-            self.settings.updated({"seed": seed}),
-            RowStore(self.settings.cache / "ablation" / "rows.sqlite"),
-        )
+        settings = self.settings.updated({"seed": seed})
+        store = RowStore(settings.cache / "ablation" / "rows.sqlite")
         predicted = np.zeros((len(others), len(self.memes), len(self.task.labels)), dtype=bool)
         for number, partition in enumerate(self.corpus.partitions(folds, settings), start=1):
             key = digest([self._identity, seed, vars(partition)])
@@ -71,14 +70,18 @@ class Trial:
 
     @cached_property
     def revisions(self) -> dict[str, str]:
-        models = [*self.extractor.models.values(), self.backbone, self.pictures and self.pictures.stored]
-        return {model.title: model.revision for model in models if model}
+        return {model.title: model.revision for model in self.models.values()}
 
     @cached_property
     def _identity(self) -> str:
         recipe = self.settings.model_dump(
             include={"classifier", "encoder", "retrieval", "training"},
-            exclude={"classifier": {"model"}, "encoder": {"model"}, "training": set(SOURCE_SETTINGS)},
+            exclude={
+                "classifier": {"model"},
+                "encoder": {"model"},
+                "retrieval": {"index"} if self.settings.retrieval.index else set(),
+                "training": set(SOURCE_SETTINGS),
+            },
         )
         if self.settings.training.any_source and self.arm.reads.reasoning:
             # Two sources may agree word for word, and still be weighed apart.
@@ -92,31 +95,30 @@ class Trial:
 
     @cached_property
     def _features(self) -> Features:
-        features = self.extractor.extract(self.memes, self.corpus.known)
-        self.extractor.unload()
+        features = self.extractors.extract(self.memes, self.corpus.known)
+        self.extractors.unload()
         _stop_at_failure([meme.error for meme in features.memes])
-        if self.pictures:
-            features = replace(features, states=self.pictures.encode(self.memes)[:, None])
-        return replace(features, searches_by=self.arm.searches_by)
-
-    def _head(self, settings: Settings) -> "BartHead | None":
-        if self.backbone is None:
-            return None
-        from m3h_local.experiments.backbones import BackboneHead
-
-        return BackboneHead(self.backbone, self.task, settings)
+        return features
 
     def _fit(self, partition: Partition, settings: Settings, others: Sequence["Trial"]) -> list[Indicators]:
-        fitter = RunFitter(self.task, settings, ALONE, bart=self._head(settings))
-        training, validation = map(self._features.take, (partition.training, partition.validation))
-        run = fitter.fit(
-            training, validation, self.extractor.models, self.corpus.left_out, refit=partition.is_held_out
+        backbone = None
+        if "classifier" in self.models:
+            from m3h_local.experiments.backbones import AnyBackbone
+
+            backbone = AnyBackbone(self.models["classifier"], self.task, settings)
+        features = self._features.take(partition.training + partition.validation)
+        rows = TrainingSet.of(features, len(partition.training), self.task)
+        fitter = RunFitter(
+            self.task, settings, learners(settings, self.linear, backbone), self.models, self.arm.searches_by
         )
+        run = fitter.fit(replace(rows, is_held_out=partition.is_held_out), self.corpus.left_out)
         assert run is not None
-        scorer = Scorer(run, fitter.bart, settings)
-        verdicts = [scorer.score(other._features.take(partition.scored)) for other in others]
-        _stop_at_failure([cause for own in verdicts for cause in own.failures.values()])
-        return [own.chosen for own in verdicts]
+        scorer = Scorer(run, backbone, settings)
+        scored = [scorer.score(other._features.take(partition.scored)) for other in others]
+        _stop_at_failure([str(own) for each in scored for own in each if not isinstance(own, Verdict)])
+        return [
+            self.task.indicators(own.labels for own in each if isinstance(own, Verdict)) for each in scored
+        ]
 
 
 def _stop_at_failure(errors: list[str]) -> None:

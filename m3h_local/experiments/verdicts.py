@@ -1,16 +1,15 @@
 """What a comparison found, and whether one source can replace another."""
 
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
+
+import pandas
 
 from m3h_local import metrics
 from m3h_local.experiments.profiles import Profile
 from m3h_local.experiments.results import Difference
 from m3h_local.records import LeftOutRow
 from m3h_local.reports.pages import points
-
-if TYPE_CHECKING:
-    import pandas
 
 Verdict = Literal["replaceable", "worse", "inconclusive"]
 # In standard errors: half a 95% interval, and what it takes to clear the margin four times in five.
@@ -86,10 +85,8 @@ class Comparison:
     format: str = "m3h-comparison"
     format_version: int = 1
 
-    def to_pandas(self) -> "pandas.DataFrame":
+    def to_pandas(self) -> pandas.DataFrame:
         """A row for each arm, with its difference from the first source."""
-        import pandas
-
         differences = {name: {"difference": asdict(own)} for name, own in self.differences.items()}
         return pandas.json_normalize(
             [

@@ -12,14 +12,9 @@ from pydantic import BaseModel, Field
 
 from m3h_local.errors import M3HError
 from m3h_local.models.files import needed_files, visible_files
-from m3h_local.staging import staged, sweep
-from m3h_local.storage import (
-    check_output_folder,
-    file_digest,
-    read_manifest,
-    stored_format,
-    write_manifest,
-)
+from m3h_local.storage.atomic import staged, sweep
+from m3h_local.storage.files import file_digest
+from m3h_local.storage.manifests import check_output_folder, read_manifest, stored_format, write_manifest
 
 KIND = "m3h-models"
 

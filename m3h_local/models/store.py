@@ -12,8 +12,8 @@ from m3h_local.models.bundle import Bundle
 from m3h_local.models.offline import import_bitsandbytes_offline, offline
 from m3h_local.notices import some
 from m3h_local.settings import Settings
-from m3h_local.staging import staged
-from m3h_local.storage import digest, file_digest
+from m3h_local.storage.atomic import staged
+from m3h_local.storage.files import digest, file_digest
 
 FOLDER_REVISION = "content-"
 SMALLEST_VOCABULARY = 16

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from m3h_local.data.pictures import picture_of
+from m3h_local.data.images.decode import picture_of
 from m3h_local.errors import RowError
 from m3h_local.records import Meme
 

@@ -15,8 +15,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from m3h_local.notices import log
-from m3h_local.staging import staged
-from m3h_local.storage import printable
+from m3h_local.storage.atomic import staged
+from m3h_local.storage.files import printable
 
 # All but black on paper. In a page it is replaced by the colour of the text, light or dark.
 INK = "#010101"

@@ -12,7 +12,7 @@ from m3h_local.reports.options import Report
 from m3h_local.reports.sample import confidence
 from m3h_local.reports.sensitive import is_sensitive, may_show_self_harm
 from m3h_local.reports.thumbnails import thumbnails
-from m3h_local.storage import digest
+from m3h_local.storage.files import digest
 from m3h_local.tasks import Task
 
 CORRECTIONS_VERSION = 1

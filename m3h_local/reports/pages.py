@@ -5,12 +5,12 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from m3h_local.data.pictures import data_url, picture_of
+from m3h_local.data.images.decode import data_url, picture_of
 from m3h_local.errors import RowError
 from m3h_local.notices import count, some
 from m3h_local.records import Meme, Sections
 from m3h_local.reports.sensitive import is_sensitive
-from m3h_local.staging import staged
+from m3h_local.storage.atomic import staged
 
 SECTION_TITLES = dict(
     zip(Sections._fields, ("Cause and effect", "Figurative understanding", "Mental state"), strict=True)

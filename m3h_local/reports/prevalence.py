@@ -4,17 +4,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import product
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
+import pandas
 from numpy.typing import NDArray
 
 from m3h_local.metrics import Interval, Numbers, interval
 from m3h_local.records import Indicators, Prediction
 from m3h_local.tasks import Task
-
-if TYPE_CHECKING:
-    import pandas
 
 Unit = Literal["post", "group"]
 UNITS: tuple[Unit, ...] = ("post", "group")
@@ -50,9 +48,7 @@ class Prevalence:
     by: str | None
     shares: list[Share]
 
-    def to_pandas(self) -> "pandas.DataFrame":
-        import pandas
-
+    def to_pandas(self) -> pandas.DataFrame:
         return pandas.DataFrame(map(asdict, self.shares))
 
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from m3h_local.records import Meme
 from m3h_local.reports.pages import write_page
-from m3h_local.storage import digest
+from m3h_local.storage.files import digest
 
 KIND = "m3h-ratings"
 

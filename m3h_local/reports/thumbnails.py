@@ -9,11 +9,11 @@ from urllib.parse import quote
 
 from tqdm import tqdm
 
-from m3h_local.data.pictures import data_url, jpeg, picture_of
+from m3h_local.data.images.decode import data_url, jpeg, picture_of
 from m3h_local.errors import RowError
 from m3h_local.notices import log
 from m3h_local.records import Meme
-from m3h_local.staging import writing_in
+from m3h_local.storage.atomic import writing_in
 
 MOST_INLINE = 500
 SIDE, QUALITY = 512, 70

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from m3h_local.devices import batch_that_fits, choose_hardware, release_memory
 from m3h_local.models.store import DATA_ONLY, StoredModel, find_model
 from m3h_local.notices import log
-from m3h_local.packing import pack_weights
+from m3h_local.runtime.devices import batch_that_fits, choose_hardware, release_memory
+from m3h_local.runtime.weight_packing import pack_weights
 from m3h_local.settings import Settings
 from m3h_local.vlm.architecture import Architecture, full_precision_layers
 from m3h_local.vlm.prompts import Prompter, Question
@@ -118,7 +118,7 @@ class VisionModel:
     def model(self) -> Any:
         from transformers import AutoConfig, AutoModelForImageTextToText, BitsAndBytesConfig
 
-        from m3h_local.attention import fastest_attention
+        from m3h_local.runtime.cpu_attention import fastest_attention
 
         hardware, options = choose_hardware(self.settings), dict[str, Any]()
         log.info(f"Loading {self.stored.title} on {hardware.device} in {hardware.precision}.")

@@ -7,7 +7,7 @@ from typing import Any
 
 from PIL import Image
 
-from m3h_local.data.framing import pad_to_square, shrunk
+from m3h_local.data.images.resize import pad_to_square, shrunk
 from m3h_local.models.store import DATA_ONLY, StoredModel, check_vocabulary, without_control_tokens
 from m3h_local.notices import log
 from m3h_local.vlm.architecture import Architecture

@@ -13,10 +13,10 @@ from torch.nn import functional
 from transformers import AttentionInterface
 
 TRUNK = -1
-_IMPLEMENTATION = "m3h_forest"
+_IMPLEMENTATION = "m3h_trees"
 
 
-class Forest:
+class TreeAttention:
     def __init__(self, model: Any, prompts: int, capacity: int) -> None:
         self.model, self.config = model, model.get_decoder().config
         # The branch of the token in each slot.
@@ -66,23 +66,23 @@ class Forest:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         usual = self.config._attn_implementation
-        self.config._attn_implementation, self.config.forest = _IMPLEMENTATION, self
+        self.config._attn_implementation, self.config.trees = _IMPLEMENTATION, self
         try:
             yield
         finally:
             self.config._attn_implementation = usual
-            del self.config.forest
+            del self.config.trees
 
 
 def bytes_a_token(model: Any) -> int:
-    """What a forest takes for each slot."""
+    """What the trees take for each slot."""
     config = model.get_decoder().config
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     return int(2 * config.num_hidden_layers * config.num_key_value_heads * width * model.dtype.itemsize)
 
 
 def _attention(module: Any, *states: Tensor, scaling: float, **_: object) -> tuple[Tensor, None]:
-    return module.config.forest.attend(module.layer_idx, *states[:3], scaling), None
+    return module.config.trees.attend(module.layer_idx, *states[:3], scaling), None
 
 
 AttentionInterface.register(_IMPLEMENTATION, _attention)

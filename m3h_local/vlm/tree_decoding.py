@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from m3h_local.devices import batch_that_fits
+from m3h_local.runtime.devices import batch_that_fits
 from m3h_local.vlm.rules import Rules
-from m3h_local.vlm.tree_attention import TRUNK, Forest, bytes_a_token
+from m3h_local.vlm.tree_attention import TRUNK, TreeAttention, bytes_a_token
 
 Inputs = Mapping[str, Tensor]
 
@@ -24,20 +24,20 @@ def decode_branches(
     written = []
     for start in range(0, len(prompts), size):
         part = prompts[start : start + size]
-        written += _decode(Forest(model, len(part), capacity), part, branches, rules)
+        written += _decode(TreeAttention(model, len(part), capacity), part, branches, rules)
     return written
 
 
 @torch.inference_mode()
 def _decode(
-    forest: Forest, prompts: Sequence[Inputs], branches: Sequence[Sequence[int]], rules: Rules
+    trees: TreeAttention, prompts: Sequence[Inputs], branches: Sequence[Sequence[int]], rules: Rules
 ) -> list[list[list[int]]]:
     active = list(product(range(len(prompts)), range(len(branches))))
     starts = {(at, own): prompts[at]["input_ids"].shape[1] + len(branches[own]) for at, own in active}
     written: dict[tuple[int, int], list[int]] = {key: [] for key in active}
     row = prompts[0]["input_ids"].new_tensor
-    with forest.in_use():
-        logits = torch.cat([_read(forest, number, inputs, branches) for number, inputs in enumerate(prompts)])
+    with trees.in_use():
+        logits = torch.cat([_read(trees, number, inputs, branches) for number, inputs in enumerate(prompts)])
         for step in range(rules.max_tokens):
             chosen = rules.constrain(logits.float(), row([written[key] for key in active]))
             for key, token in zip(active, chosen.argmax(dim=-1).tolist(), strict=True):
@@ -45,8 +45,8 @@ def _decode(
             active = [k for k in active if len(written[k]) > step and not rules.is_complete(written[k])]
             if not active or step + 1 == rules.max_tokens:
                 break
-            forest.admit(active)
-            logits = forest.model(
+            trees.admit(active)
+            logits = trees.model(
                 input_ids=row([[written[key][-1] for key in active]]),
                 position_ids=row([[starts[key] + step for key in active]]),
                 use_cache=False,
@@ -54,7 +54,7 @@ def _decode(
     return [[written[at, own] for own in range(len(branches))] for at in range(len(prompts))]
 
 
-def _read(forest: Forest, number: int, inputs: Inputs, branches: Sequence[Sequence[int]]) -> Tensor:
+def _read(trees: TreeAttention, number: int, inputs: Inputs, branches: Sequence[Sequence[int]]) -> Tensor:
     """One pass over a prompt, its picture and all its branches, for the logits after each branch."""
     tokens, row = inputs["input_ids"][0].tolist(), inputs["input_ids"].new_tensor
     shared = len(tokens)
@@ -64,7 +64,7 @@ def _read(forest: Forest, number: int, inputs: Inputs, branches: Sequence[Sequen
         owners += [own] * len(branch)
         positions += range(shared, shared + len(branch))
         ends.append(len(tokens) - 1)
-    forest.admit([(number, owner) for owner in owners])
+    trees.admit([(number, owner) for owner in owners])
     flat = {"input_ids": row([tokens]), "position_ids": row([positions]), "attention_mask": None}
-    logits: Tensor = forest.model(**{**inputs, **flat}, logits_to_keep=row(ends), use_cache=False).logits[0]
+    logits: Tensor = trees.model(**{**inputs, **flat}, logits_to_keep=row(ends), use_cache=False).logits[0]
     return logits

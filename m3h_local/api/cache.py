@@ -1,0 +1,55 @@
+"""Shows and clears what the stages have stored."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from m3h_local.errors import M3HError, suggestion
+from m3h_local.features.registry import EXTRACTORS
+from m3h_local.settings import Settings, load_settings
+
+# `retrieval` is listed so that what an earlier release cached there can still be cleared.
+_MAPPED = ("ocr", "reasoning", *(kind.stage for kind in EXTRACTORS), "retrieval", "classification")
+# Nothing else in the cache folder is ever deleted: --cache may name a folder that holds more.
+STAGE_FILES = {
+    **{stage: (f"{stage}/rows.sqlite*", f"{stage}/maps") for stage in _MAPPED},
+    "teacher": ("teacher/rows.sqlite*",),
+    "training": ("bart-fits", "bart-checkpoints", "distill-checkpoints"),
+    "ablation": ("ablation/rows.sqlite*",),
+    "images": ("images/" + "[0-9a-f]" * 64,),
+}
+
+
+def cache_sizes(*, settings: Settings | None = None) -> dict[str, int]:
+    """The bytes that each stage takes."""
+    cache = (settings or load_settings()).cache
+    return {stage: sum(map(_size, _paths(cache, stage))) for stage in STAGE_FILES}
+
+
+def clear_cache(stages: Sequence[str], *, settings: Settings | None = None) -> None:
+    """Delete what the named stages, or `all`, have stored. Runs and prepared data do not depend on it."""
+    cache = (settings or load_settings()).cache
+    stages = [stages] if isinstance(stages, str) else stages
+    for stage in stages:
+        if stage not in (*STAGE_FILES, "all"):
+            raise M3HError(
+                f"The cache has no stage '{stage}'.{suggestion(stage, STAGE_FILES)} "
+                f"Use all, or one of {', '.join(STAGE_FILES)}."
+            )
+    for stage in STAGE_FILES if "all" in stages else stages:
+        for path in _paths(cache, stage):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+
+
+def _paths(cache: Path, stage: str) -> list[Path]:
+    return [path for pattern in STAGE_FILES[stage] for path in cache.glob(pattern)]
+
+
+def _size(path: Path) -> int:
+    with suppress(FileNotFoundError):  # A running command renames its drafts.
+        return sum(map(_size, path.iterdir())) if path.is_dir() else path.stat().st_size
+    return 0

@@ -1,0 +1,143 @@
+"""Scores a run on labelled memes."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+import pandas
+
+from m3h_local import metrics
+from m3h_local.api.starter import run_and_task, starter_run
+from m3h_local.classifier.predict import Predictor
+from m3h_local.data.labels import LeftOut, resolve_labels
+from m3h_local.data.sources import Data, Source, load
+from m3h_local.errors import M3HError
+from m3h_local.notices import log
+from m3h_local.records import Meme, Prediction, Sections
+from m3h_local.reports.gallery import Collection
+from m3h_local.reports.options import Report, checked
+from m3h_local.run.seen_rows import SeenRows
+from m3h_local.run.store import Run
+from m3h_local.settings import Settings, load_settings
+from m3h_local.tasks import Task
+
+
+@dataclass(frozen=True)
+class LabelScore:
+    f1: float
+    precision: float
+    recall: float
+    support: int
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Fractions, over `n` rows."""
+
+    n: int
+    macro_f1: float
+    weighted_f1: float
+    micro_f1: float
+    # For each of the three, its 95% bootstrap interval over groups.
+    intervals: dict[str, metrics.Interval]
+    per_label: dict[str, LabelScore]
+    # True label, then predicted label, to a number of memes.
+    confusion: dict[str, dict[str, int]]
+    calibration_error: float
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """A row for each label."""
+        return pandas.DataFrame({"label": label, **asdict(own)} for label, own in self.per_label.items())
+
+
+@dataclass(frozen=True)
+class Evaluation(Scores):
+    """The scores of every row that had a label of the task and did not fail."""
+
+    # Those without the groups that the run was trained or tuned on; None if no row remains.
+    unseen: Scores | None
+    used_for_training: int
+    used_for_tuning: int
+    unfamiliar: int
+    left_out: dict[str, int]
+    # Id to cause.
+    failed: dict[str, str]
+
+
+def evaluate(
+    data: Data | Source,
+    *,
+    run: str | Path | Run | None = None,
+    task: str | Path | Task | None = None,
+    settings: Settings | None = None,
+    report: str | Path | Report | None = None,
+) -> Evaluation:
+    """Score a `run`, or a built-in `task`'s starter, on labelled `data`. `report` is a page to write."""
+    run, task = run_and_task(run, task)
+    settings = settings or load_settings()
+    page = None if report is None else checked(report)
+    loaded = load(data, task, settings)
+    loaded.require_labels()
+    left_out = LeftOut()
+    memes = resolve_labels(loaded.memes, task, loaded.name, left_out)
+    left_out.announce()
+    run = run or starter_run(task, settings)
+    predictions = Predictor(run, settings).predict(memes, loaded.vectors)
+    is_ok = [row.status == "ok" for row in predictions]
+    if not any(is_ok):
+        cause = f"the first failed with: {predictions[0].error}" if predictions else "none has a task's label"
+        raise M3HError(f"No row of {loaded.name} can be scored; {cause}. Check it with `m3h inspect`.")
+    collection = Collection(task, predictions, memes, run.examples)
+    rows = list(compress(predictions, is_ok))
+    memes = list(map(_as_read, compress(memes, is_ok), rows))
+
+    trained, tuned = SeenRows.of(run.examples) | run.viewed, run.tuned_on
+    for_training, for_tuning = (sum(map(known.holds, memes)) for known in (trained, tuned))
+    if for_training or for_tuning:
+        log.warning(
+            f"Of these {len(rows):,} rows, {for_training:,} were used for training and {for_tuning:,} for "
+            "tuning, so the scores run high. Report those of a separate test set."
+        )
+    seen = {meme.group for meme in memes if trained.holds_repost_of(meme) or tuned.holds_repost_of(meme)}
+    is_new = [meme.group not in seen for meme in memes]
+    new_memes, new_rows = list(compress(memes, is_new)), list(compress(rows, is_new))
+    result = Evaluation(
+        **vars(score(memes, rows, run.task)),
+        unseen=score(new_memes, new_rows, run.task) if new_rows else None,
+        used_for_training=for_training,
+        used_for_tuning=for_tuning,
+        unfamiliar=sum(bool(row.unfamiliar) for row in rows),
+        left_out=left_out.counts,
+        failed={row.id: row.error for row in predictions if row.error},
+    )
+    if page:
+        from m3h_local.reports.evaluation_page import write_evaluation_page
+
+        write_evaluation_page(page, collection, result, run.manifest.bart)
+    return result
+
+
+def score(memes: Sequence[Meme], rows: Sequence[Prediction], task: Task) -> Scores:
+    truth, predicted = task.indicators(m.labels for m in memes), task.indicators(row.labels for row in rows)
+    probabilities = np.array([[row.scores[label] for label in task.labels] for row in rows])
+    draws = metrics.resampled_f1(truth, predicted, [row.group for row in rows])
+    measures = (metrics.f1_by_label, metrics.precision_by_label, metrics.recall_by_label)
+    columns = [*(measure(truth, predicted).tolist() for measure in measures), truth.sum(axis=0).tolist()]
+    return Scores(
+        n=len(rows),
+        **asdict(metrics.f1_scores(truth, predicted)),
+        intervals=dict(zip(metrics.AVERAGES, map(metrics.interval, draws.T), strict=True)),
+        per_label=dict(zip(task.labels, map(LabelScore, *columns), strict=True)),
+        confusion={
+            label: dict(zip(task.labels, counts, strict=True))
+            for label, counts in zip(task.labels, metrics.confusion(truth, predicted).tolist(), strict=True)
+        },
+        calibration_error=metrics.calibration_error(truth, probabilities, multi_label=task.multi_label),
+    )
+
+
+def _as_read(meme: Meme, row: Prediction) -> Meme:
+    sections = Sections(row.cause_effect, row.figurative_understanding, row.mental_state)
+    return replace(meme, ocr_text=row.ocr_text, sections=sections, group=row.group)

@@ -1,0 +1,90 @@
+"""Runs the costly stages ahead of training or prediction, and stores their results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from m3h_local.data.groups import assign_groups
+from m3h_local.data.labels import LeftOut, resolve_labels
+from m3h_local.data.prepared import KIND, PreparedManifest, write_prepared
+from m3h_local.data.sources import Data, Source, load
+from m3h_local.features.registry import Extractors
+from m3h_local.pipeline import Pipeline
+from m3h_local.records import Meme
+from m3h_local.runtime.devices import choose_hardware
+from m3h_local.runtime.distributed import ALONE, join_launch
+from m3h_local.settings import Settings, load_settings
+from m3h_local.storage.files import digest
+from m3h_local.storage.manifests import check_output_folder, read_manifest, stored_format
+from m3h_local.tasks import Task, load_task
+
+_BATCH_IN_STORED_DIGESTS = {"cpu": 8, "gpu": 2, "paper": 4}
+
+
+@dataclass(frozen=True)
+class Preparation:
+    folder: Path
+    n: int
+    # Id to cause. These rows are stored too, and tried again wherever their image is at hand.
+    failed: dict[str, str]
+
+
+def prepare(
+    data: Data | Source,
+    *,
+    task: str | Path | Task,
+    out: str | Path,
+    settings: Settings | None = None,
+    force: bool = False,
+    launched: bool = False,
+) -> Preparation:
+    """Write every row with its text, reasoning and embeddings to `out`, which then serves as data.
+
+    With `launched`, every rank of a `deepspeed` launch calls this, and the first writes.
+    """
+    task, settings, out = load_task(task), settings or load_settings(), Path(out).expanduser()
+    ranks = join_launch(choose_hardware(settings).device, training=False) if launched else ALONE
+    loaded = load(data, task, settings)
+    request = request_digest(loaded.memes, settings)
+    check_output_folder(out, KIND, replace=force or _was_prepared_by(out, request))
+    if loaded.is_labelled(task):
+        resolve_labels(loaded.memes, task, loaded.name, LeftOut())  # A bad label fails before the long work.
+    extractors = Extractors(settings)
+    memes = assign_groups(Pipeline(settings).complete(loaded.memes, ranks))
+    features = extractors.extract(
+        memes, loaded.vectors, ranks
+    )  # Other blocks than embeddings stay in the cache.
+    memes, embedder = list(features.memes), extractors.models["embedder"]
+    manifest = PreparedManifest(
+        task=task.name,
+        labels_from_folders=loaded.labels_from_folders,
+        embedder=embedder.title,
+        embedder_revision=embedder.revision,
+        request=request,
+    )
+    if ranks.is_first:
+        check_output_folder(out, KIND, replace=force or _was_prepared_by(out, request))  # Hours have passed.
+        write_prepared(out, memes, features.by_name, manifest)
+    return Preparation(out, len(memes), {meme.id: meme.error for meme in memes if meme.error})
+
+
+def request_digest(memes: Sequence[Meme], settings: Settings) -> str:
+    """Of the input and the settings in use. One that is not in use must leave it as it is."""
+    stages = settings.model_dump(include={"ocr", "reasoner", "embedder", "redo"})
+    if not settings.reasoner.adapter:
+        del stages["reasoner"]["adapter"]
+    if "ocr.detection_pixels" not in settings.chosen:
+        del stages["ocr"]["detection_pixels"]
+    if "reasoner.batch_size" not in settings.chosen:
+        stages["reasoner"]["batch_size"] = _BATCH_IN_STORED_DIGESTS[settings.preset]
+    if settings.reasoner.engine == "openai":
+        stages["teacher"] = settings.teacher.model_dump(include={"model", "temperature", "top_p"})
+    if settings.reasoner.engine == "comet":
+        stages["comet"] = settings.comet.model_dump()
+    names = [field.name for field in fields(Meme) if field.name not in ("refused", "cost")]
+    return digest([[[getattr(meme, name) for name in names] for meme in memes], stages])
+
+
+def _was_prepared_by(folder: Path, request: str) -> bool:
+    """Repeating a command is how its failed rows are tried again, so that needs no --force."""
+    return stored_format(folder) == KIND and read_manifest(folder, PreparedManifest).request == request

@@ -1,0 +1,153 @@
+"""Trains a run, in one process or as one rank of a DeepSpeed launch."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from m3h_local.classifier.fit import RunFitter, learners
+from m3h_local.data.groups import assign_groups
+from m3h_local.data.labelled import REPOST, check_labels, labelled_memes, matched, not_replaced
+from m3h_local.data.labels import LeftOut, label_counts
+from m3h_local.data.sources import Data, Loaded, Source, load
+from m3h_local.data.splits import split_validation
+from m3h_local.features.blocks import Features
+from m3h_local.features.registry import Extractors
+from m3h_local.heads.linear.learner import LinearLearner
+from m3h_local.heads.training_set import TrainingSet
+from m3h_local.models.store import find_model
+from m3h_local.notices import count, log
+from m3h_local.pipeline import Pipeline
+from m3h_local.records import Meme
+from m3h_local.run.manifest import KIND
+from m3h_local.run.store import Run, load_run
+from m3h_local.runtime.devices import choose_hardware
+from m3h_local.runtime.distributed import ALONE, Ranks, join_launch
+from m3h_local.settings import Settings, load_settings
+from m3h_local.storage.manifests import check_output_folder
+from m3h_local.tasks import Task, load_task
+from m3h_local.training.tensorboard import check_tensorboard
+
+
+def train(
+    data: Data | Source,
+    *,
+    task: str | Path | Task,
+    out: str | Path,
+    validation: Data | Source | None = None,
+    settings: Settings | None = None,
+    force: bool = False,
+    deepspeed_config: str | Path | None = None,
+    views: Sequence[Data | Source] = (),
+    add: Sequence[Data | Source] = (),
+) -> Run | None:
+    """Train on labelled memes and write the run to `out`.
+
+    Without `validation`, part of `data` is held out. Each of `views` holds other text or reasoning for the
+    same memes, by id. Each of `add` holds more labelled memes, which replace earlier rows of the same meme.
+    With `deepspeed_config`, the process must have been started by the `deepspeed` launcher;
+    every rank calls this, and all but the first get None.
+    """
+    task, settings, out = load_task(task), settings or load_settings(), Path(out).expanduser()
+    check_output_folder(out, KIND, replace=force)
+    check_tensorboard(settings)
+    ranks, zero_config = ALONE, None
+    if deepspeed_config is not None:
+        from m3h_local.training.engines import read_zero_config
+
+        zero_config = read_zero_config(Path(deepspeed_config))
+        ranks = join_launch(choose_hardware(settings).device, training=True)
+    run = fit_run(data, validation, task, settings, ranks, zero_config, views, add)
+    if run is None:
+        return None
+    check_output_folder(out, KIND, replace=force)  # Another process may have finished there meanwhile.
+    run.save(out)
+    return load_run(out)
+
+
+def fit_run(
+    data: Data | Source,
+    validation_data: Data | Source | None,
+    task: Task,
+    settings: Settings,
+    ranks: Ranks = ALONE,
+    zero_config: dict[str, Any] | None = None,
+    views: Sequence[Data | Source] = (),
+    add: Sequence[Data | Source] = (),
+) -> Run | None:
+    # Every table is read and every model is found before any long work.
+    left_out = LeftOut()
+    sources = [load(given, task, settings) for given in (data, validation_data) if given is not None]
+    training = labelled_memes(sources[0], task, left_out)
+    validation = [meme for source in sources[1:] for meme in labelled_memes(source, task, left_out)]
+    for addition in (load(more, task, settings) for more in add):
+        training = not_replaced(training, addition) + labelled_memes(addition, task, left_out)
+        sources.append(addition)
+    check_labels(training, task, sources[0].name)
+    tables = [matched(load(view, task, settings, with_labels=False), training + validation) for view in views]
+    extractors = Extractors(settings)
+    backbone = None
+    if settings.classifier.head != "linear":
+        from m3h_local.heads.bart.backbone import Backbone
+
+        backbone = Backbone(find_model("classifier.model", settings), task, settings)
+        backbone.new_model()  # One that does not load fails now, and not after hours of reasoning.
+    models = extractors.models | ({"classifier": backbone.stored} if backbone else {})
+    linear = LinearLearner(settings.training.linear_penalty, ranks)
+    fitter = RunFitter(task, settings, learners(settings, linear, backbone, ranks, zero_config), models)
+
+    memes = assign_groups(Pipeline(settings).complete(training + validation, ranks))
+    rows = TrainingSet.of(Features(memes), len(training), task)
+    rows = rows.with_extra_views(_completed_views(tables, memes, settings, ranks))
+    if not any(meme.reasoning_source for meme in rows.training.memes if not meme.error):
+        rows = replace(rows, features=rows.features.without_reasoning())
+    known = [vectors for source in (*sources, *tables) for vectors in source.vectors]
+    rows = replace(rows, features=extractors.extract(rows.memes, known, ranks))
+    extractors.unload()
+
+    rows = _usable(rows, left_out)
+    left_out.announce()
+    check_labels(learnt := rows.training.own.memes, task, sources[0].name)
+    if missing := [label for label, number in label_counts(learnt, task).items() if not number]:
+        log.warning(f"No training row has the label {', '.join(missing)}, so the run cannot learn it.")
+    if not rows.validation:
+        if validation_data is not None:
+            log.warning(f"No row of {sources[1].name} can validate, so some training rows are held out.")
+        rows = _held_out(rows, settings)
+    log.info(
+        f"Training on {count(len(rows.training.own), 'row')} and validating on {len(rows.validation.own):,}."
+    )
+    return fitter.fit(rows, left_out)
+
+
+def _completed_views(
+    tables: Sequence[Loaded], memes: Sequence[Meme], settings: Settings, ranks: Ranks
+) -> list[Meme]:
+    """What a view supplies is never redone. One with reasoning alone takes its meme's text."""
+    pipeline, original = Pipeline(settings.updated({"redo": []})), {meme.id: meme for meme in memes}
+    views = pipeline.complete([meme for table in tables for meme in table.memes], ranks, quiet=True)
+    return [replace(view, ocr_text=view.ocr_text or original[view.id].ocr_text) for view in views]
+
+
+def _usable(rows: TrainingSet, left_out: LeftOut) -> TrainingSet:
+    """Without the rows that failed, and those that would reward memorising the training rows."""
+    trained = {meme.group for meme in rows.training.own.memes if not meme.error}
+    reasons = []
+    for meme, split, view in zip(rows.memes, rows.split, rows.view, strict=True):
+        if view == "extra":
+            reasons.append(meme.error and f"in a view, where {meme.error}")
+        else:
+            reasons.append(meme.error or (REPOST if split == "validation" and meme.group in trained else ""))
+        if reasons[-1]:
+            left_out.add(reasons[-1], meme)
+    return rows.without(np.array(reasons) != "")
+
+
+def _held_out(rows: TrainingSet, settings: Settings) -> TrainingSet:
+    own = rows.own
+    _, held = split_validation(own.memes, settings.training.validation_share, settings.seed)
+    origins = own.origin[np.isin([meme.group for meme in own.memes], [meme.group for meme in held])]
+    split = np.where(np.isin(rows.origin, origins), "validation", "training")
+    return replace(rows, split=split, is_held_out=True)

@@ -1,0 +1,1 @@
+"""Runs each stage as a cached `datasets` map."""

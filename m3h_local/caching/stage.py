@@ -1,0 +1,117 @@
+"""Runs a stage as a cached `datasets` map, over a store that keeps each row as it is finished."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+import pyarrow
+from datasets import Dataset, Features, Value
+
+from m3h_local.caching.retry import Attempts, Item, Outcome
+from m3h_local.caching.row_store import Result, RowStore
+from m3h_local.errors import RowError
+from m3h_local.notices import count, log
+from m3h_local.storage.atomic import staged, sweep
+from m3h_local.storage.files import digest
+
+Columns = Mapping[str, Any]
+Taken = TypeVar("Taken", contravariant=True)
+UNFINISHED = "not reached yet"
+_cache_only = ContextVar("cache_only", default=False)
+
+
+@contextmanager
+def cache_only() -> Iterator[None]:
+    """Within it no stage computes: a row that the cache lacks fails with `UNFINISHED`."""
+    token = _cache_only.set(True)
+    try:
+        yield
+    finally:
+        _cache_only.reset(token)
+
+
+def is_cache_only() -> bool:
+    return _cache_only.get()
+
+
+class CachedStage(Protocol[Taken]):
+    def run(self, items: Sequence[Taken], cache: Path) -> list[Outcome]: ...
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    # Raise it when the same input and identity would give another result.
+    version: int
+    # The engine, its model's revision and the settings that change the result.
+    identity: Mapping[str, object]
+    columns: Columns
+    batch_size: int
+
+    def key(self, content: object) -> str:
+        """The one source of keys, for whole maps and single rows alike."""
+        return digest([self.name, self.version, self.identity, content])
+
+
+@dataclass(frozen=True)
+class RowStage(Generic[Item]):
+    stage: Stage
+    # All of an item that bears on its result. Items with the same content are computed once.
+    content: Callable[[Item], object]
+    compute: Callable[[Sequence[Item]], Sequence[Result]]
+
+    def run(self, items: Sequence[Item], cache: Path) -> list[Outcome]:
+        keys = [self.stage.key(self.content(item)) for item in items]
+        if not (distinct := dict(zip(keys, items, strict=True))):
+            return []
+        store = RowStore(cache / self.stage.name / "rows.sqlite")
+        if is_cache_only():
+            found = store.get(keys)
+            return [found.get(key) or RowError(UNFINISHED) for key in keys]
+        file = cache / self.stage.name / "maps" / f"{self.stage.key(list(distinct))}.arrow"
+        outcomes = self._read_map(file, list(distinct)) or self._map(distinct, file, store)
+        return [outcomes[key] for key in keys]
+
+    def _read_map(self, file: Path, keys: list[str]) -> dict[str, Outcome] | None:
+        # A map that is absent or damaged is made again from the store.
+        with suppress(OSError, ValueError, pyarrow.ArrowException):
+            outcomes = dict(zip(keys, Dataset.from_file(str(file)).to_list(), strict=True))
+            log.info(f"{self.stage.name}: {count(len(keys), 'result')} from the cache.")
+            return outcomes
+        return None
+
+    def _map(self, items: dict[str, Item], file: Path, store: RowStore) -> dict[str, Outcome]:
+        attempts = Attempts(self.stage.name, self.compute, self.stage.batch_size)
+        failures: dict[str, RowError] = {}
+
+        def add_results(keys: list[str]) -> Columns:
+            results = store.get(keys)
+            if missing := [key for key in keys if key not in results]:
+                new = dict(zip(missing, attempts.outcomes([items[key] for key in missing]), strict=True))
+                failures.update({key: error for key, error in new.items() if isinstance(error, RowError)})
+                results |= store.put({key: row for key, row in new.items() if not isinstance(row, RowError)})
+            for key in keys:
+                attempts.note(items[key], failures.get(key) or results[key])
+            return {name: [results.get(key, {}).get(name) for key in keys] for name in self.stage.columns}
+
+        sweep(file.parent)
+        table = Dataset.from_dict({"key": list(items)}, features=Features({"key": Value("string")}))
+        with staged(file) as draft:
+            rows = table.map(
+                add_results,
+                input_columns="key",
+                batched=True,
+                batch_size=self.stage.batch_size,
+                remove_columns="key",
+                features=Features(self.stage.columns),
+                cache_file_name=str(draft),
+                # datasets' own fingerprint would hash the model inside the function, and miss changed images.
+                new_fingerprint=file.stem,
+                desc=self.stage.name,
+            ).to_list()
+            if failures:
+                draft.unlink()  # Failures are never cached.
+        return dict(zip(items, rows, strict=True)) | failures

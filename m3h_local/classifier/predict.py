@@ -1,0 +1,128 @@
+"""Takes memes through every stage of a run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import compress
+
+from m3h_local.caching.chunks import Progress, in_chunks
+from m3h_local.caching.stage import UNFINISHED, cache_only
+from m3h_local.classifier.scoring import Scorer, Verdict
+from m3h_local.data.groups import assign_groups
+from m3h_local.data.prepared import KnownVectors
+from m3h_local.errors import M3HError, RowError
+from m3h_local.features.blocks import TEXT, Features
+from m3h_local.features.registry import Extractors
+from m3h_local.models.store import find_model
+from m3h_local.notices import log
+from m3h_local.pipeline import Pipeline, checked_for_words
+from m3h_local.records import Meme, Prediction
+from m3h_local.run.store import Run
+from m3h_local.runtime.distributed import ALONE, Ranks
+from m3h_local.settings import Settings
+
+
+class Predictor:
+    """Finds the run's models when it is built, so that a missing one fails before any long work."""
+
+    def __init__(self, run: Run, machine: Settings, *, keep_reasoner: bool = False) -> None:
+        self.run, self.settings = run, (settings := run.settings_on(machine))
+        self.pipeline = Pipeline(settings, keep_models=keep_reasoner)
+        revisions = {role: run.revision(f"{role}.model", settings) for role in run.manifest.models}
+        self.extractors = Extractors(settings, revisions)
+        models, backbone = self.extractors.models, None
+        if run.bart_folder:
+            from m3h_local.heads.bart.backbone import Backbone
+
+            models["classifier"] = find_model("classifier.model", settings, revisions["classifier"])
+            backbone = Backbone(models["classifier"], run.task, settings)
+        for role, record in run.manifest.models.items():
+            if models[role].revision != record.revision:
+                log.warning(
+                    f"The run's {role} was {record.name} at {record.revision}. "
+                    f"Results are valid only if {models[role].name} is a copy of it."
+                )
+        self.scorer, self._warn_once = Scorer(run, backbone, settings), cache(log.warning)
+
+    def predict(
+        self, memes: Sequence[Meme], known: Sequence[KnownVectors] = (), ranks: Ranks = ALONE
+    ) -> list[Prediction]:
+        """One prediction for each meme, in order.
+
+        Ranks share OCR and reasoning. The first does the rest, and the others get an empty list.
+        """
+        for notice in self._source_notices(self.pipeline.reasoning_sources(memes)):
+            self._warn_once(notice)
+        memes = assign_groups(self.pipeline.complete(memes, ranks))
+        if not ranks.is_first:
+            return []
+        predictions: list[Prediction] = []
+        progress = Progress("Classified", len(memes))
+        for part in in_chunks(memes):
+            predictions += map(self._prediction, part, self.scorer.score(self.features(part, known)))
+            progress.report(len(predictions))
+        return predictions
+
+    def finished(self, memes: Sequence[Meme], known: Sequence[KnownVectors]) -> list[Meme]:
+        """The memes whose slow work is cached: OCR and reasoning if they need those, else every stage."""
+        textual = [
+            row for row, m in enumerate(self.pipeline.as_supplied(memes)) if not self.pipeline.needs_model(m)
+        ]
+        with cache_only():
+            read = self.pipeline.complete(memes, quiet=True)
+            done = [meme.error != UNFINISHED for meme in read]
+            for rows in in_chunks(textual):
+                outcomes = self.scorer.score(self.features([read[row] for row in rows], known))
+                for row, outcome in zip(rows, outcomes, strict=True):
+                    done[row] = isinstance(outcome, Verdict) or str(outcome) != UNFINISHED
+        return list(compress(memes, done))
+
+    def features(self, memes: Sequence[Meme], known: Sequence[KnownVectors]) -> Features:
+        """Of completed memes. A run trained without reasoning is shown none."""
+        seen = memes if self.run.uses_reasoning else [checked_for_words(TEXT.of(meme)) for meme in memes]
+        features, widths = self.extractors.extract(seen, known), self.run.block_widths
+        for extractor in self.extractors.each:
+            found = {block.name: features.blocks[block].shape[1] for block in extractor.blocks}
+            if any(width and width != widths.get(name, width) for name, width in found.items()):
+                role, trained = extractor.role, self.run.manifest.models[extractor.role].name
+                raise M3HError(
+                    f"{extractor.stored.name} is not the run's {role}. Use {trained} or a copy of it."
+                )
+        return features
+
+    def _prediction(self, meme: Meme, outcome: Verdict | RowError) -> Prediction:
+        failed = isinstance(outcome, RowError)
+        verdict = Verdict([], {}, None, [], None) if isinstance(outcome, RowError) else outcome
+        if failed or not any(meme.sections):
+            weight = None
+        else:
+            weight = verdict.reasoning_weight if self.run.uses_reasoning else 0.0
+        return Prediction(
+            id=meme.id,
+            image=meme.image,
+            status="error" if failed else "ok",
+            error=str(outcome) if failed else None,
+            **vars(replace(verdict, reasoning_weight=weight)),
+            group=meme.group,
+            ocr_text=meme.ocr_text,
+            ocr_source=meme.ocr_source or None,
+            **meme.sections._asdict(),
+            reasoning_source=meme.reasoning_source or None,
+        )
+
+    def _source_notices(self, sources: set[str]) -> Iterator[str]:
+        manifest, forced = self.run.manifest, self.settings.reasoning_weight
+        if manifest.reasoning_sources and (others := sources - set(manifest.reasoning_sources)):
+            yield (
+                f"The run was trained on reasoning from {', '.join(manifest.reasoning_sources)}, but this "
+                f"input's is {', '.join(sorted(others))}. Expect lower accuracy than its scores show."
+            )
+        if not manifest.weighing:
+            if forced is not None:
+                yield "The run does not weigh its sources, so reasoning_weight is not used."
+            return
+        for source in sorted(sources - {"none"}):
+            if (weight := manifest.weighing.of_source(source, forced)) == 0:
+                yield f"Reasoning from {source} has no weight: the labels rest on the text alone."
+            elif weight < 1:
+                yield f"Reasoning from {source} has a weight of {weight:g}, and the text alone the rest."

@@ -1,0 +1,63 @@
+"""Chooses the rows of labelled data that may be trained and validated on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from m3h_local.data.groups import by_id
+from m3h_local.data.labels import LeftOut, label_counts, resolve_labels
+from m3h_local.data.sources import Loaded
+from m3h_local.errors import M3HError
+from m3h_local.notices import count, log, some
+from m3h_local.records import Meme
+from m3h_local.tasks import Task
+
+REPOST = "in validation but a repost of a training row"
+
+
+def labelled_memes(source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]:
+    source.require_labels()
+    return resolve_labels(source.memes, task, source.name, left_out)
+
+
+def without_reposts(validation: list[Meme], training: list[Meme], left_out: LeftOut) -> list[Meme]:
+    """A repost of a training row would reward memorising it."""
+    trained = {meme.group for meme in training}
+    for meme in validation:
+        if meme.group in trained:
+            left_out.add(REPOST, meme)
+    return [meme for meme in validation if meme.group not in trained]
+
+
+def check_labels(memes: Sequence[Meme], task: Task, name: str) -> None:
+    present = [label for label, number in label_counts(memes, task).items() if number]
+    if len(present) < 2:
+        raise M3HError(
+            f"Training needs rows of two labels or more, but {name} has {', '.join(present) or 'none'}. "
+            "See what is left out with `m3h inspect`. If it is sorted by label, use --sample, not --limit."
+        )
+
+
+def matched(view: Loaded, memes: Sequence[Meme]) -> Loaded:
+    """The rows of a view that show one of the memes."""
+    view.require_ids()
+    ours, theirs = by_id(memes, "The labelled data"), by_id(view.memes, view.name)
+    shared = [meme for meme in view.memes if meme.id in ours]
+    if not shared:
+        raise M3HError(
+            f"{view.name} has none of the labelled memes' ids: it has {some(list(theirs), 3)} for their "
+            f"{some(list(ours), 3)}. Give a view the same ids."
+        )
+    log.info(f"{view.name} has a view of {len(shared):,} of the {count(len(ours), 'labelled row')}.")
+    return replace(view, memes=shared)
+
+
+def not_replaced(memes: Sequence[Meme], addition: Loaded) -> list[Meme]:
+    def marks(meme: Meme) -> set[object]:
+        return {mark for mark in (meme.image_hash, meme.ocr_text and (meme.id, meme.ocr_text)) if mark}
+
+    newer = {mark for meme in addition.memes if meme.labels for mark in marks(meme)}
+    kept = [meme for meme in memes if newer.isdisjoint(marks(meme))]
+    log.info(
+        f"{addition.name} adds {count(len(addition.memes), 'row')}, and replaces {len(memes) - len(kept):,}."
+    )
+    return kept

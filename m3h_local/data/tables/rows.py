@@ -1,0 +1,118 @@
+"""Turns a table's rows into memes."""
+
+import unicodedata
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from m3h_local import limits
+from m3h_local.data.images.decode import store_image
+from m3h_local.data.images.find import ImageFolder
+from m3h_local.data.labels import is_marked, split_label_cell
+from m3h_local.data.tables.cells import is_blank
+from m3h_local.data.tables.columns import Columns
+from m3h_local.data.transcripts import clean_transcript
+from m3h_local.errors import M3HError
+from m3h_local.records import Meme, Sections
+from m3h_local.tasks import Task, fold
+
+SUPPLIED = "supplied"
+
+
+@dataclass(frozen=True)
+class RowReader:
+    name: str
+    columns: Columns
+    task: Task
+    with_labels: bool
+    # Relative image paths start here, unless --images says otherwise.
+    base: Path
+    images: ImageFolder | None
+    cache: Path
+
+    def read(self, number: int, place: str, row: dict[str, Any]) -> Meme:
+        """A cell over the limit fails its row, and is kept from every parser and model."""
+        unused = () if self.with_labels else ("labels",)
+        used = [self.columns.holding(field, row) for field in self.columns.by_field if field not in unused]
+        if long := [column for column in used if column and _length(row[column]) > limits.CELL_CHARACTERS]:
+            meme = self._read(number, place, row | dict.fromkeys(long))
+            return replace(meme, error=f"its {long[0]} {limits.LONG_CELL}")
+        return self._read(number, place, row)
+
+    def _read(self, number: int, place: str, row: dict[str, Any]) -> Meme:
+        def cell(field: str) -> object:
+            column = self.columns.holding(field, row)
+            return row[column] if column else None
+
+        def text(field: str) -> str:
+            return self._text(cell(field), f"{place}, {field}")
+
+        image_cell = cell("image")
+        caption = clean_transcript(text("text"))
+        sections = Sections(*(" ".join(text(name).split()) for name in Sections._fields))
+        unparsed = "" if any(sections) else text("reasoning")
+        # Naming the column lets a run notice reasoning from another kind of table.
+        column = fold(str(self.columns.holding("reasoning", row))) if unparsed else "sections"
+        meme = Meme(
+            id=text("id") or (image_cell.strip() if isinstance(image_cell, str) else "") or str(number),
+            place=place,
+            labels=self._labels(place, row) if self.with_labels else (),
+            ocr_text=caption,
+            ocr_source=text("ocr_source") or (SUPPLIED if caption else ""),
+            unparsed_reasoning=unparsed,
+            sections=sections,
+            reasoning_source=(
+                text("reasoning_source") or f"{SUPPLIED}:{column}" if unparsed or any(sections) else ""
+            ),
+        )
+        return self._with_image(meme, image_cell)
+
+    def _text(self, cell: object, where: str) -> str:
+        if is_blank(cell):
+            return ""
+        if isinstance(cell, list) and all(isinstance(line, str) for line in cell):
+            cell = "\n".join(cell)
+        if isinstance(cell, list | dict | bytes):
+            raise M3HError(
+                f"{self.name}, {where}: expected text, but found a {type(cell).__name__}. Correct it."
+            )
+        text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+        # Scrapers cut emoji in half, and no library accepts the remaining half.
+        text = text.encode(errors="replace").decode()
+        return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
+
+    def _labels(self, place: str, row: dict[str, Any]) -> tuple[str, ...]:
+        if column := self.columns.holding("labels", row):
+            return split_label_cell(row.get(column), self.task)
+        marks = self.columns.by_label.items()
+        return tuple(label for label, column in marks if is_marked(row.get(column), f"{self.name}, {place}"))
+
+    def _with_image(self, meme: Meme, cell: object) -> Meme:
+        if isinstance(cell, dict):  # How datasets stores an image column.
+            cell = cell.get("bytes") or cell.get("path")
+        if isinstance(cell, Image.Image | bytes):
+            return replace(meme, image=str(store_image(cell, self.cache)))
+        if is_blank(cell) and self.images is None:
+            return meme
+        name = meme.id if is_blank(cell) else str(cell).strip()
+        if self.images and (found := self.images.find(name)):
+            return replace(meme, image=str(found))
+        if not is_blank(cell) and _is_file(path := self.base / name.replace("\\", "/")):
+            return replace(meme, image=str(path))
+        folder = self.images.folder if self.images else self.base
+        return replace(meme, image_error=f"its image is not in {folder} (see --images)")
+
+
+def _length(cell: object) -> int:
+    if isinstance(cell, list):
+        return sum(1 + _length(item) for item in cell)
+    return len(cell) if isinstance(cell, str) else 0
+
+
+def _is_file(path: Path) -> bool:
+    with suppress(OSError):  # The cell may hold a long address, or the image itself as text.
+        return path.is_file()
+    return False

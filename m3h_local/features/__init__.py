@@ -1,0 +1,1 @@
+"""Named blocks of features, and retrieval by them."""

@@ -1,0 +1,105 @@
+"""The cached stage behind each block. It encodes each distinct text or picture once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from datasets import Value
+
+from m3h_local.caching.row_store import Result, as_floats
+from m3h_local.caching.stage import UNFINISHED, RowStage, Stage
+from m3h_local.data.images.decode import picture_of
+from m3h_local.data.prepared import KnownVectors
+from m3h_local.errors import RowError
+from m3h_local.features.blocks import Block, Features
+from m3h_local.models.store import StoredModel, find_model
+from m3h_local.notices import log, some
+from m3h_local.records import Floats, Meme
+from m3h_local.runtime.devices import choose_hardware
+from m3h_local.runtime.distributed import ALONE, Ranks
+from m3h_local.settings import Settings
+
+
+class Extractor(ABC):
+    """Its blocks read either pictures or words. It finds its model when built, and loads it as `_model`."""
+
+    blocks: ClassVar[tuple[Block, ...]]
+    stage: ClassVar[str]
+    # The section of the settings that names its model, if it has one.
+    role: ClassVar[str] = ""
+
+    def __init__(self, settings: Settings, revision: str | None = None) -> None:
+        self.settings, self.hardware, self._revision = settings, choose_hardware(settings), revision
+        self.revision = self.stored.revision if self.role else ""
+        self._reads_pictures = self.blocks[0].reads == "picture"
+
+    @classmethod
+    def is_wanted(cls, settings: Settings) -> bool:
+        return settings.classifier.head != "bart" and settings.flat().get(f"{cls.role}.model") != ""
+
+    @abstractmethod
+    def encode(self, inputs: Sequence[Any]) -> Floats:
+        """A vector for each text, or for each Pillow image."""
+
+    @property
+    def options(self) -> Mapping[str, object]:
+        """The settings that change its vectors, and so are part of their keys in the cache."""
+        return {}
+
+    @cached_property
+    def stored(self) -> StoredModel:
+        return find_model(f"{self.role}.model", self.settings, self._revision)
+
+    def unload(self) -> None:
+        self.__dict__.pop("_model", None)
+
+    def extract(
+        self, memes: Sequence[Meme], known: Sequence[KnownVectors] = (), ranks: Ranks = ALONE
+    ) -> Features:
+        """A meme on whose words the model failed carries the cause in `error`."""
+        contents = {block: [_content(meme, block) for meme in memes] for block in self.blocks}
+        owners = {
+            own: meme for each in contents.values() for own, meme in zip(each, memes, strict=True) if own
+        }
+        supplied = [own.by_text for own in known if (self.role, self.revision) == ("embedder", own.revision)]
+        vectors = {text: source[text] for source in supplied for text in owners if text in source}
+        # Batches of like length spend little on padding.
+        wanted, failures = sorted(owners.keys() - vectors.keys(), key=lambda own: (-len(own), own)), {}
+        outcomes = ranks.share(wanted, lambda part: self._stage(owners).run(part, self.settings.cache))
+        for content, outcome in zip(wanted, outcomes, strict=True):
+            if isinstance(outcome, RowError):
+                failures[content] = str(outcome)
+            else:
+                vectors[content] = as_floats(outcome["vector"])
+        if self._reads_pictures and (unread := [key for key in failures if failures[key] != UNFINISHED]):
+            causes = [f"{owners[key].reference} ({failures.pop(key)})" for key in unread]
+            log.warning(f"The words alone are used for {some(causes)}.")
+        absent = np.zeros(len(next(iter(vectors.values()), ())), dtype=np.float32)
+        blocks = {
+            block: np.array([vectors.get(own, absent) for own in each]).reshape(len(memes), len(absent))
+            for block, each in contents.items()
+        }
+        errors = (
+            next(filter(None, map(failures.get, own)), "") for own in zip(*contents.values(), strict=True)
+        )
+        return Features([replace(m, error=m.error or e) for m, e in zip(memes, errors, strict=True)], blocks)
+
+    def _stage(self, owners: Mapping[str, Meme]) -> RowStage[str]:
+        def compute(contents: Sequence[str]) -> list[Result]:
+            vectors = self.encode(
+                [picture_of(owners[own]) for own in contents] if self._reads_pictures else contents
+            )
+            if not np.isfinite(vectors).all():
+                raise FloatingPointError("its output is not finite. Try --set precision=fp32")
+            return [{"vector": vector.tobytes()} for vector in vectors.astype("<f4")]
+
+        identity = {"revision": self.revision, "precision": self.hardware.precision, **self.options}
+        stage = Stage(self.stage, 1, identity, {"vector": Value("binary")}, self.settings.embedder.batch_size)
+        return RowStage(stage, str, compute)
+
+
+def _content(meme: Meme, block: Block) -> str:
+    return {"text": meme.ocr_text, "reasoning": meme.sections.text, "picture": meme.image_hash}[block.reads]

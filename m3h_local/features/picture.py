@@ -1,0 +1,38 @@
+"""The pooled output of a frozen vision model."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from m3h_local.data.images.resize import shrunk
+from m3h_local.features.blocks import Block
+from m3h_local.features.extractor import Extractor
+from m3h_local.models.store import DATA_ONLY
+from m3h_local.records import Floats
+
+PICTURE = Block("picture", "picture", weight=2, standardised=True)
+
+
+class PictureEncoder(Extractor):
+    blocks, stage, role = (PICTURE,), "picture-features", "picture"
+
+    @torch.inference_mode()
+    def encode(self, inputs: Sequence[Image.Image]) -> Floats:
+        processor, model = self._model
+        pixels = processor(list(map(shrunk, inputs)), return_tensors="pt").pixel_values
+        with self.hardware.autocast():
+            vectors = model(pixel_values=pixels.to(self.hardware.device)).pooler_output.flatten(1)
+        return np.asarray(vectors.float().cpu())
+
+    @cached_property
+    def _model(self) -> tuple[Any, Any]:
+        from transformers import AutoImageProcessor, AutoModel
+
+        with self.stored.loading() as folder:
+            processor = AutoImageProcessor.from_pretrained(folder, **DATA_ONLY)
+        model = self.stored.load(AutoModel, dtype=torch.float32)
+        return processor, getattr(model, "vision_model", model).to(self.hardware.device)

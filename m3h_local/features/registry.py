@@ -1,0 +1,48 @@
+"""Every extractor, and the set of them that some settings ask for."""
+
+from collections.abc import Mapping, Sequence
+
+from m3h_local.data.prepared import KnownVectors
+from m3h_local.features import encoder_states, picture, sentence_embedding
+from m3h_local.features.blocks import Features
+from m3h_local.features.extractor import Extractor
+from m3h_local.models.store import StoredModel
+from m3h_local.records import Meme
+from m3h_local.runtime.distributed import ALONE, Ranks
+from m3h_local.settings import Settings
+
+EXTRACTORS: list[type[Extractor]] = [
+    sentence_embedding.Embedder,
+    encoder_states.Encoder,
+    picture.PictureEncoder,
+]
+
+
+def optional_roles() -> list[str]:
+    """The models that only the linear head reads. Setting one to nothing leaves its blocks out."""
+    return [kind.role for kind in EXTRACTORS if kind.role not in ("", "embedder")]
+
+
+class Extractors:
+    """Finds their models when it is built, at the given revisions by role."""
+
+    def __init__(self, settings: Settings, revisions: Mapping[str, str | None] | None = None) -> None:
+        wanted = [kind for kind in EXTRACTORS if kind.is_wanted(settings)]
+        self.each = [kind(settings, (revisions or {}).get(kind.role)) for kind in wanted]
+
+    @property
+    def models(self) -> dict[str, StoredModel]:
+        return {extractor.role: extractor.stored for extractor in self.each if extractor.role}
+
+    def extract(
+        self, memes: Sequence[Meme], known: Sequence[KnownVectors] = (), ranks: Ranks = ALONE
+    ) -> Features:
+        features = Features(memes)
+        for extractor in self.each:
+            more = extractor.extract(features.memes, known, ranks)
+            features = Features(more.memes, {**features.blocks, **more.blocks})
+        return features
+
+    def unload(self) -> None:
+        for extractor in self.each:
+            extractor.unload()

@@ -1,0 +1,48 @@
+"""Sentence embeddings: unit vectors for retrieval, familiarity and the linear head."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from m3h_local.features.blocks import Block
+from m3h_local.features.extractor import Extractor
+from m3h_local.models.store import DATA_ONLY, check_vocabulary
+from m3h_local.records import Floats
+from m3h_local.settings import Settings
+
+if TYPE_CHECKING:
+    from sentence_transformers import SentenceTransformer
+
+TEXT_EMBEDDING = Block("text_embedding", "text", gamma=2)
+EMBEDDINGS = (TEXT_EMBEDDING, Block("reasoning_embedding", "reasoning", gamma=2))
+
+
+class Embedder(Extractor):
+    blocks, stage, role = EMBEDDINGS, "embedding", "embedder"
+
+    @classmethod
+    def is_wanted(cls, settings: Settings) -> bool:
+        return True
+
+    def encode(self, inputs: Sequence[str]) -> Floats:
+        model = self._model
+        with self.hardware.autocast():
+            vectors = model.encode(
+                list(inputs), batch_size=len(inputs), normalize_embeddings=True, show_progress_bar=False
+            )
+        return np.asarray(vectors, dtype=np.float32)
+
+    @cached_property
+    def _model(self) -> "SentenceTransformer":
+        from sentence_transformers import SentenceTransformer
+
+        # A run's vectors must match those of another machine. Autocast over fp32 weights keeps the cosine
+        # to fp32's above 0.9999, where bf16 weights give 0.998.
+        device = str(self.hardware.device)
+        with self.stored.loading() as folder:
+            model = SentenceTransformer(folder, device=device, **DATA_ONLY, model_kwargs={"dtype": "float32"})
+            if hasattr(model.tokenizer, "get_added_vocab"):
+                check_vocabulary(model.tokenizer)
+            return model

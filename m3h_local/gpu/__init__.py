@@ -1,0 +1,1 @@
+"""Which GPUs the machine has, and whether torch can use them."""

@@ -1,0 +1,1 @@
+"""The classifiers that a run blends, and the table that they learn from."""

@@ -1,0 +1,1 @@
+"""BART with LoRA, which reads a meme beside its nearest labelled examples."""

@@ -1,0 +1,1 @@
+"""The head on frozen features."""

@@ -1,0 +1,65 @@
+"""Reasoning by a vision-language model in this process."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, replace
+
+from m3h_local.caching.stage import RowStage
+from m3h_local.data.images.decode import picture_of
+from m3h_local.data.images.resize import shrunk
+from m3h_local.reasoning.adapter import Adapter
+from m3h_local.reasoning.prompt import EFFECT, QUESTIONS, context
+from m3h_local.reasoning.sentences import is_complete, repeats, sentences
+from m3h_local.reasoning.timed import timed_stage
+from m3h_local.records import Meme, Sections
+from m3h_local.vlm.model import Style, VisionModel
+
+
+class LocalReasoner:
+    def __init__(self, vision: VisionModel) -> None:
+        self.vision, self.settings = vision, vision.settings.reasoner
+        self.source = f"local:{vision.stored.title}"
+        self.adapter = Adapter.open(self.settings.adapter, vision.stored) if self.settings.adapter else None
+        self.questions = self.adapter.manifest.questions if self.adapter else QUESTIONS
+        if self.adapter:
+            self.source += f"+adapter-{self.adapter.stored.revision[:8]}"
+
+    def stage(self) -> RowStage[Meme]:
+        identity = self.vision.identity | {
+            "questions": [astuple(question) for question in self.questions],
+            "tokens": self.settings.section_tokens,
+        }
+        if self.adapter:
+            identity["adapter"] = self.adapter.stored.revision
+        return timed_stage(
+            identity,
+            self.settings.batch_size,
+            content=lambda meme: [meme.image_hash, context(meme.ocr_text)],
+            load=lambda: self.vision.model,
+            reason=self._reason,
+        )
+
+    def unload(self) -> None:
+        self.vision.unload()
+
+    def _reason(self, memes: Sequence[Meme]) -> list[Sections]:
+        images = [shrunk(picture_of(meme)) for meme in memes]
+        contexts = [context(meme.ocr_text) for meme in memes]
+        style = untuned_style(self.settings.section_tokens)
+        if not self.adapter:
+            return list(map(_sections, self.vision.answer(images, contexts, self.questions, style)))
+        # An adapter has learned where its teacher stops.
+        style = replace(style, is_complete=lambda _: False, no_repeat_ngram=6)
+        answers = self.vision.answer(images, contexts, self.questions, style, self.adapter.stored)
+        return [Sections(*(" ".join(sentences(answer)) for answer in row)) for row in answers]
+
+
+def untuned_style(max_tokens: int) -> Style:
+    return Style(max_tokens, is_complete, min_tokens=6, repetition_penalty=1.1, no_repeat_ngram=4)
+
+
+def _sections(answers: Sequence[str]) -> Sections:
+    cause, effect, figurative, mental_state = (
+        sentences(question.opening + answer) for question, answer in zip(QUESTIONS, answers, strict=True)
+    )
+    new = [sentence for sentence in effect if not repeats(sentence.removeprefix(EFFECT.opening), cause[0])]
+    return Sections(" ".join([cause[0], *new[:1]]), " ".join(figurative), " ".join(mental_state))

@@ -1,0 +1,28 @@
+"""The stage of a reasoner in this process, which records how long each meme took."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from datasets import Value
+
+from m3h_local.caching.row_store import Result
+from m3h_local.caching.stage import RowStage, Stage
+from m3h_local.records import Meme, Sections
+
+
+def timed_stage(
+    identity: Mapping[str, object],
+    batch_size: int,
+    content: Callable[[Meme], object],
+    load: Callable[[], object],
+    reason: Callable[[Sequence[Meme]], Sequence[Sections]],
+) -> RowStage[Meme]:
+    def compute(memes: Sequence[Meme]) -> list[Result]:
+        load()
+        start = time.monotonic()
+        written = reason(memes)
+        seconds = f"{(time.monotonic() - start) / len(memes):.4g}"
+        return [{**sections._asdict(), "seconds": seconds} for sections in written]
+
+    columns = {name: Value("string") for name in (*Sections._fields, "seconds")}
+    return RowStage(Stage("reasoning", 1, identity, columns, batch_size), content, compute)

@@ -1,0 +1,170 @@
+"""A run: everything that was learned, in a folder that can be moved and that executes nothing."""
+
+import json
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from safetensors import SafetensorError
+
+from m3h_local.data.labels import label_counts
+from m3h_local.errors import M3HError, first_line
+from m3h_local.features.registry import optional_roles
+from m3h_local.features.retrieval import Retriever
+from m3h_local.features.sentence_embedding import EMBEDDINGS
+from m3h_local.heads.linear.kernel_ridge import KernelRidgeHead
+from m3h_local.heads.protocol import Head
+from m3h_local.notices import log
+from m3h_local.records import Meme, Sections
+from m3h_local.run.manifest import KIND, VERSION, RunManifest
+from m3h_local.run.migrations import with_named_blocks
+from m3h_local.run.model_card import MODEL_CARD, model_card
+from m3h_local.run.seen_rows import SeenRows
+from m3h_local.settings import Settings
+from m3h_local.storage.atomic import staged
+from m3h_local.storage.manifests import read_manifest, stored_format, write_manifest
+from m3h_local.tasks import Task
+
+if TYPE_CHECKING:
+    from m3h_local.heads.bart.backbone import Backbone
+
+_EXAMPLE_FIELDS = ("id", "group", "image_hash", "ocr_text")
+_OPTIONAL_PARTS = ("linear", "linear-text", "bart", "index.usearch", "examples.jsonl")
+_BART_FILES = ("adapter_config.json", "adapter_model.safetensors", "head.safetensors")
+# The beginnings of the keys that define a run, beside those of its optional models.
+_FIXED_SETTINGS = (
+    "classifier.",
+    "embedder.model",
+    "retrieval.examples",
+    "retrieval.votes",
+    "retrieval.index",
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    manifest: RunManifest
+    retriever: Retriever | None
+    linear: KernelRidgeHead | None
+    bart_folder: Path | None
+    tuned_on: SeenRows
+    # The linear head for the text alone, if the run weighs its sources.
+    text_linear: KernelRidgeHead | None = None
+    # What it was trained on beyond the retriever's examples.
+    viewed: SeenRows = field(default_factory=SeenRows)
+
+    @property
+    def task(self) -> Task:
+        return self.manifest.task
+
+    @property
+    def uses_reasoning(self) -> bool:
+        return bool(self.manifest.reasoning_sources)
+
+    @property
+    def examples(self) -> list[Meme]:
+        return self.retriever.examples if self.retriever else []
+
+    @property
+    def block_widths(self) -> dict[str, int]:
+        widths = {name: own.shape[1] for name, own in self.linear.anchors.items()} if self.linear else {}
+        if self.retriever:
+            widths |= {block.name: self.retriever.vectors.shape[2] for block in EMBEDDINGS}
+        return widths
+
+    def heads(self, backbone: "Backbone | None") -> tuple[dict[str, Head], dict[str, Head]]:
+        """By name, the heads that read a meme with its reasoning, and those that read its text alone."""
+        heads: dict[str, Head] = {"linear": self.linear} if self.linear else {}
+        if backbone and self.bart_folder:
+            from m3h_local.heads.bart.head import BartHead
+
+            heads["bart"] = BartHead(backbone, self.bart_folder)
+        return heads, heads | ({"linear": self.text_linear} if self.text_linear else {})
+
+    def settings_on(self, machine: Settings) -> Settings:
+        """The machine's settings, with those that define the model taken from the run."""
+        fixed = (*_FIXED_SETTINGS, *(f"{role}." for role in optional_roles()))
+        values: dict[str, object] = {f"{role}.model": "" for role in optional_roles()}
+        values |= {key: value for key, value in self.manifest.settings.items() if key.startswith(fixed)}
+        values |= {f"{role}.model": model.name for role, model in self.manifest.models.items()}
+        asked = machine.flat()
+        for key in sorted(machine.chosen & values.keys()):
+            if key.endswith(".model") and values[key] and asked[key]:  # A copy of the run's model.
+                del values[key]
+            elif asked[key] != values[key]:
+                log.warning(f"The run was trained with {key}={values[key]}, so {asked[key]} is not used.")
+        if not self.uses_reasoning and "reasoner.engine" not in machine.chosen:
+            values["reasoner.engine"] = "none"
+        return machine.updated(values, chosen=False)
+
+    def revision(self, setting: str, settings: Settings) -> str | None:
+        """The revision that the run was trained on, unless the setting names another model."""
+        record = next((m for role, m in self.manifest.models.items() if f"{role}.model" == setting), None)
+        return record.revision if record and settings.flat()[setting] == record.name else None
+
+    def save(self, folder: Path) -> None:
+        with staged(folder, parts=_OPTIONAL_PARTS) as draft:
+            draft.mkdir()
+            write_manifest(draft, self.manifest.model_copy(update={"format_version": VERSION}))
+            (draft / MODEL_CARD).write_text(model_card(self.manifest, self.examples), encoding="utf-8")
+            if self.retriever:
+                _save_retriever(self.retriever, draft)
+            (draft / "validation.json").write_text(json.dumps(self.tuned_on.as_json()), encoding="utf-8")
+            (draft / "views.json").write_text(json.dumps(self.viewed.as_json()), encoding="utf-8")
+            for name, head in (("linear", self.linear), ("linear-text", self.text_linear)):
+                if head:
+                    head.save(draft / name)
+            if self.bart_folder:
+                shutil.copytree(self.bart_folder, draft / "bart")
+            # safetensors writes files that only their owner can read, and runs are shared.
+            for weights in draft.rglob("*.safetensors"):
+                shutil.copymode(draft / MODEL_CARD, weights)
+
+
+def load_run(folder: str | Path) -> Run:
+    """Open a folder that `train` wrote."""
+    folder = Path(folder).expanduser().resolve()
+    if stored_format(folder) != KIND:
+        cause = "has no run's manifest.json" if folder.exists() else "does not exist"
+        raise M3HError(f"{folder} {cause}. Give --run a folder that `m3h train` wrote.")
+    manifest = read_manifest(folder, RunManifest)
+    heads, migrate = manifest.decision.weights, with_named_blocks if manifest.format_version < 3 else dict
+    try:
+        for name in _BART_FILES if "bart" in heads else ():
+            (folder / "bart" / name).stat()
+        linear = KernelRidgeHead.load(folder / "linear", migrate) if "linear" in heads else None
+        text_linear = (
+            KernelRidgeHead.load(folder / "linear-text", migrate) if linear and manifest.weighing else None
+        )
+        viewed = SeenRows()
+        if manifest.format_version > 1:
+            viewed = SeenRows.model_validate_json((folder / "views.json").read_bytes())
+        retriever = _load_retriever(folder) if manifest.settings.get("retrieval.index", True) else None
+        if retriever and manifest.format_version < 3:
+            manifest.label_counts = label_counts(retriever.examples, manifest.task)
+        tuned_on = SeenRows.model_validate_json((folder / "validation.json").read_bytes())
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
+        raise M3HError(f"The run {folder} is damaged ({first_line(error)}). Copy it again.") from error
+    bart_folder = folder / "bart" if "bart" in heads else None
+    return Run(manifest, retriever, linear, bart_folder, tuned_on, text_linear, viewed)
+
+
+def _save_retriever(retriever: Retriever, folder: Path) -> None:
+    (folder / "index.usearch").write_bytes(retriever.index.save() or b"")
+    with (folder / "examples.jsonl").open("w", encoding="utf-8") as file:
+        for meme in retriever.examples:
+            row = {name: getattr(meme, name) for name in (*_EXAMPLE_FIELDS, "labels")}
+            file.write(json.dumps(row | meme.sections._asdict()) + "\n")
+
+
+def _load_retriever(folder: Path) -> Retriever:
+    examples = [
+        Meme(
+            **{name: row[name] for name in _EXAMPLE_FIELDS},
+            labels=tuple(row["labels"]),
+            sections=Sections(*(row[name] for name in Sections._fields)),
+        )
+        for row in map(json.loads, (folder / "examples.jsonl").read_bytes().splitlines())
+    ]
+    return Retriever.restore(examples, (folder / "index.usearch").read_bytes())

@@ -1,1 +1,0 @@
-"""The cached steps between an image and the classifier."""
