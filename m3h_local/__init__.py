@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from m3h_local.experiments.reproduce import Reproduction, reproduce
     from m3h_local.experiments.results import Ablation
     from m3h_local.experiments.verdicts import Comparison
-    from m3h_local.records import Check, Neighbor, Prediction, Predictions
+    from m3h_local.records import Check, Evidence, Neighbor, Prediction, Predictions
     from m3h_local.reports.options import Report
     from m3h_local.reports.prevalence import Prevalence
     from m3h_local.run.store import Run, load_run
@@ -40,6 +40,7 @@ __all__ = [
     "Comparison",
     "Distillation",
     "Evaluation",
+    "Evidence",
     "FetchedModel",
     "Inspection",
     "LabelAgreement",
@@ -105,7 +106,7 @@ _HOMES = {
     "experiments.reproduce": ("Reproduction", "reproduce"),
     "experiments.results": ("Ablation",),
     "experiments.verdicts": ("Comparison",),
-    "records": ("Check", "Neighbor", "Prediction", "Predictions"),
+    "records": ("Check", "Evidence", "Neighbor", "Prediction", "Predictions"),
     "reports.options": ("Report",),
     "reports.prevalence": ("Prevalence",),
     "settings": ("Settings", "load_settings"),

@@ -114,6 +114,5 @@ def _f1(totals: NDArray[np.floating]) -> Numbers:
 
 def _averages(totals: NDArray[np.floating]) -> Numbers:
     by_label, (_, true, predicted) = _f1(totals), totals
-    return np.array(
-        [by_label[true + predicted > 0].mean(), by_label @ true / true.sum(), _f1(totals.sum(axis=1))]
-    )
+    macro = by_label.sum() / max(1, (true + predicted > 0).sum())
+    return np.array([macro, by_label @ true / max(1, true.sum()), _f1(totals.sum(axis=1))])

@@ -14,13 +14,11 @@ from m3h_local.ocr.engines import TextReader, choose_reader, ocr_stage
 from m3h_local.reasoning.reasoners import Reasoner, choose_reasoner
 from m3h_local.reasoning.sections import is_refusal, parse_sections
 from m3h_local.reasoning.teacher import Teacher
-from m3h_local.records import Cost, Meme, Sections
+from m3h_local.records import Cost, Meme, Sections, checked_for_words
 from m3h_local.runtime.distributed import ALONE, Ranks
 from m3h_local.settings import Settings
 from m3h_local.storage.files import digest
 from m3h_local.vlm.model import VisionModel
-
-NOTHING_TO_READ = "no text or reasoning to classify"
 
 
 @dataclass(frozen=True)
@@ -53,9 +51,15 @@ class Pipeline:
         self._reasons_from_text = settings.reasoner.engine == "comet"
         self._reader: TextReader | None = None
 
-    def complete(self, memes: Sequence[Meme], ranks: Ranks = ALONE, *, quiet: bool = False) -> list[Meme]:
-        """Return every meme, in order; one that cannot be classified carries the cause in `error`."""
-        memes = list(map(checked_for_words, self._run_models(self.as_supplied(memes), ranks)))
+    def complete(
+        self, memes: Sequence[Meme], ranks: Ranks = ALONE, *, quiet: bool = False, keep_pictures: bool = False
+    ) -> list[Meme]:
+        """Return every meme, in order; one that cannot be classified carries the cause in `error`.
+
+        With `keep_pictures`, a meme that has a picture needs no words.
+        """
+        memes = self._run_models(self.as_supplied(memes), ranks)
+        memes = [meme if keep_pictures and meme.image_hash else checked_for_words(meme) for meme in memes]
         if not quiet:
             self._notice_gaps(memes)
         return memes
@@ -172,10 +176,6 @@ class Pipeline:
     def _lacks_reasoning(self, meme: Meme) -> bool:
         has_input = (meme.ocr_text or _lacks_text(meme)) if self._reasons_from_text else meme.image
         return self.reasons and bool(has_input) and not meme.error and not any(meme.sections)
-
-
-def checked_for_words(meme: Meme) -> Meme:
-    return meme if meme.error or meme.ocr_text or any(meme.sections) else replace(meme, error=NOTHING_TO_READ)
 
 
 def _lacks_text(meme: Meme) -> bool:

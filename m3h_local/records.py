@@ -1,6 +1,6 @@
 """The records that pass between stages and out to the user."""
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     import pandas
 
+NOTHING_TO_READ = "no text or reasoning to classify"
 SCORE_PREFIX = "score_"
 Floats = NDArray[np.float32]
 Indicators = NDArray[np.bool_]
@@ -59,6 +60,10 @@ class Meme:
         return self.id if self.place in ("", self.id) else f"{self.id} ({self.place})"
 
 
+def checked_for_words(meme: Meme) -> Meme:
+    return meme if meme.error or meme.ocr_text or any(meme.sections) else replace(meme, error=NOTHING_TO_READ)
+
+
 @dataclass(frozen=True, slots=True)
 class LeftOutRow:
     id: str
@@ -72,6 +77,18 @@ class Neighbor:
     id: str
     labels: list[str]
     similarity: float
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """What moved the linear head towards a meme's labels."""
+
+    # Of text, picture and reasoning, by how far each moved it, for or against.
+    shares: dict[str, float]
+    # Those of the text that counted most for it, the strongest first.
+    words: list[str]
+    # The part of the verdict that the linear head made. It is below 1 in a blend with BART.
+    coverage: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +112,10 @@ class Prediction:
     neighbors: list[Neighbor]
     # From 0, where the label rests on the text alone, to 1. None without reasoning or a label.
     reasoning_weight: float | None = None
+    # The probability that any label of the task applies. None from a run that cannot say.
+    relevance: float | None = None
+    # None from a run that has no linear head.
+    evidence: Evidence | None = None
 
 
 class Predictions(list[Prediction]):

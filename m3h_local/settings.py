@@ -166,6 +166,7 @@ class TrainingSettings(Section):
     validation_share: float = Field(default=0.125, gt=0, le=0.5)
     linear_penalty: float = Field(default=0.6, ge=0.01)
     checkpoint_steps: int = Field(default=25, ge=1)
+    balanced: bool = True
     any_source: bool = True
     reasoning_dropout: float = Field(default=0.25, ge=0, lt=1)
 

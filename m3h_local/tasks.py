@@ -15,6 +15,9 @@ from m3h_local.errors import M3HError, describe_invalid
 from m3h_local.storage.files import RESOURCES, read_toml
 
 BUILT_IN = ("anxiety", "depression")
+# For a meme that has none of a task's labels. Both spellings are one thing, in any letter case.
+NO_LABEL = "none"
+NO_LABEL_SPELLINGS = (NO_LABEL, "none_of_these")
 
 
 def fold(name: str) -> str:
@@ -45,7 +48,29 @@ class Task(BaseModel):
     @cached_property
     def _spellings(self) -> dict[str, str]:
         names = {name: name for name in (*self.labels, *self.ignore)} | self.aliases
-        return {fold(spelling): name for spelling, name in names.items()}
+        folded = {fold(spelling): name for spelling, name in names.items()}
+        none = next((folded[spelling] for spelling in NO_LABEL_SPELLINGS if spelling in folded), None)
+        return (dict.fromkeys(NO_LABEL_SPELLINGS, none) if none else {}) | folded
+
+    @property
+    def none_label(self) -> str | None:
+        """Its label for none of the others, if it has one."""
+        return name if (name := self.canonical(NO_LABEL)) in self.labels else None
+
+    def with_none(self) -> "Task":
+        """The task with `none` as its last label, unless it has that label already or ignores it."""
+        if self.canonical(NO_LABEL):
+            return self
+        labels = self.labels | {NO_LABEL: "None of the other labels applies."}
+        return Task.model_validate(self.model_dump() | {"labels": labels})
+
+    def covering(self, label_sets: Iterable[Iterable[str]]) -> "Task":
+        """The task, with `none` if any of these sets of labels holds it."""
+        return self.with_none() if any(NO_LABEL in labels for labels in label_sets) else self
+
+    def as_scored(self, label_sets: Iterable[Iterable[str]]) -> "Task":
+        """Where a meme can have several labels, none is the empty set and has no score of its own."""
+        return self if self.multi_label else self.covering(label_sets)
 
     def canonical(self, spelling: str) -> str | None:
         """The label, or ignored label, that a user's spelling stands for."""
@@ -73,9 +98,14 @@ def load_task(task: str | Path | Task) -> Task:
 
 
 def starter_table(task: Task) -> Path:
-    if task.name not in BUILT_IN or task.labels.keys() != load_task(task.name).labels.keys():
+    if task.name not in BUILT_IN or task.labels.keys() - {NO_LABEL} != load_task(task.name).labels.keys():
         raise M3HError(
             f"Only {' and '.join(BUILT_IN)} have starter examples. For '{task.name}', label a few memes, "
             "run `m3h train --head linear` on them, and pass the result as --run."
         )
     return RESOURCES / "starter" / f"{task.name}.jsonl"
+
+
+def background_table() -> Path:
+    """Invented captions on other subjects. Like the starter, they are model-written."""
+    return RESOURCES / "starter" / "background.jsonl"

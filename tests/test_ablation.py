@@ -9,9 +9,10 @@ from m3h_local.classifier.fit import RunFitter
 from m3h_local.experiments.results import Ablation, AblationRow
 from m3h_local.experiments.table_formats import latex, markdown
 from m3h_local.features.retrieval import Retriever
-from m3h_local.heads.linear.kernel_ridge import KernelRidgeHead
+from m3h_local.heads.linear import learner
+from m3h_local.tasks import Task
 from tests import tiny_models
-from tests.invented import TOPICS, anxiety_rows, write_rows
+from tests.invented import TOPICS, anxiety_rows, draw_caption, write_rows
 from tests.processes import kill
 from tests.test_errors import assert_refused
 
@@ -121,16 +122,17 @@ def test_without_a_test_set_validation_rows_are_scored_by_fits_tuned_on_the_othe
     assert (result.n, result.rows[0].macro_f1) == (24, 1)
 
 
-@pytest.mark.parametrize(("scored", "only", "fitted"), [("validation", "fcs+fcs-rag", 1), ("test", "fcs", 4)])
+@pytest.mark.parametrize(("scored", "only"), [("validation", "fcs+fcs-rag"), ("test", "fcs")])
 def test_seeds_and_folds_that_share_their_training_rows_share_the_fit(
-    configure, split, monkeypatch, tmp_path, scored, only, fitted
+    configure, split, monkeypatch, tmp_path, scored, only
 ):
-    sizes, fit = [], KernelRidgeHead.fit
-    monkeypatch.setattr(KernelRidgeHead, "fit", lambda *given: sizes.append(len(given[1])) or fit(*given))
+    sizes, fit = [], learner.fit_head
+    monkeypatch.setattr(
+        learner, "fit_head", lambda *given, **more: sizes.append(len(given[1])) or fit(*given, **more)
+    )
     options = {"grid": "components", "only": [only], "seeds": 3, "folds": 2, "settings": configure(LINEAR)}
     ablate(split[0], task="anxiety", out=tmp_path / "out", **{scored: split[1]}, **options)
-    # With a test set, each seed first holds out rows of its own.
-    assert (len(sizes), sizes.count(36)) == (fitted, 1)
+    assert sizes == [36]
 
 
 @pytest.mark.slow
@@ -219,3 +221,25 @@ def test_names_stay_text_in_the_tables():
     assert r"a\_b\textbar{}c\&\textless{}d\textgreater{} & 50.0" in latex(ablation)
     assert "{[}x{]} & not run" in latex(ablation)
     assert r"95\% bootstrap" in latex(ablation)
+
+
+def test_a_task_of_ones_own_has_no_paper_columns_and_evaluate_s_interval(configure, tmp_path):
+    task, settings = (
+        Task(name="own", labels=dict.fromkeys(TOPICS, "")),
+        configure(LINEAR | {"reasoner.engine": "none"}),
+    )
+    rows = [row | {"label": "None of these"} if n % 5 == 0 else row for n, row in enumerate(anxiety_rows(20))]
+    # Reposts of training rows by their picture, whose groups then bear other names.
+    for row in (*rows[:12], *rows[36:48]):
+        row["image"] = draw_caption(
+            tmp_path / f"{row['id']}.png", f"{row['id'][0]} {int(row['id'][1:]) % 12}"
+        )
+    options = {"grid": "components", "only": ["ocr"], "seeds": 1, "settings": settings}
+    (row,) = ablate(rows[:36], test=rows[36:], task=task, out=tmp_path / "out", **options).rows
+    scores = evaluate(
+        rows[36:], run=train(rows[:36], task=task, out=tmp_path / "run", settings=settings), settings=settings
+    )
+    assert (row.macro_f1, row.interval) == (scores.macro_f1, scores.intervals["macro_f1"])
+    assert row.macro_f1 < 1
+    for suffix in ("md", "tex"):
+        assert "paper" not in (tmp_path / "out" / f"components.{suffix}").read_text().lower()

@@ -4,7 +4,18 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from m3h_local import Labeller, Source, cache_sizes, doctor, evaluate, load_run, predict, report, train
+from m3h_local import (
+    Labeller,
+    Source,
+    cache_sizes,
+    doctor,
+    evaluate,
+    load_run,
+    load_settings,
+    predict,
+    report,
+    train,
+)
 from m3h_local.api.models import needed_models
 from m3h_local.features import registry
 from m3h_local.features.blocks import Block
@@ -51,14 +62,14 @@ def test_pictures_are_a_block_beside_the_encoders_states(configure, coloured, tm
     seeing = configure(LINEAR | {"picture.model": siglip})
     run = train(coloured[:24], task="anxiety", out=tmp_path / "run", settings=seeing)
     assert set(run.linear.anchors) == {"picture", "text_embedding", "text_states"}
-    assert siglip in [need.name for need in needed_models(configure(), run)]
-    assert evaluate(coloured[24:], run=run, settings=configure()).macro_f1 == 1
+    assert siglip in [need.name for need in needed_models(load_settings("cpu"), run)]
+    assert evaluate(coloured[24:], run=run, settings=seeing).macro_f1 == 1
     assert cache_sizes(settings=seeing)["picture-features"] > 0
     tried = {check.subject: check.status for check in doctor(settings=seeing, try_stages=True)}
     assert tried["picture-features"] == "ok"
 
     (tmp_path / "D0.png").write_bytes(b"\x89PNG cut")
-    with Labeller(run, settings=configure()) as labeller:
+    with Labeller(run, settings=configure({"picture.model": siglip})) as labeller:
         assert labeller.embed(coloured[:3])["picture"].any(axis=1).tolist() == [False, False, True]
         assert [row.status for row in labeller.predict(coloured[:3])] == ["ok"] * 3
     assert "The words alone are used for D0" in caplog.text

@@ -135,7 +135,11 @@ def test_several_labels_or_none_can_be_chosen(opened, tmp_path):
     first.get_by_label("Eating Disorder").check()
     second.get_by_label("Feeling Down").uncheck()
     found = m3h_local.inspect(saved(page, tmp_path / "saved.jsonl"), task="depression")
-    assert {label for label, rows in found.labels.items() if rows} == {"Feeling Down", "Eating Disorder"}
+    assert {label for label, rows in found.labels.items() if rows} == {
+        "Feeling Down",
+        "Eating Disorder",
+        "none",
+    }
     assert found.left_out == {"ignored label none": 1}
 
 

@@ -2,18 +2,29 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from hypothesis import given
+from hypothesis import settings as examples
+from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.preprocessing import StandardScaler, normalize
+from sklearn.preprocessing import KernelCenterer, StandardScaler, normalize
 
 from m3h_local import M3HError, predict
+from m3h_local.decision.calibration import Decision
 from m3h_local.features.blocks import Block, Features, Match
 from m3h_local.features.encoder_states import Encoder
 from m3h_local.features.retrieval import VOTES, with_neighbors
 from m3h_local.features.sentence_embedding import TEXT_EMBEDDING
-from m3h_local.heads.linear import kernel_ridge
+from m3h_local.features.tfidf import Terms
+from m3h_local.heads.linear import fitting, kernels
+from m3h_local.heads.linear.fitting import fit_head
 from m3h_local.heads.linear.kernel_ridge import KernelRidgeHead
+from m3h_local.heads.linear.kernels import Vectors
+from m3h_local.heads.linear.ridge import solve
+from m3h_local.heads.linear.selection import Recipe, choose_recipe
+from m3h_local.metrics import calibration_error
 from m3h_local.records import Meme
 from m3h_local.tasks import load_task
 
@@ -28,44 +39,97 @@ def invent(classes, seed=0):
     return Features(memes, {TEXT_EMBEDDING: vectors, STATES: states, Encoder.blocks[1]: 0 * states})
 
 
+def fit(features, classes, labels=4, **options):
+    return fit_head(
+        features, np.eye(labels, dtype=bool)[classes], list(map(str, range(len(classes)))), 0.3, **options
+    )
+
+
 @pytest.mark.parametrize("present", [(0, 2), (0, 1, 3)])
 def test_it_predicts_only_labels_it_saw_and_reloads(present, tmp_path):
     classes = np.array(present * 4)
-    head = KernelRidgeHead.fit(invent(classes), np.eye(4, dtype=bool)[classes], 0.1)
+    head, _ = fit(invent(classes), classes)
     head.save(tmp_path / "linear")
     logits = KernelRidgeHead.load(tmp_path / "linear").logits(invent(classes))
-    np.testing.assert_array_equal(logits, head.logits(invent(classes)))
+    np.testing.assert_allclose(logits, head.logits(invent(classes)), atol=1e-5)
     np.testing.assert_array_equal(logits.argmax(axis=1), classes)
     assert softmax(logits, axis=1)[:, present].sum(axis=1) == pytest.approx(1)
 
 
 def test_it_equals_scikit_learns_kernel_ridge(monkeypatch):
-    monkeypatch.setattr(kernel_ridge, "CHUNK_ROWS", 7)
+    monkeypatch.setattr(kernels, "CHUNK_ROWS", 7)
+    monkeypatch.setattr(fitting, "choose_recipe", lambda *_, **__: Recipe({}, 0.5, rows=10**9))
     classes = np.arange(40) % 4
-    old, new, truth = invent(classes), invent(classes, 1), np.eye(4, dtype=bool)[classes]
-    head = KernelRidgeHead.fit(old, truth, 0.5)
-    scaled = StandardScaler().fit(old.blocks[STATES]).transform
+    old, new = (Features([Meme("x")] * 40, invent(classes, seed).blocks) for seed in (0, 1))
+    known = unknown = 0
+    for block, weight, gamma in ((TEXT_EMBEDDING, 1, 2), (STATES, 2, 1)):
+        scaled = StandardScaler(with_std=block == STATES).fit(old.blocks[block]).transform
+        rows, columns = (normalize(scaled(own.blocks[block])) for own in (new, old))
+        centre = KernelCenterer().fit(own := rbf_kernel(columns, columns, gamma / 2)).transform
+        weight /= centre(own).diagonal().mean()
+        known, unknown = (
+            known + weight * centre(own),
+            unknown + weight * centre(rbf_kernel(rows, columns, gamma / 2)),
+        )
+    expected = KernelRidge(1.5, kernel="precomputed").fit(known, np.eye(4)[classes] - 0.25).predict(unknown)
+    found = sum(fit(old, classes)[0].contributions(new).values())
+    # Calibration multiplies it by one temperature.
+    np.testing.assert_allclose(found * expected.std() / found.std(), expected, atol=2e-3)
 
-    def kernel(features):
-        total = (head.terms.of(features.memes) @ head.terms.of(old.memes).T).toarray()
-        for block, scale, weight, gamma in ((TEXT_EMBEDDING, np.array, 1, 2), (STATES, scaled, 2, 1)):
-            rows, columns = (normalize(scale(own.blocks[block])) for own in (features, old))
-            total += weight * rbf_kernel(rows, columns, gamma / 2)
-        return total / 5
 
-    expected = (
-        KernelRidge(0.5, kernel="precomputed").fit(kernel(old), truth - 0.25).predict(kernel(new)) + 0.25
-    )
-    np.testing.assert_allclose(head.logits(new) / kernel_ridge.LOGIT_SCALE + 0.5, expected, atol=2e-3)
+@examples(max_examples=25, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.integers(0, 7), min_size=3, max_size=14), st.floats(0.5, 5))
+def test_leaving_a_group_out_equals_fitting_without_it(groups, penalty):
+    groups, random = np.unique(groups, return_inverse=True)[1], np.random.default_rng(len(groups))
+    inputs, targets = random.normal(size=(2, len(groups), 3)).astype(np.float32)
+    inputs -= inputs.mean(axis=0)
+    _, held_out = solve(inputs @ inputs.T, targets, penalty, groups)
+    for out in (groups == group for group in set(groups) if groups.max()):
+        expected = Ridge(penalty).fit(inputs[~out], targets[~out]).predict(inputs[out])
+        np.testing.assert_allclose(held_out[out], expected - targets[~out].mean(axis=0), atol=5e-3)
 
 
 def test_a_large_set_is_fitted_in_parts_to_nearly_the_same_effect(monkeypatch):
     classes = np.random.default_rng(0).integers(4, size=300)
-    truth = np.eye(4, dtype=bool)[classes]
-    whole = KernelRidgeHead.fit(invent(classes), truth, 0.3).logits(invent(classes, 1))
-    monkeypatch.setattr(kernel_ridge, "MOST_ROWS", 100)
-    parts = KernelRidgeHead.fit(invent(classes), truth, 0.3).logits(invent(classes, 1))
-    assert 0 < np.abs(parts - whole).mean() < 0.15 * np.abs(whole).mean()
+    whole = softmax(fit(invent(classes), classes)[0].logits(invent(classes, 1)), axis=1)
+    monkeypatch.setattr(fitting, "MOST_ROWS", 100)
+    parts = softmax(fit(invent(classes), classes)[0].logits(invent(classes, 1)), axis=1)
+    assert 0 < np.abs(parts - whole).mean() < 0.03
+
+
+def test_enough_rows_move_the_weights_to_the_block_that_tells_and_few_do_not():
+    def steps(rows, penalty=0.6, **options):
+        classes, random = np.arange(rows) % 4, np.random.default_rng(0)
+        noise, signal = random.normal(size=(2, rows, 40)).astype(np.float32)
+        features = Features(
+            [Meme("x")] * rows, {TEXT_EMBEDDING: noise, STATES: signal + 2 * np.eye(40, dtype="f")[classes]}
+        )
+        vectors = Vectors.of(features, Terms.fit([]), {})
+        return choose_recipe(
+            vectors, np.eye(4, dtype=bool)[classes], np.arange(rows), penalty, **options
+        ).steps
+
+    many = steps(400, fixed_penalty=False)
+    assert many.get("text_states", 0) - many.get("text_embedding", 0) >= 1
+    assert steps(8, fixed_penalty=False) == {}
+    assert "penalty" in steps(400, 0.01, fixed_penalty=False)
+    assert "penalty" not in steps(400, 0.01, fixed_penalty=True)
+
+
+def test_scores_are_calibrated_and_a_rare_label_is_still_given():
+    def drawn(rows, seed):
+        random = np.random.default_rng(seed)
+        classes = random.choice(3, rows, p=[0.8, 0.14, 0.06])
+        vectors = random.normal(0.9 * np.eye(8)[classes]).astype(np.float32)
+        return Features([Meme("x")] * rows, {TEXT_EMBEDDING: vectors}), classes
+
+    (old, classes), (new, expected) = drawn(300, 0), drawn(3000, 1)
+    head, held_out = fit(old, classes, labels=3)
+    plain, truth = Decision(weights={"linear": 1}, thresholds=None), np.eye(3, dtype=bool)[expected]
+    balanced, logits = plain.tuned(held_out, truth[:300], balanced=True), {"linear": head.logits(new)}
+    assert calibration_error(truth, balanced.probabilities(logits), multi_label=False) < 0.05
+    assert balanced.macro_f1(logits, truth) > plain.macro_f1(logits, truth) + 0.02
+    assert balanced.choose(balanced.probabilities(logits)).mean(axis=0).min() > 0.03
 
 
 def test_nearer_neighbours_have_more_votes():
@@ -81,7 +145,7 @@ def test_a_row_that_lacks_a_block_is_scored_alike_whether_or_not_its_batch_has_i
     plain, vectors = invent(classes), np.eye(4, dtype=np.float32)[classes]
     vectors[0] = 0
     features = Features(plain.memes, {**plain.blocks, extra: vectors})
-    head = KernelRidgeHead.fit(features, np.eye(4, dtype=bool)[classes], 0.1)
+    head, _ = fit(features, classes)
     together, without = head.logits(features), head.logits(plain)
     np.testing.assert_allclose(together[0], without[0], atol=1e-5)
     assert np.abs(together - without)[1:].max(axis=1).min() > 0.1

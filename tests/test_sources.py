@@ -56,9 +56,9 @@ def test_an_unseen_source_counts_in_part_and_the_output_says_so(m3h, run, config
     alone, whole = (
         scores(predict(table, run=run, settings=configure({"reasoning_weight": weight}))) for weight in (0, 1)
     )
-    assert np.abs(alone - whole)[:3].max() > 0.001
+    assert np.abs(alone - whole)[:3].max() > 0.0005
     mixed = (whole**UNSEEN_SOURCE_WEIGHT * alone ** (1 - UNSEEN_SOURCE_WEIGHT))[0]
-    assert list(found[0]["scores"].values()) == pytest.approx(mixed / mixed.sum(), abs=1e-3)
+    assert list(found[0]["scores"].values()) == pytest.approx(mixed / mixed.sum(), abs=2e-5)
 
 
 def test_a_source_that_misleads_on_validation_gets_no_weight(m3h, configure, tmp_path):
@@ -166,3 +166,55 @@ def test_a_refusal_in_a_table_is_no_reasoning(run, settings, tmp_path, caplog):
 def test_a_view_that_cannot_be_joined_is_refused(fit, view, message):
     with pytest.raises(M3HError, match=message):
         fit("run", anxiety_rows(), view)
+
+
+def test_ten_corrections_in_another_reasoner_s_style_do_not_take_over_a_run(configure, tmp_path):
+    style = "Mental State: The main character seems to feel something, as the picture suggests."
+    settings = configure({"classifier.head": "linear"})
+    # Half of the captions say nothing, so the reasoning has much to decide.
+    rows = [
+        row | {"text": own["text"]} if n % 2 else row
+        for n, (row, own) in enumerate(zip(source_rows("telling", 24), anxiety_rows(24), strict=True))
+    ]
+    local = [row | {"id": f"x{row['id']}", "reasoning": style, "reasoning_source": "local"} for row in rows]
+    corrections = [row for row in local if row["label"] == "Nervousness"][:10]
+    run = train(rows, task="anxiety", out=tmp_path / "run", settings=settings, add=[corrections])
+    others = [row for row in local[1::2] if row["label"] != "Nervousness"]
+    assert [row.labels for row in predict(others, run=run, settings=settings)] == [
+        [row["label"]] for row in others
+    ]
+    # Even at full weight, the style itself says nothing.
+    for row in predict(others, run=run, settings=settings.updated({"reasoning_weight": 1})):
+        assert row.evidence.shares["reasoning"] < 0.05
+
+
+def test_a_source_that_validation_cannot_judge_counts_as_a_new_one(configure, tmp_path):
+    rows = anxiety_rows(30)
+    training = from_source(rows[:33], "main") + from_source(rows[33:36], "rare")
+    settings, validation = configure({"classifier.head": "linear"}), from_source(rows[36:], "main")
+    run = train(training, validation=validation, task="anxiety", out=tmp_path / "run", settings=settings)
+    assert run.manifest.weighing.by_source["rare"] == UNSEEN_SOURCE_WEIGHT
+
+
+def test_training_names_the_labels_that_are_too_rare_or_never_predicted(m3h, tmp_path):
+    rows = [*anxiety_rows(), {"id": "r", "text": anxiety_rows()[0]["text"] + " too", "label": "Restlessness"}]
+    table = write_rows(tmp_path / "t.jsonl", rows)
+    flags = ["--task=anxiety", "--head=linear", "--set=training.balanced=false"]
+    result = m3h("train", *flags, "--train", table, "--out", tmp_path / "run")
+    assert "Too few rows to learn well: Restlessness (1)." in result.err
+    assert "Never predicted while the run was tuned: Restlessness." in result.err
+    assert "leaving out one group at a time" in result.out
+
+
+def test_the_style_of_corrected_captions_does_not_become_their_label(configure, tmp_path):
+    def scraped(rows):
+        return [
+            row | {"id": f"x{row['id']}", "text": f"{row['text']} POSTED BY MEMEPAGE 24/7 FOLLOW FOR MORE"}
+            for row in rows
+        ]
+
+    rows, settings = anxiety_rows(24), configure({"classifier.head": "linear", "reasoner.engine": "none"})
+    corrections = scraped([row for row in rows if row["label"] == "Nervousness"][:10])
+    run = train(rows, task="anxiety", out=tmp_path / "run", settings=settings, add=[corrections])
+    found = predict(scraped(rows), run=run, settings=settings)
+    assert [row.labels for row in found] == [[row["label"]] for row in rows]

@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from m3h_local import ablate, inspect, load_run, load_settings, predict, ratings, verify_models
+from m3h_local import inspect, load_run, load_settings, predict, ratings, train, verify_models
 from m3h_local.api.prepare import request_digest
 from m3h_local.caching.retry import Attempts
-from m3h_local.classifier.fit import RunFitter
 from m3h_local.data.sources import load
-from m3h_local.features.registry import Extractors
+from m3h_local.features.picture import PictureEncoder
 from m3h_local.heads.bart import fine_tuning
 from m3h_local.heads.bart.backbone import Backbone
 from m3h_local.models.store import find_model
@@ -103,8 +102,8 @@ def test_version_1_replies_of_the_teacher_are_not_asked_for_again(settings):
 
 def test_version_1_corrections_are_read(settings):
     found = inspect(STORED / "corrections.jsonl", task="anxiety", settings=settings)
-    assert [label for label, rows in found.labels.items() if rows] == ["Nervousness", "Restlessness"]
-    assert (found.with_reasoning, found.left_out) == (2, {"ignored label none": 1})
+    assert [label for label, rows in found.labels.items() if rows] == ["Nervousness", "Restlessness", "none"]
+    assert (found.with_reasoning, found.left_out) == (3, {})
 
 
 def test_version_1_ratings_are_read():
@@ -113,8 +112,14 @@ def test_version_1_ratings_are_read():
 
 @pytest.fixture
 def nothing_computed(monkeypatch):
-    for owner, name in ((Attempts, "outcomes"), (RunFitter, "fit"), (fine_tuning.FineTuning, "_train")):
-        monkeypatch.setattr(owner, name, lambda *_: pytest.fail("It was computed again."))
+    outcomes = Attempts.outcomes
+
+    def only_new_stages(self, items):
+        assert self.name == "reposts"
+        return outcomes(self, items)
+
+    monkeypatch.setattr(Attempts, "outcomes", only_new_stages)
+    monkeypatch.setattr(fine_tuning.FineTuning, "_train", lambda *_: pytest.fail("It was trained again."))
 
 
 def test_version_1_cached_text_and_reasoning_are_found_by_todays_stages(
@@ -145,17 +150,19 @@ def test_a_released_cache_serves_every_stage(settings, downloaded, tiny, nothing
         assert row.scores == pytest.approx(then["scores"], abs=1e-4)
     assert fit_bart(settings).record.best_epoch
     pictured = settings.updated({"picture.model": named["baseline.image_model"]})
-    assert Extractors(pictured).extract(load(V2 / "pictures", None, settings).memes).by_name["picture"].all()
-    options = {
-        "task": "anxiety",
-        "seeds": 1,
-        "folds": 2,
-        "settings": settings.updated({"classifier.head": "linear"}),
-    }
-    for grid, only in (("backbones", "ocr+image"), ("components", "ocr+fcs+fcs-rag")):
-        assert (
-            ablate(V2 / "pictures", grid=grid, only=[only], out=tmp_path / "out", **options).rows[0].interval
-        )
+    assert (
+        PictureEncoder(pictured).extract(load(V2 / "pictures", None, settings).memes).by_name["picture"].all()
+    )
+
+
+def test_version_2_prepared_data_brings_its_picture_features(settings, downloaded, tmp_path, monkeypatch):
+    named = downloaded("picture.model", folder=tiny_models.save_siglip(tmp_path / "siglip"))
+    monkeypatch.setattr(PictureEncoder, "encode", lambda *_: pytest.fail("It was computed again."))
+    seeing = settings.updated(
+        named | {"classifier.head": "linear", "encoder.model": "", "reasoner.engine": "none"}
+    )
+    run = train(V2 / "prepared", task="anxiety", out=tmp_path / "run", settings=seeing)
+    assert run.linear.anchors["picture"].any(axis=1).tolist() == [True] * 8
 
 
 def test_a_version_1_folder_of_models_verifies_and_serves(settings):

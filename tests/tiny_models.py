@@ -242,6 +242,7 @@ def tiny_settings(folder):
         "embedder.model": save_embedder(folder / "embedder"),
         "encoder.model": save_bart(folder / "encoder"),
         "encoder.layers": [1],
+        "picture.model": "",
         "classifier.model": save_bart(folder / "bart"),
         "training.epochs": 2,
         "training.batch_size": 8,

@@ -10,7 +10,7 @@ from m3h_local.features.registry import EXTRACTORS
 from m3h_local.settings import Settings, load_settings
 
 # `retrieval` is listed so that what an earlier release cached there can still be cleared.
-_MAPPED = ("ocr", "reasoning", *(kind.stage for kind in EXTRACTORS), "retrieval", "classification")
+_MAPPED = ("ocr", "reasoning", *(kind.stage for kind in EXTRACTORS), "reposts", "retrieval", "classification")
 # Nothing else in the cache folder is ever deleted: --cache may name a folder that holds more.
 STAGE_FILES = {
     **{stage: (f"{stage}/rows.sqlite*", f"{stage}/maps") for stage in _MAPPED},

@@ -147,8 +147,8 @@ def _models(settings: Settings, run: str | Path | Run | None) -> Iterator[Check]
             stored = locate(need.name, need.setting, settings, need.revision, download=False)
         except (M3HError, OSError) as error:
             is_absent = isinstance(error, ModelUnavailableError)
-            if is_absent and need.optional:
-                fix = "Without it the vision-language model transcribes. Get it with `m3h models fetch`."
+            if is_absent and need.fallback:
+                fix = f"Without it {need.fallback}. Get it with `m3h models fetch`."
                 yield Check(need.setting, "warning", f"{need.name} is not on this machine", fix)
             elif is_absent and error.__cause__:
                 fix = "It is downloaded on first use. Offline, use `m3h models fetch` and --models DIR."

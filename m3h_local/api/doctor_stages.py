@@ -17,7 +17,7 @@ from rich.filesize import decimal
 
 from m3h_local.classifier.predict import Predictor
 from m3h_local.data.samples import SAMPLES, draw_samples
-from m3h_local.errors import M3HError, RowError, first_line
+from m3h_local.errors import M3HError, ModelAbsentError, RowError, first_line
 from m3h_local.features.blocks import Features
 from m3h_local.features.extractor import Extractor
 from m3h_local.features.registry import EXTRACTORS
@@ -148,8 +148,13 @@ class _Stages:
         source, written = self.memes[0].reasoning_source, self.memes[0].sections.mental_state
         return f"{source} wrote {_quoted(written)}", None if is_remote else self.hardware
 
-    def _extracting(self, kind: type[Extractor]) -> tuple[str, Hardware]:
-        extractor = kind(self.settings, self._revision(f"{kind.role}.model"))
+    def _extracting(self, kind: type[Extractor]) -> tuple[str, Hardware | None]:
+        try:
+            extractor = kind(self.settings, self._revision(f"{kind.role}.model"))
+        except ModelAbsentError:
+            if kind.is_dispensable(self.settings):
+                return "not tried, since its model cannot be had and the words alone will be used", None
+            raise
         features = extractor.extract(self.memes)
         _whole(features.memes)
         if kind is Embedder:

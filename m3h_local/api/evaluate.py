@@ -10,6 +10,7 @@ import pandas
 
 from m3h_local import metrics
 from m3h_local.api.starter import run_and_task, starter_run
+from m3h_local.classifier.baselines import baseline_labels
 from m3h_local.classifier.predict import Predictor
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.sources import Data, Source, load
@@ -18,6 +19,7 @@ from m3h_local.notices import log
 from m3h_local.records import Meme, Prediction, Sections
 from m3h_local.reports.gallery import Collection
 from m3h_local.reports.options import Report, checked
+from m3h_local.reports.score_table import checked_table, write_score_table
 from m3h_local.run.seen_rows import SeenRows
 from m3h_local.run.store import Run
 from m3h_local.settings import Settings, load_settings
@@ -73,11 +75,16 @@ def evaluate(
     task: str | Path | Task | None = None,
     settings: Settings | None = None,
     report: str | Path | Report | None = None,
+    table: str | Path | None = None,
 ) -> Evaluation:
-    """Score a `run`, or a built-in `task`'s starter, on labelled `data`. `report` is a page to write."""
+    """Score a `run`, or a built-in `task`'s starter, on labelled `data`.
+
+    `report` is a page to write. `table` is a file for the scores beside those of simple baselines.
+    """
     run, task = run_and_task(run, task)
     settings = settings or load_settings()
     page = None if report is None else checked(report)
+    table = None if table is None else checked_table(table, data.data if isinstance(data, Source) else data)
     loaded = load(data, task, settings)
     loaded.require_labels()
     left_out = LeftOut()
@@ -89,6 +96,8 @@ def evaluate(
     if not any(is_ok):
         cause = f"the first failed with: {predictions[0].error}" if predictions else "none has a task's label"
         raise M3HError(f"No row of {loaded.name} can be scored; {cause}. Check it with `m3h inspect`.")
+    task = task.as_scored(meme.labels for meme in memes)
+    memes = [replace(meme, labels=tuple(own for own in meme.labels if own in task.labels)) for meme in memes]
     collection = Collection(task, predictions, memes, run.examples)
     rows = list(compress(predictions, is_ok))
     memes = list(map(_as_read, compress(memes, is_ok), rows))
@@ -104,14 +113,28 @@ def evaluate(
     is_new = [meme.group not in seen for meme in memes]
     new_memes, new_rows = list(compress(memes, is_new)), list(compress(rows, is_new))
     result = Evaluation(
-        **vars(score(memes, rows, run.task)),
-        unseen=score(new_memes, new_rows, run.task) if new_rows else None,
+        **vars(score(memes, rows, task)),
+        unseen=score(new_memes, new_rows, task) if new_rows else None,
         used_for_training=for_training,
         used_for_tuning=for_tuning,
         unfamiliar=sum(bool(row.unfamiliar) for row in rows),
         left_out=left_out.counts,
         failed={row.id: row.error for row in predictions if row.error},
     )
+    if never := [
+        name
+        for name, own in result.per_label.items()
+        if own.support and not any(name in row.labels for row in rows)
+    ]:
+        log.warning(
+            f"The run never predicted {', '.join(never)}, though some of these memes have that label."
+        )
+    if table:
+        truth, ours = (task.indicators(own.labels for own in each) for each in (memes, rows))
+        systems = baseline_labels(run, memes, task) | {
+            f"m3h, {run.manifest.settings['classifier.head']}": ours
+        }
+        write_score_table(table, task, truth, systems, [row.group for row in rows])
     if page:
         from m3h_local.reports.evaluation_page import write_evaluation_page
 
@@ -121,7 +144,7 @@ def evaluate(
 
 def score(memes: Sequence[Meme], rows: Sequence[Prediction], task: Task) -> Scores:
     truth, predicted = task.indicators(m.labels for m in memes), task.indicators(row.labels for row in rows)
-    probabilities = np.array([[row.scores[label] for label in task.labels] for row in rows])
+    probabilities = np.array([[row.scores.get(label, 0) for label in task.labels] for row in rows])
     draws = metrics.resampled_f1(truth, predicted, [row.group for row in rows])
     measures = (metrics.f1_by_label, metrics.precision_by_label, metrics.recall_by_label)
     columns = [*(measure(truth, predicted).tolist() for measure in measures), truth.sum(axis=0).tolist()]

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from m3h_local.data.groups import assign_groups
 from m3h_local.data.images.decode import picture_fault
 from m3h_local.data.labels import LeftOut, label_counts, resolve_labels
 from m3h_local.data.sources import Data, Source, load
-from m3h_local.pipeline import Pipeline, checked_for_words
-from m3h_local.records import LeftOutRow, Meme
+from m3h_local.pipeline import Pipeline
+from m3h_local.records import LeftOutRow, Meme, checked_for_words
 from m3h_local.reports.options import Report, checked
+from m3h_local.reposts import grouped
 from m3h_local.settings import Settings, load_settings
 from m3h_local.tasks import Task, load_task
 
@@ -56,8 +56,9 @@ def inspect(
     )
     usable = left_out.keep_usable(_with_faults(memes, Pipeline(settings)))
     left_out.announce()
+    task = task.covering(meme.labels for meme in usable)
 
-    groups = _largest_first(assign_groups(usable), lambda meme: meme.group)
+    groups = _largest_first(grouped(usable, settings.cache), lambda meme: meme.group)
     reposts = [group for group in groups if len(group) > 1]
     pictures = _largest_first([meme for meme in usable if meme.image_hash], lambda meme: meme.image_hash)
     result = Inspection(
@@ -90,7 +91,7 @@ def _with_faults(memes: Sequence[Meme], pipeline: Pipeline) -> Iterator[Meme]:
                 faults[meme.image_hash] = picture_fault(meme)
             yield replace(meme, error=faults[meme.image_hash])
         else:
-            yield checked_for_words(meme)
+            yield meme if meme.image_hash else checked_for_words(meme)
 
 
 def _largest_first(memes: Sequence[Meme], key: Callable[[Meme], str]) -> list[list[Meme]]:

@@ -125,7 +125,9 @@ class Labeller:
         loaded = load(data, self.task, self.settings, with_labels=False)
         with self._turn() as predictor:
             pipeline = predictor.pipeline if reasons else predictor.pipeline.text_only
-            features = predictor.features(pipeline.complete(loaded.memes, quiet=True), loaded.vectors)
+            features = predictor.features(
+                pipeline.complete(loaded.memes, quiet=True, keep_pictures=True), loaded.vectors
+            )
         if failed := [f"{meme.id} ({meme.error})" for meme in features.memes if meme.error]:
             log.warning(f"{count(len(failed), 'row')} failed: {some(failed)}.")
         return features

@@ -18,8 +18,8 @@ class Need:
     name: str
     setting: str
     revision: str | None = None
-    # Whether the vision-language model can stand in for it.
-    optional: bool = False
+    # What happens without it, if the work can go on.
+    fallback: str = ""
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,21 @@ def needed_models(settings: Settings, run: str | Path | Run | None) -> list[Need
         **{f"{kind.role}.model": kind.is_wanted(settings) for kind in EXTRACTORS if kind.role},
         "classifier.model": settings.classifier.head != "linear",
     }
+    fallbacks = {
+        f"{kind.role}.model": "pictures are not looked at"
+        for kind in EXTRACTORS
+        if kind.is_dispensable(settings)
+    }
+    if settings.ocr.may_fall_back:
+        fallbacks |= {
+            key: "the vision-language model transcribes" for key in wanted if key.startswith("ocr.")
+        }
     return [
         Need(
             settings.flat()[setting],
             setting,
             run.revision(setting, settings) if run else None,
-            optional=setting.startswith("ocr.") and settings.ocr.may_fall_back,
+            fallbacks.get(setting, ""),
         )
         for setting, is_wanted in wanted.items()
         if is_wanted
@@ -82,8 +91,8 @@ def fetch_models(
         try:
             stored = locate(need.name, need.setting, settings, need.revision)
         except ModelUnavailableError as error:
-            if need.optional and isinstance(error, ModelAbsentError):
-                log.warning(f"{need.name} cannot be had, so the vision-language model will transcribe.")
+            if need.fallback and isinstance(error, ModelAbsentError):
+                log.warning(f"{need.name} cannot be had, so {need.fallback}.")
             else:
                 failures.append(error)
             continue

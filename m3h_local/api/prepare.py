@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from m3h_local.data.groups import assign_groups
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.prepared import KIND, PreparedManifest, write_prepared
 from m3h_local.data.sources import Data, Source, load
 from m3h_local.features.registry import Extractors
 from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
+from m3h_local.reposts import grouped
 from m3h_local.runtime.devices import choose_hardware
 from m3h_local.runtime.distributed import ALONE, join_launch
 from m3h_local.settings import Settings, load_settings
@@ -38,7 +38,7 @@ def prepare(
     force: bool = False,
     launched: bool = False,
 ) -> Preparation:
-    """Write every row with its text, reasoning and embeddings to `out`, which then serves as data.
+    """Write every row with its text, reasoning and vectors to `out`, which then serves as data.
 
     With `launched`, every rank of a `deepspeed` launch calls this, and the first writes.
     """
@@ -50,16 +50,18 @@ def prepare(
     if loaded.is_labelled(task):
         resolve_labels(loaded.memes, task, loaded.name, LeftOut())  # A bad label fails before the long work.
     extractors = Extractors(settings)
-    memes = assign_groups(Pipeline(settings).complete(loaded.memes, ranks))
-    features = extractors.extract(
-        memes, loaded.vectors, ranks
-    )  # Other blocks than embeddings stay in the cache.
+    extractors.prepare_for(loaded.memes, ranks)
+    memes = grouped(Pipeline(settings).complete(loaded.memes, ranks, keep_pictures=True), settings.cache)
+    features = extractors.extract(memes, loaded.vectors, ranks).checked()
     memes, embedder = list(features.memes), extractors.models["embedder"]
+    picture = extractors.models.get("picture")
     manifest = PreparedManifest(
         task=task.name,
         labels_from_folders=loaded.labels_from_folders,
         embedder=embedder.title,
         embedder_revision=embedder.revision,
+        picture_model=picture.title if picture else "",
+        picture_revision=picture.revision if picture else "",
         request=request,
     )
     if ranks.is_first:

@@ -48,7 +48,8 @@ def report(
             column = column_by_place(table, options.by, " For a column of the input, pass it as --data.")
     else:
         rows, base, places = list(predictions), Path(), [""] * len(predictions)
-        task = known or task_of([row.scores for row in rows], "the predictions")
+        scores = [row.scores for row in rows]
+        task = known.as_scored(scores) if known else task_of(scores, "the predictions")
     memes = [Meme(row.id, place, image=row.image) for row, place in zip(rows, places, strict=True)]
     if options.by is not None and data is not None:
         strata = _joined_strata(

@@ -17,7 +17,7 @@ def run_and_task(run: str | Path | Run | None, task: str | Path | Task | None) -
             raise M3HError("There is nothing to classify with. Pass --run RUN, or --task T for its starter.")
         return None, load_task(task)
     run = run if isinstance(run, Run) else load_run(run)
-    if task is not None and load_task(task).labels.keys() != run.task.labels.keys():
+    if task is not None and load_task(task).with_none().labels.keys() != run.task.with_none().labels.keys():
         raise M3HError(f"The run was trained for '{run.task.name}', with other labels. Drop --task.")
     return run, run.task
 

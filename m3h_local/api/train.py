@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from m3h_local.classifier.background import load_background, usable_background
 from m3h_local.classifier.fit import RunFitter, learners
-from m3h_local.data.groups import assign_groups
 from m3h_local.data.labelled import REPOST, check_labels, labelled_memes, matched, not_replaced
 from m3h_local.data.labels import LeftOut, label_counts
 from m3h_local.data.sources import Data, Loaded, Source, load
@@ -21,6 +21,7 @@ from m3h_local.models.store import find_model
 from m3h_local.notices import count, log
 from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
+from m3h_local.reposts import grouped
 from m3h_local.run.manifest import KIND
 from m3h_local.run.store import Run, load_run
 from m3h_local.runtime.devices import choose_hardware
@@ -29,6 +30,8 @@ from m3h_local.settings import Settings, load_settings
 from m3h_local.storage.manifests import check_output_folder
 from m3h_local.tasks import Task, load_task
 from m3h_local.training.tensorboard import check_tensorboard
+
+FEWEST_ROWS = 10
 
 
 def train(
@@ -42,11 +45,13 @@ def train(
     deepspeed_config: str | Path | None = None,
     views: Sequence[Data | Source] = (),
     add: Sequence[Data | Source] = (),
+    background: Data | Source | None = None,
 ) -> Run | None:
     """Train on labelled memes and write the run to `out`.
 
     Without `validation`, part of `data` is held out. Each of `views` holds other text or reasoning for the
     same memes, by id. Each of `add` holds more labelled memes, which replace earlier rows of the same meme.
+    `background` holds off-topic memes to learn `none` from, or is "starter" for invented ones.
     With `deepspeed_config`, the process must have been started by the `deepspeed` launcher;
     every rank calls this, and all but the first get None.
     """
@@ -59,7 +64,7 @@ def train(
 
         zero_config = read_zero_config(Path(deepspeed_config))
         ranks = join_launch(choose_hardware(settings).device, training=True)
-    run = fit_run(data, validation, task, settings, ranks, zero_config, views, add)
+    run = fit_run(data, validation, task, settings, ranks, zero_config, views, add, background)
     if run is None:
         return None
     check_output_folder(out, KIND, replace=force)  # Another process may have finished there meanwhile.
@@ -76,38 +81,53 @@ def fit_run(
     zero_config: dict[str, Any] | None = None,
     views: Sequence[Data | Source] = (),
     add: Sequence[Data | Source] = (),
+    background: Data | Source | None = None,
 ) -> Run | None:
     # Every table is read and every model is found before any long work.
     left_out = LeftOut()
     sources = [load(given, task, settings) for given in (data, validation_data) if given is not None]
     training = labelled_memes(sources[0], task, left_out)
     validation = [meme for source in sources[1:] for meme in labelled_memes(source, task, left_out)]
+    earlier = set(training)
     for addition in (load(more, task, settings) for more in add):
         training = not_replaced(training, addition) + labelled_memes(addition, task, left_out)
         sources.append(addition)
     check_labels(training, task, sources[0].name)
+    added = sum(meme not in earlier for meme in training)
     tables = [matched(load(view, task, settings, with_labels=False), training + validation) for view in views]
-    extractors = Extractors(settings)
+    off_topic = [] if background is None else [load_background(background, task, settings)]
+    outputs, extractors = task.covering(meme.labels for meme in training + validation), Extractors(settings)
+    extractors.prepare_for(training, ranks)
     backbone = None
     if settings.classifier.head != "linear":
         from m3h_local.heads.bart.backbone import Backbone
 
-        backbone = Backbone(find_model("classifier.model", settings), task, settings)
+        backbone = Backbone(find_model("classifier.model", settings), outputs, settings)
         backbone.new_model()  # One that does not load fails now, and not after hours of reasoning.
     models = extractors.models | ({"classifier": backbone.stored} if backbone else {})
-    linear = LinearLearner(settings.training.linear_penalty, ranks)
-    fitter = RunFitter(task, settings, learners(settings, linear, backbone, ranks, zero_config), models)
+    linear = LinearLearner(settings, task.multi_label, ranks)
+    fitter = RunFitter(
+        task, outputs, settings, learners(settings, linear, backbone, ranks, zero_config), models
+    )
 
-    memes = assign_groups(Pipeline(settings).complete(training + validation, ranks))
-    rows = TrainingSet.of(Features(memes), len(training), task)
+    memes = Pipeline(settings).complete(training + validation, ranks, keep_pictures=True)
+    for source in off_topic:
+        memes += Pipeline(settings.updated({"redo": []})).text_only.complete(
+            source.memes, ranks, keep_pictures=True
+        )
+    memes = grouped(memes, settings.cache)
+    memes, others = [meme for meme in memes if meme.labels], [meme for meme in memes if not meme.labels]
+    rows = TrainingSet.of(Features(memes), len(training), outputs, added)
     rows = rows.with_extra_views(_completed_views(tables, memes, settings, ranks))
     if not any(meme.reasoning_source for meme in rows.training.memes if not meme.error):
         rows = replace(rows, features=rows.features.without_reasoning())
-    known = [vectors for source in (*sources, *tables) for vectors in source.vectors]
-    rows = replace(rows, features=extractors.extract(rows.memes, known, ranks))
+    known = [vectors for source in (*sources, *tables, *off_topic) for vectors in source.vectors]
+    features = extractors.extract([*rows.memes, *others], known, ranks).checked()
     extractors.unload()
 
-    rows = _usable(rows, left_out)
+    negatives = features.take(range(len(rows), len(features.memes)))
+    rows = _usable(replace(rows, features=features.take(range(len(rows)))), left_out)
+    negatives = usable_background(negatives, rows, left_out) if off_topic else negatives
     left_out.announce()
     check_labels(learnt := rows.training.own.memes, task, sources[0].name)
     if missing := [label for label, number in label_counts(learnt, task).items() if not number]:
@@ -119,16 +139,30 @@ def fit_run(
     log.info(
         f"Training on {count(len(rows.training.own), 'row')} and validating on {len(rows.validation.own):,}."
     )
-    return fitter.fit(rows, left_out)
+    run = fitter.fit(rows, left_out, negatives if off_topic else None)
+    if run:
+        _warn_of_weak_labels(run, rows)
+    return run
+
+
+def _warn_of_weak_labels(run: Run, rows: TrainingSet) -> None:
+    counts = label_counts(rows.own.memes, run.head_task)
+    if few := [f"{label} ({number})" for label, number in counts.items() if 0 < number < FEWEST_ROWS]:
+        log.warning(f"Too few rows to learn well: {', '.join(few)}. Label at least {FEWEST_ROWS} of each.")
+    if never := [label for label in run.manifest.never_predicted if counts[label]]:
+        log.warning(f"Never predicted while the run was tuned: {', '.join(never)}. Label more of each.")
 
 
 def _completed_views(
     tables: Sequence[Loaded], memes: Sequence[Meme], settings: Settings, ranks: Ranks
 ) -> list[Meme]:
-    """What a view supplies is never redone. One with reasoning alone takes its meme's text."""
+    """What a view supplies is never redone. It shows its meme's picture, and its text if it has none."""
     pipeline, original = Pipeline(settings.updated({"redo": []})), {meme.id: meme for meme in memes}
     views = pipeline.complete([meme for table in tables for meme in table.memes], ranks, quiet=True)
-    return [replace(view, ocr_text=view.ocr_text or original[view.id].ocr_text) for view in views]
+    return [
+        replace(view, ocr_text=view.ocr_text or own.ocr_text, image=own.image, image_hash=own.image_hash)
+        for view, own in ((view, original[view.id]) for view in views)
+    ]
 
 
 def _usable(rows: TrainingSet, left_out: LeftOut) -> TrainingSet:

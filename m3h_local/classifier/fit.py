@@ -6,18 +6,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from m3h_local.classifier.relevance import fit_gate
+from m3h_local.classifier.tuning import ENOUGH_VALIDATION, Tuner
 from m3h_local.data.labels import LeftOut, label_counts
-from m3h_local.decision.calibration import Decision, Logits
+from m3h_local.data.sources import STARTER
 from m3h_local.decision.out_of_distribution import familiarity_threshold
-from m3h_local.decision.source_weights import SourceWeights, likeliest_weight
-from m3h_local.features.blocks import BOTH, Parts
+from m3h_local.features.blocks import BOTH, Features, Parts
 from m3h_local.features.retrieval import Retriever, with_neighbors
-from m3h_local.features.sentence_embedding import TEXT_EMBEDDING
+from m3h_local.features.sentence_embedding import EMBEDDINGS, TEXT_EMBEDDING
 from m3h_local.heads.linear.learner import LinearLearner
 from m3h_local.heads.protocol import Learner
 from m3h_local.heads.training_set import TrainingSet
 from m3h_local.models.store import StoredModel
-from m3h_local.records import Indicators, Meme
+from m3h_local.records import Meme
 from m3h_local.run.manifest import DataRecord, ModelRecord, RunManifest, library_versions
 from m3h_local.run.seen_rows import SeenRows
 from m3h_local.run.store import Run
@@ -49,43 +50,64 @@ def learners(
 @dataclass(frozen=True)
 class RunFitter:
     task: Task
+    # The task with `none`, if the heads are to learn that too.
+    outputs: Task
     settings: Settings
     learners: Mapping[str, Learner[Any]]
     # By role, the pretrained models behind the features and the heads.
     models: Mapping[str, StoredModel]
     searches_by: Parts = BOTH
 
-    def fit(self, given: TrainingSet, left_out: LeftOut) -> Run | None:
+    def fit(self, given: TrainingSet, left_out: LeftOut, background: Features | None = None) -> Run | None:
         """Every rank must call this; only the first gets the run."""
         training, validation = given.training.own.features, given.validation.own.features
-        retriever = Retriever.build(training, self.searches_by) if self.settings.retrieval.index else None
+        is_indexed = self.settings.retrieval.index and any(training.blocks[own].any() for own in EMBEDDINGS)
+        retriever = Retriever.build(training, self.searches_by) if is_indexed else None
         rows = self._with_neighbors(self._with_text_views(given), retriever)
         fits = {name: fit for name, learner in self.learners.items() if (fit := learner.fit(rows))}
         if not fits:
             return None
-        logits = {name: fit.validation_logits for name, fit in fits.items()}
-        decision, scores = self._decide(rows.validation, logits)
+        outputs = self.outputs
+        scored = self.task if self.task.multi_label else outputs
+        tuner = Tuner(rows, outputs.multi_label, self.settings.training.balanced, len(scored.labels))
+        members = {name: {name: fit} for name, fit in fits.items()} | {self.settings.classifier.head: fits}
+        tuned = {name: tuner.tune(own, tuner.usual) for name, own in members.items()}
+        whole, validating = tuned[self.settings.classifier.head], tuner.usual & (rows.split == "validation")
+        is_given = whole.predicted[whole.judged & tuner.usual].sum(axis=0)
+        is_cross_validated = "linear" in tuned and tuned["linear"].judged.all()
+        gate = None
+        if background:
+            relevant = given.own.where([meme.labels != (outputs.none_label,) for meme in given.own.memes])
+            is_invented = all(meme.id.startswith(f"{STARTER}-background-") for meme in background.memes)
+            gate = fit_gate(relevant.features, background, is_invented=is_invented)
 
         seen, views = given.training.memes, given.where(given.view == "extra")
         data = {"training": training.memes, "validation": validation.memes, "views": views.memes}
+        data["background"] = background.memes if background else ()
+        unused = {} if "picture" in self.models else {"picture.model": ""}
         linear, bart = fits.get("linear"), fits.get("bart")
         manifest = RunManifest(
             task=self.task,
             seed=self.settings.seed,
-            settings=self.settings.portable(),
+            settings=self.settings.portable() | unused | {"retrieval.index": is_indexed},
             models={role: ModelRecord(name=m.name, revision=m.revision) for role, m in self.models.items()},
             data={name: _record(memes) for name, memes in data.items() if memes},
-            label_counts=label_counts(training.memes, self.task),
+            label_counts=label_counts(training.memes, outputs),
             left_out=left_out.counts,
             left_out_rows=left_out.rows,
             ocr_sources=sorted({meme.ocr_source for meme in seen} - {""}),
             reasoning_sources=sorted({meme.reasoning_source for meme in seen} - {""}),
-            decision=decision,
-            weighing=self._weigh_sources(rows, logits, decision),
-            familiarity_threshold=familiarity_threshold(
-                validation.blocks[TEXT_EMBEDDING], training.blocks[TEXT_EMBEDDING]
-            ),
-            validation_macro_f1=scores,
+            learnt_none=outputs != self.task,
+            decision=whole.decision,
+            weighing=tuner.weigh_sources(fits, whole),
+            familiarity_threshold=self._familiarity_threshold(given.own),
+            validation_macro_f1={name: tuner.macro_f1(own, validating) for name, own in tuned.items()},
+            cross_validated_macro_f1=tuner.macro_f1(tuned["linear"], tuner.usual)
+            if is_cross_validated
+            else None,
+            never_predicted=[
+                label for label, is_seen in zip(scored.labels, is_given, strict=False) if not is_seen
+            ],
             bart=bart.head.record if bart else None,
             libraries=library_versions(),
         )
@@ -96,7 +118,8 @@ class RunFitter:
             text_linear=linear.text_head if linear else None,
             bart_folder=bart.head.folder if bart else None,
             tuned_on=SeenRows.of(given.validation.memes),
-            viewed=SeenRows.of(views.training.memes if retriever else seen),
+            viewed=SeenRows.of(views.training.memes if retriever else seen) | SeenRows.of(data["background"]),
+            gate=gate,
         )
 
     def _with_text_views(self, rows: TrainingSet) -> TrainingSet:
@@ -112,38 +135,13 @@ class RunFitter:
         meme_of = dict(zip(own.origin, own.memes, strict=True))
         originals = [meme_of[origin] for origin in rows.origin]
         nearest = retriever.search(rows.features, depth, originals) if retriever else [[]] * len(rows)
-        return replace(rows, features=with_neighbors(rows.features, nearest, self.task, retrieval.votes))
+        return replace(rows, features=with_neighbors(rows.features, nearest, self.outputs, retrieval.votes))
 
-    def _decide(self, validation: TrainingSet, logits: Logits) -> tuple[Decision, dict[str, float]]:
-        """The run's decision, and the macro-F1 of each head alone and of their blend."""
-        # Tuning on extra views too would let a poor source blunt a good one.
-        tuning = validation.view == "own" if validation.own.has_reasoning.any() else validation.view != "text"
-        truth, blend, head = validation.truth[tuning], _rows_of(logits, tuning), self.settings.classifier.head
-        members = {name: {name: own} for name, own in blend.items()} | {head: blend}
-        decisions = {name: Decision.fit(own, truth, self.task.multi_label) for name, own in members.items()}
-        return decisions[head], {name: decisions[name].macro_f1(own, truth) for name, own in members.items()}
-
-    def _weigh_sources(self, rows: TrainingSet, logits: Logits, decision: Decision) -> SourceWeights | None:
-        """Compares each source's validation rows with their text views."""
-        validation, multi_label = rows.validation, self.task.multi_label
-        if not (is_text := validation.view == "text").any():
-            return None
-        texts, truth, text_logits = validation.texts, validation.truth, _rows_of(logits, is_text)
-        text_decision = Decision.fit(text_logits, truth[is_text], multi_label)
-        reasoned, bare, weights = decision.blend(logits), text_decision.blend(logits), {}
-        twin_of = {texts[row]: row for row in np.flatnonzero(is_text)}
-        for source in sorted({meme.reasoning_source for meme in rows.training.memes} - {""}):
-            own = [
-                row for row, m in enumerate(validation.memes) if m.reasoning_source == source and m.ocr_text
-            ]
-            twins = [twin_of[texts[row]] for row in own]
-            weights[source] = likeliest_weight(reasoned[own], bare[twins], truth[own], multi_label)
-        score = text_decision.macro_f1(text_logits, truth[is_text])
-        return SourceWeights(text_decision=text_decision, text_validation_macro_f1=score, by_source=weights)
-
-
-def _rows_of(logits: Logits, chosen: Indicators) -> dict[str, Any]:
-    return {name: own[chosen] for name, own in logits.items()}
+    def _familiarity_threshold(self, own: TrainingSet) -> float:
+        """Too few validation rows with text are joined by the training rows."""
+        captions, validates = own.features.blocks[TEXT_EMBEDDING], own.split == "validation"
+        are_few = captions[validates].any(axis=1).sum() < ENOUGH_VALIDATION
+        return familiarity_threshold(captions, own.group, ~validates, validates | are_few)
 
 
 def _record(memes: Sequence[Meme]) -> DataRecord:

@@ -1,6 +1,6 @@
 """Takes memes through every stage of a run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import compress
@@ -8,18 +8,20 @@ from itertools import compress
 from m3h_local.caching.chunks import Progress, in_chunks
 from m3h_local.caching.stage import UNFINISHED, cache_only
 from m3h_local.classifier.scoring import Scorer, Verdict
-from m3h_local.data.groups import assign_groups
 from m3h_local.data.prepared import KnownVectors
 from m3h_local.errors import M3HError, RowError
 from m3h_local.features.blocks import TEXT, Features
 from m3h_local.features.registry import Extractors
-from m3h_local.models.store import find_model
+from m3h_local.models.store import StoredModel, find_model
 from m3h_local.notices import log
-from m3h_local.pipeline import Pipeline, checked_for_words
+from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme, Prediction
+from m3h_local.reposts import grouped
 from m3h_local.run.store import Run
 from m3h_local.runtime.distributed import ALONE, Ranks
 from m3h_local.settings import Settings
+
+NO_PICTURE = "it has no picture, and the run has learnt from pictures alone"
 
 
 class Predictor:
@@ -30,19 +32,17 @@ class Predictor:
         self.pipeline = Pipeline(settings, keep_models=keep_reasoner)
         revisions = {role: run.revision(f"{role}.model", settings) for role in run.manifest.models}
         self.extractors = Extractors(settings, revisions)
-        models, backbone = self.extractors.models, None
+        self._warn_once, backbone = cache(log.warning), None
         if run.bart_folder:
             from m3h_local.heads.bart.backbone import Backbone
 
-            models["classifier"] = find_model("classifier.model", settings, revisions["classifier"])
-            backbone = Backbone(models["classifier"], run.task, settings)
-        for role, record in run.manifest.models.items():
-            if models[role].revision != record.revision:
-                log.warning(
-                    f"The run's {role} was {record.name} at {record.revision}. "
-                    f"Results are valid only if {models[role].name} is a copy of it."
-                )
-        self.scorer, self._warn_once = Scorer(run, backbone, settings), cache(log.warning)
+            backbone = Backbone(
+                find_model("classifier.model", settings, revisions["classifier"]), run.head_task, settings
+            )
+        self._notice_other_models(
+            self.extractors.models | ({"classifier": backbone.stored} if backbone else {})
+        )
+        self.scorer = Scorer(run, backbone, settings)
 
     def predict(
         self, memes: Sequence[Meme], known: Sequence[KnownVectors] = (), ranks: Ranks = ALONE
@@ -53,9 +53,11 @@ class Predictor:
         """
         for notice in self._source_notices(self.pipeline.reasoning_sources(memes)):
             self._warn_once(notice)
-        memes = assign_groups(self.pipeline.complete(memes, ranks))
+        self.extractors.prepare_for(memes, ranks)
+        memes = self.pipeline.complete(memes, ranks, keep_pictures=True)
         if not ranks.is_first:
             return []
+        memes = grouped(memes, self.settings.cache)
         predictions: list[Prediction] = []
         progress = Progress("Classified", len(memes))
         for part in in_chunks(memes):
@@ -69,7 +71,7 @@ class Predictor:
             row for row, m in enumerate(self.pipeline.as_supplied(memes)) if not self.pipeline.needs_model(m)
         ]
         with cache_only():
-            read = self.pipeline.complete(memes, quiet=True)
+            read = self.pipeline.complete(memes, quiet=True, keep_pictures=True)
             done = [meme.error != UNFINISHED for meme in read]
             for rows in in_chunks(textual):
                 outcomes = self.scorer.score(self.features([read[row] for row in rows], known))
@@ -79,8 +81,10 @@ class Predictor:
 
     def features(self, memes: Sequence[Meme], known: Sequence[KnownVectors]) -> Features:
         """Of completed memes. A run trained without reasoning is shown none."""
-        seen = memes if self.run.uses_reasoning else [checked_for_words(TEXT.of(meme)) for meme in memes]
-        features, widths = self.extractors.extract(seen, known), self.run.block_widths
+        seen = memes if self.run.uses_reasoning else list(map(TEXT.of, memes))
+        self.extractors.prepare_for(memes)
+        self._notice_other_models(self.extractors.models)
+        features, widths = self.extractors.extract(seen, known).checked(), self.run.block_widths
         for extractor in self.extractors.each:
             found = {block.name: features.blocks[block].shape[1] for block in extractor.blocks}
             if any(width and width != widths.get(name, width) for name, width in found.items()):
@@ -88,11 +92,17 @@ class Predictor:
                 raise M3HError(
                     f"{extractor.stored.name} is not the run's {role}. Use {trained} or a copy of it."
                 )
-        return features
+        if self.run.reads_words:
+            return features
+        pairs = zip(features.memes, features.have("picture"), strict=True)
+        return replace(
+            features,
+            memes=[m if is_seen else replace(m, error=m.error or NO_PICTURE) for m, is_seen in pairs],
+        )
 
     def _prediction(self, meme: Meme, outcome: Verdict | RowError) -> Prediction:
         failed = isinstance(outcome, RowError)
-        verdict = Verdict([], {}, None, [], None) if isinstance(outcome, RowError) else outcome
+        verdict = Verdict([], {}, None, []) if isinstance(outcome, RowError) else outcome
         if failed or not any(meme.sections):
             weight = None
         else:
@@ -109,6 +119,14 @@ class Predictor:
             **meme.sections._asdict(),
             reasoning_source=meme.reasoning_source or None,
         )
+
+    def _notice_other_models(self, models: Mapping[str, StoredModel]) -> None:
+        for role, stored in models.items():
+            if stored.revision != (record := self.run.manifest.models[role]).revision:
+                self._warn_once(
+                    f"The run's {role} was {record.name} at {record.revision}. "
+                    f"Results are valid only if {stored.name} is a copy of it."
+                )
 
     def _source_notices(self, sources: set[str]) -> Iterator[str]:
         manifest, forced = self.run.manifest, self.settings.reasoning_weight

@@ -1,6 +1,9 @@
 import json
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 import m3h_local
 from m3h_local.cli import options
@@ -22,13 +25,22 @@ def evaluate(
     task: options.StarterOption = None,
     as_json: options.JsonOption = False,
     report: options.ReportOption = None,
+    table: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the scores beside baselines: .csv, .md or .tex."),
+    ] = None,
 ) -> None:
     """Score a run on labelled memes.
 
     Example: m3h evaluate test.csv --run runs/anxiety --report evaluation.html
     """
     result = m3h_local.evaluate(
-        reading.source(data), run=run, task=task, settings=flags.settings(), report=page.report(report)
+        reading.source(data),
+        run=run,
+        task=task,
+        settings=flags.settings(),
+        report=page.report(report),
+        table=table,
     )
     if as_json:
         print(json.dumps(asdict(result), indent=2))

@@ -41,7 +41,7 @@ def report(
         print(json.dumps(asdict(result), indent=2))
         return
     print(f"Wrote {out}. Shares of {count(result.n, 'post')}, with 95% intervals:")
-    for share in result.shares:
+    for share in (*result.shares, *result.any_label):
         if (share.split, share.unit, share.with_unfamiliar) == (None, "post", True):
             line = f"  {_percent(share.share, share.interval)}"
             if share.corrected is not None and share.corrected_interval:

@@ -24,6 +24,9 @@ def train(
         list[Path] | None,
         typer.Option(metavar="DATA", help="More labelled memes, such as a report's corrections; repeatable."),
     ] = None,
+    background: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="Off-topic memes to learn none from, or starter.")
+    ] = None,
     head: options.HeadOption = None,
     force: options.ForceOption = False,
     tensorboard: Annotated[
@@ -46,10 +49,15 @@ def train(
         deepspeed_config=options.zero_config(deepspeed_config, local_rank),
         views=[reading.source(path, whole=True) for path in view or ()],
         add=[m3h_local.Source(path, reading.images) for path in add or ()],
+        background=background,
     )
     if run:
         scores = ", ".join(f"{name} {100 * f1:.1f}" for name, f1 in run.manifest.validation_macro_f1.items())
         print(f"Wrote {out}. Validation macro-F1: {scores}.")
+        if (score := run.manifest.cross_validated_macro_f1) is not None:
+            print(
+                f"The linear head on all labelled rows, leaving out one group at a time: {100 * score:.1f}."
+            )
         if weighing := run.manifest.weighing:
             weights = "".join(f"{source} {weight:g}, " for source, weight in weighing.by_source.items())
             print(

@@ -54,26 +54,26 @@ def _write_json_lines(path: Path, predictions: Sequence[Prediction], _: Sequence
 def _write_csv(path: Path, predictions: Sequence[Prediction], labels: Sequence[str]) -> None:
     # The byte-order mark is what makes Excel read UTF-8.
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-        names = [
-            field.name for field in fields(Prediction) if field.name not in ("scores", "reasoning_weight")
-        ]
+        last = ("reasoning_weight", "relevance", "evidence")
+        names = [field.name for field in fields(Prediction) if field.name not in ("scores", *last)]
         writer = csv.writer(file)
-        writer.writerow([*names, *(SCORE_PREFIX + label for label in labels), "reasoning_weight"])
+        writer.writerow([*names, *(SCORE_PREFIX + label for label in labels), *last])
         for prediction in predictions:
             row = asdict(prediction)
             row["labels"] = "; ".join(prediction.labels)
             row["neighbors"] = json.dumps(row["neighbors"], ensure_ascii=False)
-            numbers = [*map(prediction.scores.get, labels), prediction.reasoning_weight]
-            writer.writerow([*(_inert(row[name]) for name in names), *numbers])
+            row["evidence"] = row["evidence"] and json.dumps(row["evidence"], ensure_ascii=False)
+            scores = map(prediction.scores.get, labels)
+            writer.writerow([*(inert(row[name]) for name in names), *scores, *map(row.get, last)])
 
 
-def _inert(cell: object) -> object:
+def inert(cell: object) -> object:
     """Stop a spreadsheet from running a caption as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS) else cell
 
 
 def as_written(cell: object) -> object:
-    """Undo `_inert`, for a predictions file that comes back as data."""
+    """Undo `inert`, for a predictions file that comes back as data."""
     return (
         cell[1:]
         if isinstance(cell, str) and cell[:1] == "'" and cell[1:].lstrip(" ").startswith(FORMULA_STARTS)
@@ -84,11 +84,14 @@ def as_written(cell: object) -> object:
 def _write_parquet(path: Path, predictions: Sequence[Prediction], labels: Sequence[str]) -> None:
     text, number = pyarrow.string(), pyarrow.float64()
     neighbor = pyarrow.struct({"id": text, "labels": pyarrow.list_(text), "similarity": number})
+    shares = pyarrow.struct(dict.fromkeys(("text", "picture", "reasoning"), number))
     types = {field.name: text for field in fields(Prediction)} | {
         "labels": pyarrow.list_(text),
         "scores": pyarrow.struct(dict.fromkeys(labels, number)),
         "unfamiliar": pyarrow.bool_(),
         "reasoning_weight": number,
+        "relevance": number,
+        "evidence": pyarrow.struct({"shares": shares, "words": pyarrow.list_(text), "coverage": number}),
         "neighbors": pyarrow.list_(neighbor),
     }
     rows = [asdict(row) | {"image": row.image and printable(row.image)} for row in predictions]

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from scipy.cluster.hierarchy import DisjointSet
@@ -30,7 +30,8 @@ def repost_keys(meme: Meme) -> list[str]:
 def identity_marks(meme: Meme) -> list[tuple[str, ...]]:
     """What shows two rows to be the very same meme. A caption alone does not: a repost has that too."""
     marks: list[tuple[str, ...]] = [("picture", meme.image_hash)] if meme.image_hash else []
-    marks.append(("row", meme.id, meme.ocr_text))
+    if meme.ocr_text:  # Two tables may well use one id for two memes.
+        marks.append(("row", meme.id, meme.ocr_text))
     if any(meme.sections):
         marks.append(("reasoning", meme.ocr_text, meme.sections.text))
     return marks
@@ -44,11 +45,17 @@ def by_id(memes: Sequence[Meme], name: str) -> dict[str, Meme]:
     return found
 
 
-def assign_groups(memes: Sequence[Meme]) -> list[Meme]:
-    """Name each group by a digest of its content, which does not depend on the order of rows."""
+def assign_groups(memes: Sequence[Meme], copies: Iterable[tuple[str, str]] = ()) -> list[Meme]:
+    """Name each group by a digest of its content, which does not depend on the order of rows.
+
+    `copies` are pairs of hashes of one picture. Memes that share a group already, in prepared data, keep it.
+    """
     keys = [repost_keys(meme) or [digest([meme.id, meme.ocr_text, meme.sections])] for meme in memes]
-    linked = DisjointSet(key for own in keys for key in own)
-    for own in keys:
+    linked, first_of = DisjointSet(key for own in keys for key in own), dict[str, str]()
+    for meme, own in zip(memes, keys, strict=True):
         linked.merge(own[0], own[-1])
+        linked.merge(own[0], first_of.setdefault(meme.group, own[0]) if meme.group else own[0])
+    for pair in copies:
+        linked.merge(*pair)
     names = {linked[next(iter(subset))]: min(subset)[:16] for subset in linked.subsets()}
     return [replace(meme, group=names[linked[own[0]]]) for meme, own in zip(memes, keys, strict=True)]

@@ -29,10 +29,10 @@ def without_reposts(validation: list[Meme], training: list[Meme], left_out: Left
 
 
 def check_labels(memes: Sequence[Meme], task: Task, name: str) -> None:
-    present = [label for label, number in label_counts(memes, task).items() if number]
+    present = [label for label, number in label_counts(memes, task.with_none()).items() if number]
     if len(present) < 2:
         raise M3HError(
-            f"Training needs rows of two labels or more, but {name} has {', '.join(present) or 'none'}. "
+            f"Training needs two labels or more, but {name} has {', '.join(present) or 'no row'}. "
             "See what is left out with `m3h inspect`. If it is sorted by label, use --sample, not --limit."
         )
 

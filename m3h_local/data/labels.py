@@ -10,10 +10,8 @@ from m3h_local.data.tables.cells import is_blank
 from m3h_local.errors import M3HError, suggestion
 from m3h_local.notices import count, log, some
 from m3h_local.records import LeftOutRow, Meme
-from m3h_local.tasks import Task, fold
+from m3h_local.tasks import NO_LABEL, NO_LABEL_SPELLINGS, Task, fold
 
-# Every task ignores it, unless it has a label of that name.
-NO_LABEL = "none"
 # Bounded, or an unclosed quotation mark in a long cell would take minutes.
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.){0,200}+'|"(?:[^"\\]|\\.){0,200}+\"""")
 _MARKS = {"1": True, "1.0": True, "true": True, "yes": True, "x": True}
@@ -80,7 +78,7 @@ def is_marked(cell: object, where: str) -> bool:
 
 
 def resolve_labels(memes: Sequence[Meme], task: Task, origin: str, left_out: LeftOut) -> list[Meme]:
-    """The memes with a label of the task, spelled the task's way. An unknown label is an error."""
+    """The memes with a label of the task or with `none`, spelled its way. An unknown label is an error."""
     labelled = []
     for meme in memes:
         names = {known_label(spelling, meme, task, origin) for spelling in meme.labels}
@@ -90,6 +88,8 @@ def resolve_labels(memes: Sequence[Meme], task: Task, origin: str, left_out: Lef
                 f"{origin}, {meme.place}: the task '{task.name}' takes one label, but found "
                 f"{', '.join(labels)}. Keep one, or use a task with multi_label = true."
             )
+        if not labels and NO_LABEL in names and not task.canonical(NO_LABEL):
+            labels = (NO_LABEL,)
         if labels:
             labelled.append(replace(meme, labels=labels))
         else:
@@ -105,7 +105,7 @@ def label_counts(memes: Iterable[Meme], task: Task) -> dict[str, int]:
 def known_label(spelling: str, meme: Meme, task: Task, origin: str) -> str:
     if name := task.canonical(spelling):
         return name
-    if fold(spelling) == NO_LABEL:
+    if fold(spelling) in NO_LABEL_SPELLINGS:
         return NO_LABEL
     raise M3HError(
         f"{origin}, {meme.place}: '{spelling[:80]}' is not a label of the task '{task.name}', which has "

@@ -43,7 +43,7 @@ def task_of(scores: list[dict[str, float]], origin: str) -> Task:
     labels = dict.fromkeys((label for own in scored for label in own), "")
     if len(labels) < 2:
         raise M3HError(f"No row of {origin} has scores, so its labels are unknown. Pass --run or --task.")
-    for task in map(load_task, BUILT_IN):
+    for task in (load_task(name).as_scored([labels]) for name in BUILT_IN):
         if set(map(task.canonical, labels)) == set(task.labels):
             return task
     multi_label = any(abs(sum(own.values()) - 1) > 0.05 for own in scored)
@@ -56,7 +56,7 @@ def parse_predictions(table: Table, task: Task | None) -> tuple[list[Prediction]
         scores = []
         for place, row in table.rows:  # noqa: B007
             scores.append(_SCORES.validate_python(_scores(row)))
-        task = task or task_of(scores, table.name)
+        task = task.as_scored(scores) if task else task_of(scores, table.name)
         for (place, row), own in zip(table.rows, scores, strict=True):  # noqa: B007
             rows.append(_prediction(row, own, task))
     except ValueError as error:
@@ -79,9 +79,11 @@ def _prediction(row: dict[str, Any], scores: dict[str, float], task: Task) -> Pr
     cells |= {name: None if cells[name] is None else str(cells[name]) for name in _OPTIONAL_TEXTS}
     cells["status"] = str(cells["status"]).strip().lower()
     cells["unfamiliar"] = _stripped(cells["unfamiliar"])
-    cells["reasoning_weight"] = _number(cells["reasoning_weight"])
-    neighbors = cells["neighbors"] or []
-    cells["neighbors"] = json.loads(neighbors) if isinstance(neighbors, str) else neighbors
+    cells |= {name: _number(cells[name]) for name in ("reasoning_weight", "relevance")}
+    cells |= {
+        name: json.loads(cell) for name in ("neighbors", "evidence") if isinstance(cell := cells[name], str)
+    }
+    cells["neighbors"] = cells["neighbors"] or []
     cells["labels"] = [_label(name, task) for name in split_label_cell(cells["labels"], task)]
     cells["scores"] = {label: score for name, score in scores.items() if (label := task.canonical(name))}
     prediction = _PREDICTION.validate_python(cells)

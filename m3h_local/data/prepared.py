@@ -21,10 +21,11 @@ KIND = "m3h-prepared"
 TABLE = "memes.parquet"
 _PLAIN = ("id", "image_hash", "ocr_text", "ocr_source", "reasoning_source", "group")
 _VECTORS = ("text_embedding", "reasoning_embedding")
+_PICTURE, _VECTOR = "picture", pyarrow.list_(pyarrow.float32())
 _SCHEMA = pyarrow.schema(
     [(name, pyarrow.string()) for name in (*_PLAIN, "error", "image", *Sections._fields)]
     + [("labels", pyarrow.list_(pyarrow.string()))]
-    + [(name, pyarrow.list_(pyarrow.float32())) for name in _VECTORS]
+    + [(name, _VECTOR) for name in _VECTORS]
 )
 # A folder may lack these.
 _OPTIONAL = pyarrow.schema(
@@ -34,19 +35,24 @@ _OPTIONAL = pyarrow.schema(
 
 class PreparedManifest(BaseModel):
     format: Literal["m3h-prepared"] = "m3h-prepared"
-    format_version: int = 1
+    format_version: int = 2
     task: str
     labels_from_folders: bool
     embedder: str
     embedder_revision: str
+    # Since version 2, and empty if no picture was looked at.
+    picture_model: str = ""
+    picture_revision: str = ""
     # A digest of the input and the settings, by which the same command knows its own output.
     request: str
 
 
 @dataclass(frozen=True)
 class KnownVectors:
+    role: str
     revision: str
-    by_text: Mapping[str, Floats]
+    # By text, or by the hash of a picture.
+    by_content: Mapping[str, Floats]
 
 
 def write_prepared(
@@ -63,14 +69,17 @@ def write_prepared(
     with staged(folder) as draft:
         draft.mkdir()
         table = pyarrow.Table.from_pylist(rows, schema=pyarrow.unify_schemas([_SCHEMA, _OPTIONAL]))
+        if manifest.picture_revision:
+            table = table.append_column(_PICTURE, pyarrow.array(list(blocks[_PICTURE]), _VECTOR))
         pyarrow.parquet.write_table(table, draft / TABLE)
         write_manifest(draft, manifest)
 
 
-def read_prepared(folder: Path) -> tuple[list[Meme], KnownVectors, PreparedManifest]:
+def read_prepared(folder: Path) -> tuple[list[Meme], tuple[KnownVectors, ...], PreparedManifest]:
     manifest = read_manifest(folder, PreparedManifest)
     try:
         table = pyarrow.parquet.read_table(folder / TABLE)
+        pictures = table[_PICTURE].to_numpy() if manifest.picture_revision else ()
         table = table.select([*_SCHEMA.names, *set(_OPTIONAL.names) & set(table.column_names)])
     except (OSError, KeyError, pyarrow.ArrowException) as error:
         raise M3HError(f"{folder / TABLE} is damaged ({first_line(error)}). Prepare it again.") from error
@@ -93,4 +102,6 @@ def read_prepared(folder: Path) -> tuple[list[Meme], KnownVectors, PreparedManif
         for text, vector in zip((meme.ocr_text, meme.sections.text), pair, strict=True):
             if text and vector.any():  # Zeros stand for a failure.
                 by_text[text] = np.asarray(vector, dtype=np.float32)
-    return memes, KnownVectors(manifest.embedder_revision, by_text), manifest
+    by_hash = {m.image_hash: own for m, own in zip(memes, pictures, strict=False) if own.any()}
+    embeddings = KnownVectors("embedder", manifest.embedder_revision, by_text)
+    return memes, (embeddings, KnownVectors("picture", manifest.picture_revision, by_hash)), manifest

@@ -75,7 +75,7 @@ class Loaded:
     def is_labelled(self, task: Task) -> bool:
         """Subfolders of a scrape name its origin, not its labels."""
         names = {name for meme in self.memes for name in meme.labels}
-        return any(map(task.canonical, names)) if self.labels_from_folders else bool(names)
+        return any(map(task.with_none().canonical, names)) if self.labels_from_folders else bool(names)
 
 
 def load(
@@ -180,7 +180,7 @@ def _read_prepared(folder: Path, source: Source) -> Loaded:
     unlabelled = M3HError(f"{folder} was prepared from data without labels. Prepare labelled data.")
     has_labels = any(meme.labels for meme in memes)
     return Loaded(
-        str(folder), memes, None if has_labels else unlabelled, manifest.labels_from_folders, (vectors,)
+        str(folder), memes, None if has_labels else unlabelled, manifest.labels_from_folders, vectors
     )
 
 

@@ -6,7 +6,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, Field
 
-from m3h_local.decision.calibration import Decision, Probabilities, log_likelihood
+from m3h_local.decision.calibration import Decision, log_likelihood
+from m3h_local.decision.cutoffs import Probabilities
 from m3h_local.records import Indicators, Meme
 
 # For a source that the run never saw. docs/results.md has the rows on which it was chosen.
@@ -35,12 +36,12 @@ class SourceWeights(BaseModel):
 
 
 def likeliest_weight(
-    reasoned: Probabilities, text_alone: Probabilities, truth: Indicators, multi_label: bool
+    reasoned: Probabilities, text_alone: Probabilities, truth: Indicators, multi_label: bool, usual: float
 ) -> float:
-    """With few rows or none, the weight stays near 1."""
+    """With few rows or none, the weight stays near the usual one."""
 
     def merit(weight: float) -> float:
         mixed = weight * reasoned + (1 - weight) * text_alone
-        return log_likelihood(mixed, truth, multi_label) - (1 - weight) ** 2
+        return log_likelihood(mixed, truth, multi_label) - (usual - weight) ** 2
 
     return max((tenths / 10 for tenths in range(11)), key=merit)

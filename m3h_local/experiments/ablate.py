@@ -72,7 +72,10 @@ def ablate(
     _check_replaceable(out, grid, request_over, force)
 
     scored = [corpus.memes[row] for row in corpus.scored]
-    truth, groups = task.indicators(meme.labels for meme in scored), [meme.group for meme in scored]
+    truth, groups = (
+        corpus.scored_task(task).indicators(m.labels for m in scored),
+        corpus.scored_groups(settings),
+    )
     # A row reads what its name says, and no less.
     as_named = settings.updated({"training.any_source": False, "picture.model": "", "retrieval.index": True})
     rows, measured = [], dict[str | None, Measurement]()
@@ -116,7 +119,9 @@ def seed_numbers(seeds: int, folds: int, settings: Settings) -> list[int]:
 
 def _arms(grid: str, sources: Sequence[str], backbones: Sequence[str], settings: Settings) -> list[Arm]:
     if grid == "backbones":
-        image_model = settings.picture.model or settings.baseline.image_model
+        image_model = (
+            "picture.model" in settings.chosen and settings.picture.model
+        ) or settings.baseline.image_model
         return backbone_arms(backbones or list(paper.BACKBONES), sources or [None], image_model)
     if grid != "components":
         raise M3HError(f"There is no grid '{grid}'. Use components or backbones.")

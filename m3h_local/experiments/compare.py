@@ -60,6 +60,7 @@ def compare(
     splits = {"training": sources, **({"test": {name: test[name] for name in names}} if test else {})}
     corpora = join(splits, text_from, task, settings)
     plain = corpora[NONE]
+    task = plain.scored_task(task)
     content = {
         name: [[m.id, m.labels, m.ocr_text, m.sections] for m in own.memes] for name, own in corpora.items()
     }
@@ -69,7 +70,7 @@ def compare(
     trials = {name: Trial(_arm(name), corpus, task, settings) for name, corpus in corpora.items()}
     predicted = {name: _cross_predict(name, trials, numbers, folds) for name in trials}
     scored = {name: [own.memes[row] for row in own.scored] for name, own in corpora.items()}
-    truth, groups = task.indicators(m.labels for m in scored[NONE]), [meme.group for meme in scored[NONE]]
+    truth, groups = task.indicators(m.labels for m in scored[NONE]), plain.scored_groups(settings)
     measured = {name: Measurement.of(truth, predicted[name][name], groups) for name in trials}
     first, *others = trials
     differences = {

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
-from m3h_local.data.groups import assign_groups, by_id
+from m3h_local.data.groups import by_id
 from m3h_local.data.labelled import check_labels, labelled_memes, without_reposts
 from m3h_local.data.labels import LeftOut
 from m3h_local.data.prepared import KnownVectors
@@ -14,6 +14,7 @@ from m3h_local.errors import M3HError
 from m3h_local.notices import log, some
 from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme, Sections
+from m3h_local.reposts import grouped
 from m3h_local.settings import Settings
 from m3h_local.tasks import Task
 
@@ -49,7 +50,7 @@ class Corpus:
         sources = {split: load(data, task, settings) for split, data in given.items()}
         labelled = {split: labelled_memes(source, task, left_out) for split, source in sources.items()}
         together = [meme for part in labelled.values() for meme in part]
-        completed = iter(assign_groups(Pipeline(settings).complete(together)))
+        completed = iter(grouped(Pipeline(settings).complete(together), settings.cache))
         parts = {
             split: left_out.keep_usable(next(completed) for _ in part) for split, part in labelled.items()
         }
@@ -75,6 +76,16 @@ class Corpus:
     @property
     def scored(self) -> list[int]:
         return self.splits[self.scored_split]
+
+    def scored_task(self, task: Task) -> Task:
+        return task.as_scored(meme.labels for meme in self.memes)
+
+    def scored_groups(self, settings: Settings) -> list[str]:
+        """Those that `evaluate` would give the scored rows, so that both draw the same bootstrap samples."""
+        memes = (self.memes[row] for row in self.scored)
+        # Without its picture, a meme's copies can be known only from the group that it has.
+        scored = [meme if meme.image_error else replace(meme, group="") for meme in memes]
+        return [meme.group for meme in grouped(scored, settings.cache)]
 
     def partitions(self, folds: int, settings: Settings) -> Iterator[Partition]:
         """Between them they score each row of the last split once, by a fit that it had no part in."""

@@ -10,7 +10,6 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from m3h_local.data.groups import assign_groups
 from m3h_local.data.images.decode import picture_fault
 from m3h_local.data.labelled import without_reposts
 from m3h_local.data.labels import LeftOut
@@ -22,6 +21,7 @@ from m3h_local.pipeline import Pipeline
 from m3h_local.reasoning.adapter import KIND, WEIGHTS_FILE, AdapterManifest
 from m3h_local.reasoning.prompt import SECTION_QUESTIONS
 from m3h_local.records import Meme
+from m3h_local.reposts import grouped
 from m3h_local.runtime.distributed import ALONE
 from m3h_local.settings import Settings, TrainingSettings, load_settings
 from m3h_local.storage.atomic import staged
@@ -68,8 +68,8 @@ def distill(
     check_can_learn(vision)
     training = _lessons(data, task, settings, left_out)
     held_out = [] if validation is None else _lessons(validation, task, settings, left_out)
-    grouped = assign_groups([*training, *held_out])
-    training, held_out = grouped[: len(training)], grouped[len(training) :]
+    both = grouped([*training, *held_out], settings.cache)
+    training, held_out = both[: len(training)], both[len(training) :]
     held_out = without_reposts(held_out, training, left_out)
     left_out.announce()
     if len({meme.group for meme in training}) < 2:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from m3h_local.data.groups import assign_groups, by_id
+from m3h_local.data.groups import by_id
 from m3h_local.data.labelled import check_labels, labelled_memes
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.prepared import KnownVectors
@@ -12,6 +12,7 @@ from m3h_local.errors import M3HError
 from m3h_local.experiments.corpus import Corpus
 from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
+from m3h_local.reposts import grouped
 from m3h_local.settings import Settings
 from m3h_local.tasks import Task
 
@@ -36,7 +37,7 @@ def join(splits: Mapping[str, Tables], text_from: str, task: Task, settings: Set
     for split, own in numbers.items():
         if not own:
             raise M3HError(f"The sources' {split} tables share no labelled meme. Give them the same ids.")
-    plain = assign_groups([_plain(row, text_from) for row in rows])
+    plain = grouped([_plain(row, text_from) for row in rows], settings.cache)
     if not any(meme.ocr_text for meme in plain):
         raise M3HError(f"The source {text_from} has no text. Name one that has with --text-from.")
     check_labels([plain[row] for row in numbers["training"]], task, "what the sources share")
@@ -107,6 +108,7 @@ def _plain(row: Mapping[str, Meme], text_from: str) -> Meme:
         labels=memes[0].labels,
         image=pictured.image,
         image_hash=pictured.image_hash,
+        group=pictured.group,
         ocr_text=row[text_from].ocr_text,
         ocr_source=row[text_from].ocr_source,
     )

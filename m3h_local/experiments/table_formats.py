@@ -1,26 +1,17 @@
 """Writes an ablation as Markdown, LaTeX and JSON."""
 
 import json
-import re
 from dataclasses import asdict
 from pathlib import Path
 
 from m3h_local.experiments.results import Ablation, AblationRow
-from m3h_local.metrics import Interval
+from m3h_local.reports.tables import Rows, as_latex, as_markdown, percent
 from m3h_local.storage.atomic import staged
 
 HEADINGS = (
     "Row", "Macro-F1", "Seed s.d.", "Weighted F1", "Micro-F1", "Difference", "Against", "Paper macro-F1",
     "Paper weighted F1",
 )  # fmt: skip
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "|": r"\textbar{}",
-}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}"}
-_LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 
 
 def write_tables(folder: Path, ablation: Ablation) -> None:
@@ -36,57 +27,37 @@ def write_tables(folder: Path, ablation: Ablation) -> None:
 
 
 def markdown(ablation: Ablation) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"([\\|*_<`])", r"\\\1", text)
-
-    rows = [HEADINGS, ["---"] * len(HEADINGS), *map(_cells, ablation.rows)]
-    table = "\n".join(f"| {' | '.join(map(escape, row))} |" for row in rows)
-    notes = "".join(
-        f"\n- {escape(row.name)} was not run: {escape(row.not_run)}" for row in ablation.rows if row.not_run
-    )
-    return f"{escape(_caption(ablation))}\n\n{table}\n{notes}".rstrip() + "\n"
+    notes = [f"{row.name} was not run: {row.not_run}" for row in ablation.rows if row.not_run]
+    return as_markdown(_caption(ablation), _rows(ablation), notes)
 
 
 def latex(ablation: Ablation) -> str:
-    def escape(text: str) -> str:
-        return text.translate(str.maketrans(_LATEX))
+    return as_latex(_caption(ablation), _rows(ablation), "lrrrrrl")
 
-    header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in (HEADINGS, *map(_cells, ablation.rows)))
-    lines = [
-        r"% Needs \usepackage{booktabs,graphicx}.",
-        r"\begin{table*}",
-        rf"\caption{{{escape(_caption(ablation))}}}",
-        r"\resizebox{\textwidth}{!}{\begin{tabular}{lrrrrrlrr}",
-        *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-        r"\end{tabular}}",
-        r"\end{table*}",
-    ]
-    return "\n".join(lines) + "\n"
+
+def _has_paper(ablation: Ablation) -> bool:
+    return any(row.paper_macro_f1 is not None for row in ablation.rows)
+
+
+def _rows(ablation: Ablation) -> Rows:
+    return [row if _has_paper(ablation) else row[:-2] for row in (HEADINGS, *map(_cells, ablation.rows))]
 
 
 def _caption(ablation: Ablation) -> str:
     seeds = "the mean of seeds" if len(ablation.seeds) > 1 else "seed"
     return (
         f"The {ablation.grid} grid for {ablation.task}: {ablation.protocol}, {ablation.n:,} rows, "
-        f"{seeds} {', '.join(map(str, ablation.seeds))}. Brackets hold 95% bootstrap intervals over groups. "
-        "The paper's figures are from its own models and test sets."
-    )
+        f"{seeds} {', '.join(map(str, ablation.seeds))}. Brackets hold 95% bootstrap intervals over groups."
+    ) + " The paper's figures are from its own models and test sets." * _has_paper(ablation)
 
 
 def _cells(row: AblationRow) -> list[str]:
     difference = row.difference
     return [
         row.name,
-        "not run" if row.not_run else _percent(row.macro_f1, row.interval),
-        *map(_percent, (row.seed_deviation, row.weighted_f1, row.micro_f1)),
-        _percent(difference.macro_f1, difference.interval, sign="+") if difference else "",
+        "not run" if row.not_run else percent(row.macro_f1, row.interval),
+        *map(percent, (row.seed_deviation, row.weighted_f1, row.micro_f1)),
+        percent(difference.macro_f1, difference.interval, sign="+") if difference else "",
         difference.against if difference else "",
-        *map(_percent, (row.paper_macro_f1, row.paper_weighted_f1)),
+        *map(percent, (row.paper_macro_f1, row.paper_weighted_f1)),
     ]
-
-
-def _percent(value: float | None, interval: Interval | None = None, sign: str = "") -> str:
-    if value is None:
-        return ""
-    bounds = f" [{100 * interval[0]:{sign}.1f}, {100 * interval[1]:{sign}.1f}]" if interval else ""
-    return f"{100 * value:{sign}.1f}{bounds}"

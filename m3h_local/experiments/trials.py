@@ -26,14 +26,15 @@ from m3h_local.storage.files import digest
 from m3h_local.tasks import Task
 
 # Raise it when the same rows and settings would give other labels.
-TRIAL_VERSION = 2
+TRIAL_VERSION = 3
 
 
 class Trial:
     """Building one finds its models, and raises if one cannot be had or the memes lack what it reads."""
 
     def __init__(self, arm: Arm, corpus: Corpus, task: Task, settings: Settings) -> None:
-        self.arm, self.corpus, self.task = arm, corpus, task
+        self.arm, self.corpus, self.task = arm, corpus, corpus.scored_task(task)
+        self.outputs = task.covering(meme.labels for meme in corpus.memes)
         self.settings = settings.updated(arm.overrides)
         self.memes = [arm.reads.of(meme) for meme in corpus.memes]
         if arm.reads.reasoning and not arm.allows_gaps:
@@ -45,9 +46,10 @@ class Trial:
         is_tuned = self.settings.classifier.head != "linear"
         tuned = {"classifier": find_model("classifier.model", self.settings)} if is_tuned else {}
         self.extractors = Extractors(self.settings)
+        self.extractors.prepare_for(self.memes)
         self.models = self.extractors.models | tuned
         # One learner serves every seed and fold, so that it can tell when they ask for the same fit.
-        self.linear = LinearLearner(self.settings.training.linear_penalty)
+        self.linear = LinearLearner(self.settings, task.multi_label)
 
     def predicted(self, seed: int, folds: int) -> Indicators:
         """The labels given to the corpus's scored rows."""
@@ -79,7 +81,6 @@ class Trial:
             exclude={
                 "classifier": {"model"},
                 "encoder": {"model"},
-                "retrieval": {"index"} if self.settings.retrieval.index else set(),
                 "training": set(SOURCE_SETTINGS),
             },
         )
@@ -87,6 +88,7 @@ class Trial:
             # Two sources may agree word for word, and still be weighed apart.
             weighing = self.settings.training.reasoning_dropout, self.settings.reasoning_weight
             recipe["weighing"] = [self.arm.source, *weighing]
+        recipe["fixed_penalty"] = self.linear.fixed_penalty
         rows = [[m.id, m.labels, m.group, m.image_hash, m.ocr_text, m.sections] for m in self.memes]
         revisions, precision = list(self.revisions.values()), choose_hardware(self.settings).precision
         return digest(
@@ -105,15 +107,20 @@ class Trial:
         if "classifier" in self.models:
             from m3h_local.experiments.backbones import AnyBackbone
 
-            backbone = AnyBackbone(self.models["classifier"], self.task, settings)
+            backbone = AnyBackbone(self.models["classifier"], self.outputs, settings)
         features = self._features.take(partition.training + partition.validation)
-        rows = TrainingSet.of(features, len(partition.training), self.task)
+        rows = TrainingSet.of(features, len(partition.training), self.outputs)
         fitter = RunFitter(
-            self.task, settings, learners(settings, self.linear, backbone), self.models, self.arm.searches_by
+            self.task,
+            self.outputs,
+            settings,
+            learners(settings, self.linear, backbone),
+            self.models,
+            self.arm.searches_by,
         )
         run = fitter.fit(replace(rows, is_held_out=partition.is_held_out), self.corpus.left_out)
         assert run is not None
-        scorer = Scorer(run, backbone, settings)
+        scorer = Scorer(run, backbone, settings, explains=False)
         scored = [scorer.score(other._features.take(partition.scored)) for other in others]
         _stop_at_failure([str(own) for each in scored for own in each if not isinstance(own, Verdict)])
         return [

@@ -6,18 +6,23 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from m3h_local.records import Floats, Meme, Sections
+from m3h_local.records import Floats, Indicators, Meme, Sections, checked_for_words
 
 
 class Block(NamedTuple):
-    """One kind of vector. Its kernel is `weight * exp(gamma * (cosine - 1))`, where TF-IDF's weight is 1."""
+    """One kind of vector. Its kernel is `weight * exp(gamma * (cosine - 1))`, or TF-IDF's cosine.
+
+    The weight and gamma are defaults, which training may change.
+    """
 
     name: str
     reads: Literal["text", "reasoning", "picture", "neighbors"]
     weight: float = 1.0
     gamma: float = 1.0
-    # Whether each dimension is first brought to mean 0 and deviation 1 over the training rows.
+    # Whether each dimension is first brought to a deviation of 1 over the training rows.
     standardised: bool = False
+    # More weight while rows are few, for a block that tells labels apart without having learnt much.
+    head_start: float = 0.0
 
 
 class Match(NamedTuple):
@@ -53,6 +58,16 @@ class Features:
     @property
     def by_name(self) -> dict[str, Floats]:
         return {block.name: vectors for block, vectors in self.blocks.items()}
+
+    def have(self, part: str) -> Indicators:
+        """Which memes have some block that reads this part."""
+        present = (own.any(axis=1) for block, own in self.blocks.items() if block.reads == part)
+        return np.asarray(np.any([np.zeros(len(self.memes), bool), *present], axis=0))
+
+    def checked(self) -> "Features":
+        """With an error on each meme that has neither words nor the features of a picture."""
+        pairs = zip(self.memes, self.have("picture"), strict=True)
+        return replace(self, memes=[meme if is_seen else checked_for_words(meme) for meme, is_seen in pairs])
 
     def take(self, rows: Iterable[int]) -> "Features":
         rows = list(rows)

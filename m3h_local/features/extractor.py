@@ -34,11 +34,19 @@ class Extractor(ABC):
     def __init__(self, settings: Settings, revision: str | None = None) -> None:
         self.settings, self.hardware, self._revision = settings, choose_hardware(settings), revision
         self.revision = self.stored.revision if self.role else ""
-        self._reads_pictures = self.blocks[0].reads == "picture"
 
     @classmethod
     def is_wanted(cls, settings: Settings) -> bool:
         return settings.classifier.head != "bart" and settings.flat().get(f"{cls.role}.model") != ""
+
+    @classmethod
+    def reads_pictures(cls) -> bool:
+        return cls.blocks[0].reads == "picture"
+
+    @classmethod
+    def is_dispensable(cls, settings: Settings) -> bool:
+        """Words alone give a label, so work goes on without a model for pictures that nobody named."""
+        return cls.reads_pictures() and f"{cls.role}.model" not in settings.chosen
 
     @abstractmethod
     def encode(self, inputs: Sequence[Any]) -> Floats:
@@ -64,7 +72,7 @@ class Extractor(ABC):
         owners = {
             own: meme for each in contents.values() for own, meme in zip(each, memes, strict=True) if own
         }
-        supplied = [own.by_text for own in known if (self.role, self.revision) == ("embedder", own.revision)]
+        supplied = [own.by_content for own in known if (self.role, self.revision) == (own.role, own.revision)]
         vectors = {text: source[text] for source in supplied for text in owners if text in source}
         # Batches of like length spend little on padding.
         wanted, failures = sorted(owners.keys() - vectors.keys(), key=lambda own: (-len(own), own)), {}
@@ -74,7 +82,7 @@ class Extractor(ABC):
                 failures[content] = str(outcome)
             else:
                 vectors[content] = as_floats(outcome["vector"])
-        if self._reads_pictures and (unread := [key for key in failures if failures[key] != UNFINISHED]):
+        if self.reads_pictures() and (unread := [key for key in failures if failures[key] != UNFINISHED]):
             causes = [f"{owners[key].reference} ({failures.pop(key)})" for key in unread]
             log.warning(f"The words alone are used for {some(causes)}.")
         absent = np.zeros(len(next(iter(vectors.values()), ())), dtype=np.float32)
@@ -90,7 +98,7 @@ class Extractor(ABC):
     def _stage(self, owners: Mapping[str, Meme]) -> RowStage[str]:
         def compute(contents: Sequence[str]) -> list[Result]:
             vectors = self.encode(
-                [picture_of(owners[own]) for own in contents] if self._reads_pictures else contents
+                [picture_of(owners[own]) for own in contents] if self.reads_pictures() else contents
             )
             if not np.isfinite(vectors).all():
                 raise FloatingPointError("its output is not finite. Try --set precision=fp32")

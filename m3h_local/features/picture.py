@@ -14,7 +14,7 @@ from m3h_local.features.extractor import Extractor
 from m3h_local.models.store import DATA_ONLY
 from m3h_local.records import Floats
 
-PICTURE = Block("picture", "picture", weight=2, standardised=True)
+PICTURE = Block("picture", "picture", weight=2, standardised=True, head_start=12)
 
 
 class PictureEncoder(Extractor):

@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 from m3h_local.data.prepared import KnownVectors
+from m3h_local.errors import ModelAbsentError
 from m3h_local.features import encoder_states, picture, sentence_embedding
 from m3h_local.features.blocks import Features
 from m3h_local.features.extractor import Extractor
 from m3h_local.models.store import StoredModel
+from m3h_local.notices import log
 from m3h_local.records import Meme
 from m3h_local.runtime.distributed import ALONE, Ranks
 from m3h_local.settings import Settings
@@ -24,15 +26,27 @@ def optional_roles() -> list[str]:
 
 
 class Extractors:
-    """Finds their models when it is built, at the given revisions by role."""
+    """Finds the models for words when it is built, at the given revisions by role."""
 
     def __init__(self, settings: Settings, revisions: Mapping[str, str | None] | None = None) -> None:
+        self.settings, self._revisions = settings, revisions or {}
         wanted = [kind for kind in EXTRACTORS if kind.is_wanted(settings)]
-        self.each = [kind(settings, (revisions or {}).get(kind.role)) for kind in wanted]
+        self.each = [
+            kind(settings, self._revisions.get(kind.role)) for kind in wanted if not kind.reads_pictures()
+        ]
+        self._for_pictures = [kind for kind in wanted if kind.reads_pictures()]
 
     @property
     def models(self) -> dict[str, StoredModel]:
         return {extractor.role: extractor.stored for extractor in self.each if extractor.role}
+
+    def prepare_for(self, memes: Sequence[Meme], ranks: Ranks = ALONE) -> None:
+        """Finds the models for pictures, once some meme has one. The first rank decides for all."""
+        while self._for_pictures and any(meme.image_hash for meme in memes):
+            kind = self._for_pictures[0]
+            if ranks.from_first(lambda: self._can_be_had(self._for_pictures[0])):
+                self.each.append(kind(self.settings, self._revisions.get(kind.role)))
+            del self._for_pictures[0]
 
     def extract(
         self, memes: Sequence[Meme], known: Sequence[KnownVectors] = (), ranks: Ranks = ALONE
@@ -46,3 +60,13 @@ class Extractors:
     def unload(self) -> None:
         for extractor in self.each:
             extractor.unload()
+
+    def _can_be_had(self, kind: type[Extractor]) -> bool:
+        try:
+            kind(self.settings, self._revisions.get(kind.role))
+        except ModelAbsentError as error:
+            if not kind.is_dispensable(self.settings):
+                raise
+            log.warning(f"The pictures are not looked at, and the memes' words alone are used. {error}")
+            return False
+        return True

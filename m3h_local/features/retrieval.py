@@ -53,7 +53,10 @@ class Retriever:
         marks = map(identity_marks, originals or features.memes)
         groups = [next(filter(None, map(self._groups.get, own)), "") for own in marks]
         queries = _joined(features, self.searches_by)
-        return [self._nearest(query, group, k) for query, group in zip(queries, groups, strict=True)]
+        return [
+            self._nearest(query, group, k if query.any() else 0)
+            for query, group in zip(queries, groups, strict=True)
+        ]
 
     def _nearest(self, query: Floats, own_group: str, k: int) -> list[Match]:
         depth, nearest = 2 * k + self._group_sizes[own_group], dict[str, Match]()

@@ -15,8 +15,8 @@ from m3h_local.settings import Settings
 if TYPE_CHECKING:
     from sentence_transformers import SentenceTransformer
 
-TEXT_EMBEDDING = Block("text_embedding", "text", gamma=2)
-EMBEDDINGS = (TEXT_EMBEDDING, Block("reasoning_embedding", "reasoning", gamma=2))
+TEXT_EMBEDDING = Block("text_embedding", "text", gamma=2, head_start=12)
+EMBEDDINGS = (TEXT_EMBEDDING, Block("reasoning_embedding", "reasoning", gamma=2, head_start=12))
 
 
 class Embedder(Extractor):

@@ -25,6 +25,8 @@ class Fitted(Generic[SomeHead]):
     text_head: SomeHead | None
     # For each validation row, from a head that had not learnt that row.
     validation_logits: Floats
+    # The same for each training row, and calibrated, if the learner can give them.
+    training_logits: Floats | None = None
 
 
 class Learner(Protocol[SomeHead]):

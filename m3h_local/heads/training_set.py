@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.stats import entropy
 
 from m3h_local.features.blocks import Features
 from m3h_local.records import Indicators, Meme
 from m3h_local.tasks import Task
 
-_COLUMNS = ("truth", "split", "origin", "view")
+_COLUMNS = ("truth", "split", "origin", "group", "view", "is_added")
 
 
 @dataclass(frozen=True)
@@ -25,16 +26,21 @@ class TrainingSet:
     split: NDArray[np.str_]
     # A number that the views of one meme share.
     origin: NDArray[np.intp]
+    group: NDArray[np.str_]
     view: NDArray[np.str_]
+    # Whether the meme came from a table of corrections.
+    is_added: Indicators
     # Whether the validation rows were taken from the training data, so that a head may learn them afterwards.
     is_held_out: bool = False
 
     @classmethod
-    def of(cls, features: Features, training_rows: int, task: Task) -> "TrainingSet":
-        """The memes' own views. Those after the training rows validate."""
+    def of(cls, features: Features, training_rows: int, task: Task, added: int = 0) -> "TrainingSet":
+        """The memes' own views. The last training rows were `added`, and those after them validate."""
         origin, truth = np.arange(len(features.memes)), task.indicators(m.labels for m in features.memes)
         split = np.where(origin < training_rows, "training", "validation")
-        return cls(features, truth, split, origin, np.full(len(origin), "own"))
+        is_added = (origin < training_rows) & (origin >= training_rows - added)
+        groups = np.array([meme.group for meme in features.memes])
+        return cls(features, truth, split, origin, groups, np.full(len(origin), "own"), is_added)
 
     @property
     def memes(self) -> Sequence[Meme]:
@@ -60,6 +66,12 @@ class TrainingSet:
     def texts(self) -> list[tuple[int, str]]:
         """What a row shares with its text view."""
         return [(origin, m.ocr_text) for origin, m in zip(self.origin.tolist(), self.memes, strict=True)]
+
+    def is_lopsided(self, chosen: Indicators) -> bool:
+        """Whether the chosen rows are a minority of nearly one label, which their style could stand for."""
+        if not 0 < 2 * len(set(self.origin[chosen])) < len(set(self.origin)):
+            return False
+        return bool(entropy(self.truth[chosen].sum(axis=0)) <= entropy(self.truth.sum(axis=0)) / 2)
 
     def __len__(self) -> int:
         return len(self.origin)

@@ -27,7 +27,7 @@ def write_evaluation_page(
     rows, labels = list(compress(collection.rows, is_ok)), list(task.labels)
     truth = task.indicators(meme.labels for meme in compress(collection.memes, is_ok))
     predicted = task.indicators(row.labels for row in rows)
-    probabilities = np.array([[row.scores[label] for label in labels] for row in rows])
+    probabilities = np.array([[row.scores.get(label, 0) for label in labels] for row in rows])
     matrix = mistaken_for(truth, predicted)
     figures = Figures(report.figure_folder)
     _draw_calibration(figures, truth, probabilities, task.multi_label)

@@ -1,10 +1,9 @@
 """The data behind a page's gallery of predictions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from m3h_local.data.labels import NO_LABEL
 from m3h_local.data.sources import STARTER
 from m3h_local.notices import log
 from m3h_local.records import Meme, Prediction, Sections
@@ -13,7 +12,7 @@ from m3h_local.reports.sample import confidence
 from m3h_local.reports.sensitive import is_sensitive, may_show_self_harm
 from m3h_local.reports.thumbnails import thumbnails
 from m3h_local.storage.files import digest
-from m3h_local.tasks import Task
+from m3h_local.tasks import NO_LABEL, Task
 
 CORRECTIONS_VERSION = 1
 
@@ -50,7 +49,7 @@ def gallery(collection: Collection, report: Report, *, with_truth: bool) -> dict
         "version": CORRECTIONS_VERSION,
         "labels": list(collection.task.labels),
         "multiLabel": collection.task.multi_label,
-        "noLabel": NO_LABEL,
+        "noLabel": collection.task.none_label or NO_LABEL,
         "withTruth": with_truth,
         "pictures": list(pictures.values()),
         "examples": [_example(known.get(key) or Meme(key[0], labels=key[1:])) for key in cited],
@@ -77,12 +76,13 @@ def _row(
         "image": meme.image and str(Path(meme.image).absolute()),
         "error": None if is_ok else row.error or "it failed",
         "labels": row.labels,
-        "scores": [round(row.scores[label], 4) for label in task.labels] if is_ok else [],
+        "scores": [round(row.scores.get(label, 0), 4) for label in task.labels] if is_ok else [],
         "confidence": round(confidence(row, task), 4) if is_ok else None,
         "unfamiliar": row.unfamiliar,
         "text": row.ocr_text,
         "sections": sections,
         "sources": [row.ocr_source, row.reasoning_source],
+        "evidence": row.evidence and asdict(row.evidence),
         "weight": row.reasoning_weight,
         "near": [[numbers[near.id, *near.labels], round(near.similarity, 2)] for near in row.neighbors],
         "veiled": may_show_self_harm((row.ocr_text, *sections), (*row.labels, *meme.labels), row.scores),

@@ -32,6 +32,8 @@ def write_prediction_page(report: Report, collection: Collection, result: Preval
         _draw_whole(figures, tables["Posts"][None])
         if result.by is not None:
             _draw_splits(figures, [own for split, own in tables["Posts"].items() if split is not None])
+    for share in result.any_label:
+        tables[BASES[share.unit, share.with_unfamiliar]][share.split].append(share)
     write_page(
         report.path,
         "predictions.html",

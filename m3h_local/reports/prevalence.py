@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import product
 from typing import Literal
 
@@ -16,6 +16,7 @@ from m3h_local.tasks import Task
 
 Unit = Literal["post", "group"]
 UNITS: tuple[Unit, ...] = ("post", "group")
+ANY_LABEL = "any label"
 FEWEST_LABELLED = 10
 DRAWS = 4000
 _Z = 1.959964
@@ -47,6 +48,8 @@ class Prevalence:
     failed: int
     by: str | None
     shares: list[Share]
+    # The same for having any label but `none`. Empty if every post has one and no sample says otherwise.
+    any_label: list[Share] = field(default_factory=list)
 
     def to_pandas(self) -> pandas.DataFrame:
         return pandas.DataFrame(map(asdict, self.shares))
@@ -72,20 +75,27 @@ def prevalence(
 ) -> Prevalence:
     """`truth` holds a person's labels for a random sample of the rows, by position."""
     posts = _Posts(
-        task.indicators(row.labels for row in rows),
+        _with_any(task, task.indicators(row.labels for row in rows)),
         np.unique([row.group for row in rows], return_inverse=True)[1],
         np.array([position in truth for position in range(len(rows))], dtype=bool),
-        task.indicators(truth.get(position, ()) for position in range(len(rows))),
+        _with_any(task, task.indicators(truth.get(position, ()) for position in range(len(rows)))),
     )
     is_ok = np.array([row.status == "ok" for row in rows], dtype=bool)
     is_familiar = np.array([not row.unfamiliar for row in rows], dtype=bool)
-    names, shares = np.array(strata, dtype=object), list[Share]()
+    names, shares, any_label = np.array(strata, dtype=object), list[Share](), list[Share]()
     for split in (None, *sorted(Counter(strata))):
         within = is_ok if split is None else is_ok & (names == split)
         for with_unfamiliar, unit in product((True, False), UNITS):
             if (kept := within & (is_familiar | with_unfamiliar)).any():
-                shares += _shares(posts.where(kept), task, split, unit, with_unfamiliar)
-    return Prevalence(int(is_ok.sum()), int((~is_ok).sum()), by, shares)
+                *by_label, overall = _shares(posts.where(kept), task, split, unit, with_unfamiliar)
+                shares, any_label = shares + by_label, [*any_label, overall]
+    can_be_none = task.multi_label or task.none_label or not posts.truth[posts.is_labelled, -1].all()
+    return Prevalence(int(is_ok.sum()), int((~is_ok).sum()), by, shares, any_label if can_be_none else [])
+
+
+def _with_any(task: Task, indicators: Indicators) -> Indicators:
+    is_real = [label != task.none_label for label in task.labels]
+    return np.column_stack([indicators, indicators[:, is_real].any(axis=1)])
 
 
 def wilson(share: float, n: float) -> Interval:
@@ -100,7 +110,7 @@ def _shares(
     weights = np.ones(len(posts.groups)) if unit == "post" else 1 / np.bincount(posts.groups)[posts.groups]
     n, labelled, size = round(weights.sum()), int(posts.is_labelled.sum()), _size(weights, posts.groups)
     sample, sample_weights = posts.where(posts.is_labelled), weights[posts.is_labelled]
-    for column, label in enumerate(task.labels):
+    for column, label in enumerate((*task.labels, ANY_LABEL)):
         count = round(float(weights @ posts.predicted[:, column]), 6)
         share = count / n
         corrected = (

@@ -47,7 +47,7 @@ def true_labels(sample: Loaded, posts: Sequence[Meme], task: Task) -> dict[int, 
 def confidence(row: Prediction, task: Task) -> float:
     """The score of the label; with several a meme, that of the least sure yes or no."""
     if not task.multi_label:
-        return max(row.scores.values())
+        return max(row.scores[label] for label in row.labels or row.scores)
     return min(score if label in row.labels else 1 - score for label, score in row.scores.items())
 
 

@@ -45,12 +45,18 @@ class RunManifest(BaseModel):
     ocr_sources: list[str]
     # Empty for a run that classifies from text alone.
     reasoning_sources: list[str]
+    # Whether the heads have one more output, for `none`, than the task has labels.
+    learnt_none: bool = False
     decision: Decision
     # None where all reasoning counts in full, as it does in every run of version 1.
     weighing: SourceWeights | None = None
     familiarity_threshold: float
     # By head. These rows also chose the epoch, the weights and the thresholds, so the scores run high.
     validation_macro_f1: dict[str, float]
+    # Of the linear head on all the labelled rows, each from a fit without its group.
+    cross_validated_macro_f1: float | None = None
+    # The labels that were given to none of the rows that tuned the run.
+    never_predicted: list[str] = []
     bart: BartFit | None
     libraries: dict[str, str]
 

@@ -1,6 +1,9 @@
 """Reads what earlier versions of the run's format stored."""
 
-from m3h_local.heads.linear.kernel_ridge import Arrays
+import numpy as np
+
+from m3h_local.features.tfidf import KINDS
+from m3h_local.heads.linear.kernels import Arrays
 
 # Versions 1 and 2 numbered their blocks.
 _BLOCKS = {
@@ -8,13 +11,25 @@ _BLOCKS = {
     "vectors.1": "reasoning_embedding",
     "states.0": "text_states",
     "states.1": "reasoning_states",
+    "votes": "votes",
 }
 
 
-def with_named_blocks(arrays: Arrays) -> Arrays:
-    """The order is kept, so the kernels are summed as they were and the scores agree to the last digit."""
-    named = {f"scaling.{_BLOCKS[f'states.{part}']}": arrays["scaling"][:, part] for part in range(2)}
-    for name, array in arrays.items():
-        kind, _, block = name.partition(".")
-        named[f"{kind}.{_BLOCKS[block]}" if block in _BLOCKS else name] = array
-    return named
+def with_named_blocks(old: Arrays) -> Arrays:
+    """Their linear head had one set of weights for all dense blocks, and one for all of TF-IDF."""
+    new, start = {"whole.bias": old["bias"]}, 0
+    for kind in (block.name for block in KINDS if f"idf.{block.name}" in old):
+        new[f"idf.{kind}"], new[f"whole.gammas.{kind}"] = old[f"idf.{kind}"], np.ones(1, np.float32)
+        new[f"whole.weights.{kind}"] = old["term_weights"][start : (start := start + len(old[f"idf.{kind}"]))]
+    for numbered, name in _BLOCKS.items():
+        if f"anchors.{numbered}" not in old:
+            continue
+        weight, gamma = old[f"kernels.{numbered}"]
+        new[f"anchors.{name}"], new[f"whole.gammas.{name}"] = old[f"anchors.{numbered}"], np.array([gamma])
+        new[f"whole.weights.{name}"] = weight * old["anchor_weights"]
+        # A meme that lacked the block had a cosine of 0 with every training row, and that term is kept.
+        new[f"whole.baselines.{name}."] = weight * np.exp(-gamma) * old["anchor_weights"].sum(axis=0)
+        new["whole.bias"] = new["whole.bias"] + new[f"whole.baselines.{name}."]
+        if numbered.startswith("states"):
+            new[f"scaling.{name}"] = old["scaling"][:, int(numbered[-1])]
+    return new

@@ -18,7 +18,11 @@ def model_card(manifest: RunManifest, examples: Sequence[Meme]) -> str:
     starter_rows = sum(meme.id.startswith(f"starter-{manifest.task.name}-") for meme in examples)
     return (
         template.render(
-            run=manifest, counts=manifest.label_counts, starter_rows=starter_rows, has_index=bool(examples)
+            run=manifest,
+            counts=manifest.label_counts,
+            starter_rows=starter_rows,
+            has_index=bool(examples),
+            task=manifest.task.covering([manifest.label_counts]),
         )
         + "\n"
     )

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from m3h_local.heads.bart.backbone import Backbone
 
 _EXAMPLE_FIELDS = ("id", "group", "image_hash", "ocr_text")
-_OPTIONAL_PARTS = ("linear", "linear-text", "bart", "index.usearch", "examples.jsonl")
+_OPTIONAL_PARTS = ("linear", "linear-text", "gate", "bart", "index.usearch", "examples.jsonl")
 _BART_FILES = ("adapter_config.json", "adapter_model.safetensors", "head.safetensors")
 # The beginnings of the keys that define a run, beside those of its optional models.
 _FIXED_SETTINGS = (
@@ -53,14 +54,35 @@ class Run:
     text_linear: KernelRidgeHead | None = None
     # What it was trained on beyond the retriever's examples.
     viewed: SeenRows = field(default_factory=SeenRows)
+    # It tells relevant memes from those of a background, if the run was given one.
+    gate: KernelRidgeHead | None = None
+
+    @cached_property
+    def head_task(self) -> Task:
+        """The labels that the heads score."""
+        return self.manifest.task.with_none() if self.manifest.learnt_none else self.manifest.task
 
     @property
     def task(self) -> Task:
-        return self.manifest.task
+        """With one label a meme, it includes `none` if the run can say that."""
+        if self.manifest.task.multi_label:
+            return self.manifest.task
+        return self._task_with_none if self.gate else self.head_task
+
+    @cached_property
+    def _task_with_none(self) -> Task:
+        return self.manifest.task.with_none()
 
     @property
     def uses_reasoning(self) -> bool:
         return bool(self.manifest.reasoning_sources)
+
+    @property
+    def reads_words(self) -> bool:
+        """One that was trained on pictures alone does not."""
+        return self.linear is None or bool(
+            self.linear.fits.get("no-picture", self.linear.fits["whole"]).weights
+        )
 
     @property
     def examples(self) -> list[Meme]:
@@ -112,7 +134,11 @@ class Run:
                 _save_retriever(self.retriever, draft)
             (draft / "validation.json").write_text(json.dumps(self.tuned_on.as_json()), encoding="utf-8")
             (draft / "views.json").write_text(json.dumps(self.viewed.as_json()), encoding="utf-8")
-            for name, head in (("linear", self.linear), ("linear-text", self.text_linear)):
+            for name, head in (
+                ("linear", self.linear),
+                ("linear-text", self.text_linear),
+                ("gate", self.gate),
+            ):
                 if head:
                     head.save(draft / name)
             if self.bart_folder:
@@ -137,6 +163,7 @@ def load_run(folder: str | Path) -> Run:
         text_linear = (
             KernelRidgeHead.load(folder / "linear-text", migrate) if linear and manifest.weighing else None
         )
+        gate = KernelRidgeHead.load(folder / "gate") if "background" in manifest.data else None
         viewed = SeenRows()
         if manifest.format_version > 1:
             viewed = SeenRows.model_validate_json((folder / "views.json").read_bytes())
@@ -147,7 +174,7 @@ def load_run(folder: str | Path) -> Run:
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
         raise M3HError(f"The run {folder} is damaged ({first_line(error)}). Copy it again.") from error
     bart_folder = folder / "bart" if "bart" in heads else None
-    return Run(manifest, retriever, linear, bart_folder, tuned_on, text_linear, viewed)
+    return Run(manifest, retriever, linear, bart_folder, tuned_on, text_linear, viewed, gate)
 
 
 def _save_retriever(retriever: Retriever, folder: Path) -> None:

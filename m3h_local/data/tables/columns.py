@@ -57,8 +57,9 @@ def match_columns(table: Table, chosen: Mapping[str, str], task: Task, *, has_im
         )
     by_label = {}
     if "labels" not in by_field:
+        spelt = task.with_none().canonical
         others = [column for column in table.columns if not any(column in used for used in by_field.values())]
-        by_label = {label: column for column in others if (label := task.canonical(column))}
+        by_label = {label: column for column in others if (label := spelt(column))}
     return Columns(by_field, by_label)
 
 

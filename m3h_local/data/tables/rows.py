@@ -17,7 +17,7 @@ from m3h_local.data.tables.columns import Columns
 from m3h_local.data.transcripts import clean_transcript
 from m3h_local.errors import M3HError
 from m3h_local.records import Meme, Sections
-from m3h_local.tasks import Task, fold
+from m3h_local.tasks import NO_LABEL, Task, fold
 
 SUPPLIED = "supplied"
 
@@ -85,10 +85,15 @@ class RowReader:
         return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
     def _labels(self, place: str, row: dict[str, Any]) -> tuple[str, ...]:
+        """Where a meme can have several, an empty list or a row of zeros says none. A blank says nothing."""
         if column := self.columns.holding("labels", row):
-            return split_label_cell(row.get(column), self.task)
-        marks = self.columns.by_label.items()
-        return tuple(label for label, column in marks if is_marked(row.get(column), f"{self.name}, {place}"))
+            cell = row.get(column)
+            labels, is_filled = split_label_cell(cell, self.task), str(cell).replace(" ", "") == "[]"
+        else:
+            marks = {label: row.get(column) for label, column in self.columns.by_label.items()}
+            labels = tuple(label for label, cell in marks.items() if is_marked(cell, f"{self.name}, {place}"))
+            is_filled = not all(map(is_blank, marks.values()))
+        return labels or ((NO_LABEL,) if is_filled and self.task.multi_label else ())
 
     def _with_image(self, meme: Meme, cell: object) -> Meme:
         if isinstance(cell, dict):  # How datasets stores an image column.

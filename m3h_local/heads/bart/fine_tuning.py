@@ -70,7 +70,13 @@ class FineTuning:
         recipe = [
             settings.classifier.model_dump(exclude={"model", "head"}),
             settings.training.model_dump(
-                exclude={"validation_share", "linear_penalty", "checkpoint_steps", *SOURCE_SETTINGS}
+                exclude={
+                    "validation_share",
+                    "linear_penalty",
+                    "checkpoint_steps",
+                    "balanced",
+                    *SOURCE_SETTINGS,
+                }
             ),
             self.backbone.task.multi_label,
             settings.seed,

@@ -36,7 +36,21 @@ function reasoning(row) {
     {},
     entries.length ? make("dl", {}, entries) : make("p", { className: "faint" }, "No reasoning."),
     weight && make("p", { className: "faint" }, weight),
+    row.evidence && evidence(row.evidence),
     row.near.length && neighbours(row),
+  );
+}
+
+function evidence({ shares, words, coverage }) {
+  const parts = Object.entries(shares).filter(([, share]) => share >= 0.005).sort(([, a], [, b]) => b - a);
+  const moved = parts.map(([part, share]) => `${part} ${percent(share)}`).join(", ");
+  return make(
+    "p",
+    { className: "evidence" },
+    make("b", {}, "Why this label: "),
+    moved ? `${moved}.` : "nothing in the meme, only how common the label is.",
+    words.length && [" Strongest words:", ...words.flatMap((word) => [" ", make("mark", {}, word)])],
+    coverage < 1 && make("span", { className: "faint" }, ` This is the linear head's ${percent(coverage)} of the blend.`),
   );
 }
 

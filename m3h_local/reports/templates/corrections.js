@@ -37,7 +37,7 @@ function showSaveButton() {
 function labelForm(row) {
   const box = () => make("input", { type: data.multiLabel ? "checkbox" : "radio", name: "label" });
   const boxes = data.labels.map(box);
-  const none = !data.multiLabel && box();
+  const none = !data.multiLabel && !data.labels.includes(data.noLabel) && box();
   const button = make("button", { type: "button", className: "quiet" });
   const state = make("output", { className: "good" });
   const form = make(

@@ -1,0 +1,57 @@
+"""Counts the resized copies that join their picture's group, and the new captions that wrongly do.
+
+python -m benchmarks.resized_copies memes/
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont
+
+from m3h_local import Source, load_settings
+from m3h_local.data.images.decode import picture_of
+from m3h_local.data.sources import load
+from m3h_local.reposts import grouped
+from m3h_local.tasks import load_task
+
+# They differ in one word.
+CAPTIONS = ("me on a monday", "me on a friday")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--sample", type=int, default=300)
+    parser.add_argument("--quality", type=int, default=60)
+    flags, task = parser.parse_args(), load_task("anxiety")
+    with tempfile.TemporaryDirectory() as scratch:
+        settings, folder = load_settings("cpu", overrides={"cache": scratch}), Path(scratch, "memes")
+        folder.mkdir()
+        originals = load(Source(flags.folder, sample=flags.sample), task, settings).memes
+        for number, picture in enumerate(map(picture_of, originals)):
+            picture.save(folder / f"{number}-original.png", compress_level=1)
+            size = (round(0.6 * picture.width), round(0.6 * picture.height))
+            copy = picture.resize(size, Image.Resampling.BICUBIC)
+            copy.save(folder / f"{number}-copy.jpg", quality=flags.quality)
+            for version, caption in enumerate(CAPTIONS):
+                captioned, font = picture.copy(), ImageFont.load_default(max(10, picture.height // 25))
+                ImageDraw.Draw(captioned).text(
+                    (10, 10), caption, "white", font, stroke_width=1, stroke_fill="black"
+                )
+                captioned.save(folder / f"{number}-caption{version}.jpg", quality=85)
+        memes, start = load(folder, task, settings).memes, time.perf_counter()
+        group = {meme.id: meme.group for meme in grouped(memes, settings.cache)}
+        seconds = time.perf_counter() - start
+    for title, one, other in (
+        ("Copies at 60% size that joined", "original.png", "copy.jpg"),
+        ("Pairs of captions on one picture that joined", "caption0.jpg", "caption1.jpg"),
+    ):
+        joined = sum(group[f"{n}-{one}"] == group[f"{n}-{other}"] for n in range(len(originals)))
+        print(f"{title}: {joined} of {len(originals)}")
+    print(f"{1000 * seconds / len(memes):.0f} ms a picture")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""The simplest classifiers that a run should beat, fitted to its own training rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from m3h_local.features.blocks import TEXT
+from m3h_local.features.tfidf import Terms
+from m3h_local.notices import log
+from m3h_local.records import Indicators, Meme
+from m3h_local.run.store import Run
+from m3h_local.tasks import Task
+
+
+def baseline_labels(run: Run, memes: Sequence[Meme], task: Task) -> dict[str, Indicators]:
+    counts = run.manifest.label_counts
+    found = {"Majority class": task.indicators([[max(counts, key=counts.__getitem__)]] * len(memes))}
+    examples = list(map(TEXT.of, run.examples))
+    if not (terms := Terms.fit(examples)).vectorizers:
+        log.warning("The run holds no training text, so the table has no TF-IDF baseline.")
+        return found
+    training, scored, truth = terms.of(examples), terms.of(memes), task.indicators(m.labels for m in examples)
+    model = LogisticRegression(C=4, class_weight="balanced", max_iter=1000)
+    if task.multi_label:
+        columns = [
+            model.fit(training, own).predict(scored) if 0 < own.mean() < 1 else np.full(len(memes), own.all())
+            for own in truth.T
+        ]
+        predicted = np.array(columns, dtype=bool).T
+    else:
+        predicted = task.indicators(
+            [own] for own in model.fit(training, [m.labels[0] for m in examples]).predict(scored)
+        )
+    return found | {"TF-IDF and logistic regression": predicted}

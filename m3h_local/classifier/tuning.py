@@ -1,0 +1,89 @@
+"""Makes the choices that follow the heads' fits: their blend, its cutoffs, and the weight of each source."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from m3h_local.decision.calibration import Decision
+from m3h_local.decision.cutoffs import Probabilities
+from m3h_local.decision.source_weights import UNSEEN_SOURCE_WEIGHT, SourceWeights, likeliest_weight
+from m3h_local.heads.protocol import Fitted
+from m3h_local.heads.training_set import TrainingSet
+from m3h_local.metrics import f1_scores
+from m3h_local.records import Indicators
+
+# A validation table of this size speaks for itself, since its labels may be mixed otherwise than training's.
+ENOUGH_VALIDATION = 50
+
+
+@dataclass(frozen=True)
+class Tuned:
+    decision: Decision
+    # For each row, logits from heads that had not learnt it; and the rows that have such logits.
+    blended: Probabilities
+    judged: Indicators
+
+    @property
+    def predicted(self) -> Indicators:
+        return self.decision.choose(self.decision.squash(self.blended))
+
+
+@dataclass(frozen=True)
+class Tuner:
+    # The training rows come first.
+    rows: TrainingSet
+    multi_label: bool
+    balanced: bool
+    # The leading outputs that are labels to be scored.
+    labels: int
+
+    @property
+    def usual(self) -> Indicators:
+        """The views to tune on. Extra ones would let a poor source blunt a good one."""
+        has_reasoning = self.rows.validation.own.has_reasoning.any()
+        return np.asarray(self.rows.view == "own" if has_reasoning else self.rows.view != "text")
+
+    def tune(self, fits: Mapping[str, Fitted[Any]], views: Indicators) -> Tuned:
+        """A head that gives logits for its training rows lends them, where validation rows are few."""
+        rows, validates = self.rows, self.rows.split == "validation"
+        logits = {name: fit.validation_logits for name, fit in fits.items()}
+        lent = {name: fit.training_logits for name, fit in fits.items() if fit.training_logits is not None}
+        is_pooled = bool(lent) and (rows.is_held_out or len(rows.validation.own) < ENOUGH_VALIDATION)
+        tuning = {name: own[views[validates]] for name, own in logits.items()}
+        decision = Decision.fit(tuning, rows.truth[views & validates], self.multi_label, next(iter(lent), ""))
+        if is_pooled and len(fits) == 1:
+            decision = decision.model_copy(update={"weights": dict.fromkeys(fits, 1.0)})
+        blended, judged = np.zeros(rows.truth.shape), validates | is_pooled
+        blended[validates], blended[~validates] = decision.blend(logits), next(iter(lent.values()), 0)
+        decision = decision.tuned(blended[judged & views], rows.truth[judged & views], balanced=self.balanced)
+        return Tuned(decision, blended, judged)
+
+    def macro_f1(self, tuned: Tuned, chosen: Indicators) -> float:
+        return f1_scores(
+            self.rows.truth[chosen, : self.labels], tuned.predicted[chosen, : self.labels]
+        ).macro_f1
+
+    def weigh_sources(self, fits: Mapping[str, Fitted[Any]], reasoned: Tuned) -> SourceWeights | None:
+        """Compares each source's rows with their text views."""
+        rows, texts = self.rows, self.rows.texts
+        if not (is_text := rows.view == "text").any():
+            return None
+        bare, twin_of = self.tune(fits, is_text), {texts[row]: row for row in np.flatnonzero(is_text)}
+        sources, weights = Counter(meme.reasoning_source for meme in rows.training.memes), {}
+        for source in sorted(sources.keys() - {""}):
+            is_its = [meme.reasoning_source == source and bool(meme.ocr_text) for meme in rows.memes]
+            own = np.flatnonzero(reasoned.judged & is_its)
+            twins = [twin_of[texts[row]] for row in own]
+            if rows.is_lopsided(np.array(is_its)):
+                weights[source] = 0.0
+                continue
+            # A source that the heads have hardly met is trusted no more than a new one.
+            usual = 1.0 if 2 * sources[source] >= len(rows.training.own) else UNSEEN_SOURCE_WEIGHT
+            weights[source] = likeliest_weight(
+                reasoned.blended[own], bare.blended[twins], rows.truth[own], self.multi_label, usual
+            )
+        score = self.macro_f1(bare, is_text & (rows.split == "validation"))
+        return SourceWeights(text_decision=bare.decision, text_validation_macro_f1=score, by_source=weights)

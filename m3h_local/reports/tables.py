@@ -1,0 +1,60 @@
+"""A table of strings as Markdown, LaTeX or CSV, in which names stay text."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+
+from m3h_local.data.exports import inert
+from m3h_local.metrics import Interval
+
+# The headings come first.
+Rows = Sequence[Sequence[str]]
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "|": r"\textbar{}",
+}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "\n": " "}
+_LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
+
+
+def as_markdown(caption: str, rows: Rows, notes: Sequence[str] = ()) -> str:
+    def escape(text: str) -> str:
+        return re.sub(r"([\\|*_<`])", r"\\\1", text.replace("\n", " "))
+
+    lines = (f"| {' | '.join(map(escape, row))} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]))
+    return (
+        "\n".join([escape(caption), "", *lines, "", *(f"- {escape(note)}" for note in notes)]).rstrip() + "\n"
+    )
+
+
+def as_latex(caption: str, rows: Rows, alignment: str = "") -> str:
+    def escape(text: str) -> str:
+        return text.translate(str.maketrans(_LATEX))
+
+    header, *body = (" & ".join(map(escape, row)) + r" \\" for row in rows)
+    lines = [
+        r"% Needs \usepackage{booktabs,graphicx}.",
+        r"\begin{table*}",
+        rf"\caption{{{escape(caption)}}}",
+        rf"\resizebox{{\textwidth}}{{!}}{{\begin{{tabular}}{{{(alignment or 'l').ljust(len(rows[0]), 'r')}}}",
+        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
+        r"\end{tabular}}",
+        r"\end{table*}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def as_csv(rows: Rows) -> str:
+    buffer = io.StringIO()
+    csv.writer(buffer, lineterminator="\n").writerows(map(inert, row) for row in rows)
+    return buffer.getvalue()
+
+
+def percent(value: float | None, interval: Interval | None = None, sign: str = "") -> str:
+    if value is None:
+        return ""
+    bounds = f" [{100 * interval[0]:{sign}.1f}, {100 * interval[1]:{sign}.1f}]" if interval else ""
+    return f"{100 * value:{sign}.1f}{bounds}"
