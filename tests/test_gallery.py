@@ -140,7 +140,7 @@ def test_several_labels_or_none_can_be_chosen(opened, tmp_path):
         "Eating Disorder",
         "none",
     }
-    assert found.left_out == {"ignored label none": 1}
+    assert found.left_out == {}
 
 
 def test_an_added_row_replaces_the_same_meme_but_not_its_namesake(m3h, tmp_path):

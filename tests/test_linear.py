@@ -112,8 +112,8 @@ def test_enough_rows_move_the_weights_to_the_block_that_tells_and_few_do_not():
     many = steps(400, fixed_penalty=False)
     assert many.get("text_states", 0) - many.get("text_embedding", 0) >= 1
     assert steps(8, fixed_penalty=False) == {}
-    assert "penalty" in steps(400, 0.01, fixed_penalty=False)
-    assert "penalty" not in steps(400, 0.01, fixed_penalty=True)
+    assert "penalty" in steps(400, 30, fixed_penalty=False)
+    assert "penalty" not in steps(400, 30, fixed_penalty=True)
 
 
 def test_scores_are_calibrated_and_a_rare_label_is_still_given():
