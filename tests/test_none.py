@@ -61,6 +61,14 @@ def as_marks(rows):
     ]
 
 
+def test_zeros_beside_a_blank_do_not_say_none():
+    zeros = {"text": "pizza"} | dict.fromkeys(load_task("depression").labels, 0)
+    found = inspect(
+        [zeros, zeros | {"Self-Harm": ""}, zeros | {"Self-Harm": "", "Feeling Down": 1}], task="depression"
+    )
+    assert (found.labels["none"], found.labels["Feeling Down"], found.left_out) == (1, 1, {"no label": 1})
+
+
 @pytest.mark.parametrize("form", ["zeros", "empty list", "word"])
 def test_with_several_labels_none_is_the_empty_list(fit, settings, tmp_path, form):
     empty = ["none"] if form == "word" else []

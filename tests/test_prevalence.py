@@ -45,6 +45,12 @@ def test_each_share_has_its_own_denominator(rows, page, tmp_path):
     assert result.to_pandas().query("split == 'x' and unit == 'post'")["count"].sum() == 8
 
 
+def test_the_sentences_under_the_shares_stand_apart(rows, page, tmp_path):
+    m3h_local.report(rows, Report(tmp_path / "page.html"))
+    page.goto((tmp_path / "page.html").as_uri())
+    assert "--labelled. Every post gets one label" in page.inner_text("body")
+
+
 def test_intervals_are_wilsons_and_reposts_do_not_narrow_them():
     single = [prediction(number, DOOM if number % 4 else "Nervousness") for number in range(40)]
     expected = pytest.approx(tuple(binomtest(10, 40).proportion_ci(method="wilson")), abs=1e-6)

@@ -92,7 +92,7 @@ class RowReader:
         else:
             marks = {label: row.get(column) for label, column in self.columns.by_label.items()}
             labels = tuple(label for label, cell in marks.items() if is_marked(cell, f"{self.name}, {place}"))
-            is_filled = not all(map(is_blank, marks.values()))
+            is_filled = bool(marks) and not any(map(is_blank, marks.values()))
         return labels or ((NO_LABEL,) if is_filled and self.task.multi_label else ())
 
     def _with_image(self, meme: Meme, cell: object) -> Meme:
