@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import KernelCenterer, StandardScaler, normalize
 
-from m3h_local import M3HError, predict
+from m3h_local import M3HError, predict, train
 from m3h_local.decision.calibration import Decision
 from m3h_local.features.blocks import Block, Features, Match
 from m3h_local.features.encoder_states import Encoder
@@ -26,7 +26,8 @@ from m3h_local.heads.linear.ridge import solve
 from m3h_local.heads.linear.selection import Recipe, choose_recipe
 from m3h_local.metrics import calibration_error
 from m3h_local.records import Meme
-from m3h_local.tasks import load_task
+from m3h_local.tasks import load_task, starter_table
+from tests.invented import anxiety_rows, read_rows
 
 STATES = Encoder.blocks[0]
 
@@ -168,3 +169,20 @@ def test_a_wrong_encoder_or_layer_is_named(configure, tiny, run, table):
         predict(table, run=run, settings=configure({"encoder.model": tiny["embedder.model"]}))
     with pytest.raises(M3HError, match="no layer past 1"):
         Encoder(configure({"encoder.layers": "1,2"})).encode(["awake"])
+
+
+def test_invented_examples_give_the_same_labels_with_less_confidence(configure, tmp_path):
+    settings, starter = (
+        configure({"classifier.head": "linear"}),
+        read_rows(starter_table(load_task("anxiety"))),
+    )
+    as_if_real = [row | {"id": row["id"].replace("starter", "real")} for row in starter]
+    memes = anxiety_rows(2) + [{"text": row["text"]} for row in anxiety_rows(2)]
+    runs = [
+        train(rows, task="anxiety", out=tmp_path / rows[0]["id"], settings=settings)
+        for rows in (starter, as_if_real)
+    ]
+    for modest, sure in zip(*(predict(memes, run=run, settings=settings) for run in runs), strict=True):
+        assert modest.labels == sure.labels
+        expected = np.array(list(sure.scores.values())) ** 0.4
+        assert list(modest.scores.values()) == pytest.approx(expected / expected.sum(), abs=0.01)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from m3h_local.classifier.relevance import fit_gate
 from m3h_local.classifier.tuning import ENOUGH_VALIDATION, Tuner
 from m3h_local.data.labels import LeftOut, label_counts
 from m3h_local.data.sources import STARTER
+from m3h_local.decision.calibration import Decision
 from m3h_local.decision.out_of_distribution import familiarity_threshold
+from m3h_local.decision.source_weights import SourceWeights
 from m3h_local.features.blocks import BOTH, Features, Parts
 from m3h_local.features.retrieval import Retriever, with_neighbors
 from m3h_local.features.sentence_embedding import EMBEDDINGS, TEXT_EMBEDDING
@@ -29,6 +32,9 @@ from m3h_local.tasks import Task
 
 if TYPE_CHECKING:
     from m3h_local.heads.bart.backbone import Backbone
+
+# Invented examples are far easier than real memes, so logits that are calibrated on them are too large.
+STARTER_CONFIDENCE = 0.4
 
 
 def learners(
@@ -75,6 +81,7 @@ class RunFitter:
         whole, validating = tuned[self.settings.classifier.head], tuner.usual & (rows.split == "validation")
         is_given = whole.predicted[whole.judged & tuner.usual].sum(axis=0)
         is_cross_validated = "linear" in tuned and tuned["linear"].judged.all()
+        decision, weighing = self._for_real_memes(whole.decision, tuner.weigh_sources(fits, whole), given.own)
         gate = None
         if background:
             relevant = given.own.where([meme.labels != (outputs.none_label,) for meme in given.own.memes])
@@ -98,8 +105,8 @@ class RunFitter:
             ocr_sources=sorted({meme.ocr_source for meme in seen} - {""}),
             reasoning_sources=sorted({meme.reasoning_source for meme in seen} - {""}),
             learnt_none=outputs != self.task,
-            decision=whole.decision,
-            weighing=tuner.weigh_sources(fits, whole),
+            decision=decision,
+            weighing=weighing,
             familiarity_threshold=self._familiarity_threshold(given.own),
             validation_macro_f1={name: tuner.macro_f1(own, validating) for name, own in tuned.items()},
             cross_validated_macro_f1=tuner.macro_f1(tuned["linear"], tuner.usual)
@@ -121,6 +128,17 @@ class RunFitter:
             viewed=SeenRows.of(views.training.memes if retriever else seen) | SeenRows.of(data["background"]),
             gate=gate,
         )
+
+    def _for_real_memes(
+        self, decision: Decision, weighing: SourceWeights | None, own: TrainingSet
+    ) -> tuple[Decision, SourceWeights | None]:
+        """Less sure, by the starter's share of the rows. With several labels a meme, that did not help."""
+        if self.task.multi_label:
+            return decision, weighing
+        factor = STARTER_CONFIDENCE ** fmean(meme.id.startswith(f"{STARTER}-") for meme in own.memes)
+        if weighing:
+            weighing = weighing.model_copy(update={"text_decision": weighing.text_decision.tempered(factor)})
+        return decision.tempered(factor), weighing
 
     def _with_text_views(self, rows: TrainingSet) -> TrainingSet:
         """They are added if the run is to weigh its sources. The training rows come first."""

@@ -44,6 +44,12 @@ class Decision(BaseModel):
             return self.model_copy(update={"offsets": best_offsets(probabilities) if balanced else None})
         return self.model_copy(update={"thresholds": list(map(best_threshold, probabilities.T, truth.T))})
 
+    def tempered(self, factor: float) -> "Decision":
+        """The same choice of one label, from logits that are multiplied by `factor`."""
+        weights = {head: factor * weight for head, weight in self.weights.items()}
+        offsets = self.offsets and [factor * offset for offset in self.offsets]
+        return self.model_copy(update={"weights": weights, "offsets": offsets})
+
     @property
     def cutoffs(self) -> Probabilities:
         return np.array(self.thresholds or self.offsets or 0.0)
