@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 NOTHING_TO_READ = "no text or reasoning to classify"
 SCORE_PREFIX = "score_"
+EVIDENCE_PARTS = ("text", "picture", "reasoning")
 Floats = NDArray[np.float32]
 Indicators = NDArray[np.bool_]
 

@@ -125,9 +125,9 @@ def fit_run(
     features = extractors.extract([*rows.memes, *others], known, ranks).checked()
     extractors.unload()
 
-    negatives = features.take(range(len(rows), len(features.memes)))
+    scraped = features.take(range(len(rows), len(features.memes)))
     rows = _usable(replace(rows, features=features.take(range(len(rows)))), left_out)
-    negatives = usable_background(negatives, rows, left_out) if off_topic else negatives
+    negatives = usable_background(scraped, rows, left_out) if off_topic else None
     left_out.announce()
     check_labels(learnt := rows.training.own.memes, task, sources[0].name)
     if missing := [label for label, number in label_counts(learnt, task).items() if not number]:
@@ -139,7 +139,7 @@ def fit_run(
     log.info(
         f"Training on {count(len(rows.training.own), 'row')} and validating on {len(rows.validation.own):,}."
     )
-    run = fitter.fit(rows, left_out, negatives if off_topic else None)
+    run = fitter.fit(rows, left_out, negatives)
     if run:
         _warn_of_weak_labels(run, rows)
     return run

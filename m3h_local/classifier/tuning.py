@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class Tuner:
     # The leading outputs that are labels to be scored.
     labels: int
 
-    @property
+    @cached_property
     def usual(self) -> Indicators:
         """The views to tune on. Extra ones would let a poor source blunt a good one."""
         has_reasoning = self.rows.validation.own.has_reasoning.any()

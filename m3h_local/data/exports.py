@@ -12,7 +12,7 @@ import pyarrow.parquet
 from m3h_local.data.tables.columns import ACCEPTED_NAMES
 from m3h_local.data.tables.read import read_table
 from m3h_local.errors import M3HError
-from m3h_local.records import SCORE_PREFIX, Prediction
+from m3h_local.records import EVIDENCE_PARTS, SCORE_PREFIX, Prediction
 from m3h_local.storage.atomic import check_writable, staged, sweep
 from m3h_local.storage.files import printable
 from m3h_local.tasks import fold
@@ -84,7 +84,7 @@ def as_written(cell: object) -> object:
 def _write_parquet(path: Path, predictions: Sequence[Prediction], labels: Sequence[str]) -> None:
     text, number = pyarrow.string(), pyarrow.float64()
     neighbor = pyarrow.struct({"id": text, "labels": pyarrow.list_(text), "similarity": number})
-    shares = pyarrow.struct(dict.fromkeys(("text", "picture", "reasoning"), number))
+    shares = pyarrow.struct(dict.fromkeys(EVIDENCE_PARTS, number))
     types = {field.name: text for field in fields(Prediction)} | {
         "labels": pyarrow.list_(text),
         "scores": pyarrow.struct(dict.fromkeys(labels, number)),

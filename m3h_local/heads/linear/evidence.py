@@ -9,9 +9,8 @@ import numpy as np
 from m3h_local.features.blocks import Features
 from m3h_local.heads.linear.kernel_ridge import KernelRidgeHead, fit_names
 from m3h_local.metrics import Numbers
-from m3h_local.records import Evidence
+from m3h_local.records import EVIDENCE_PARTS, Evidence
 
-PARTS = ("text", "picture", "reasoning")
 WORDS_LISTED = 5
 _WORD = re.compile(r"\w+(?:['’]\w+)*")
 
@@ -20,7 +19,7 @@ _WORD = re.compile(r"\w+(?:['’]\w+)*")
 class Tally:
     """For one meme, what each part and each word of its text added, over all the heads that read it."""
 
-    parts: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PARTS, 0.0))
+    parts: dict[str, float] = field(default_factory=lambda: dict.fromkeys(EVIDENCE_PARTS, 0.0))
     words: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
     def evidence(self, coverage: float) -> Evidence:
@@ -39,7 +38,7 @@ def add_evidence(
     """A row of `directions` says how much each label's logit counts towards that meme's verdict."""
     for block, added in head.contributions(features).items():
         for tally, value in zip(tallies, (added * directions).sum(axis=1).tolist(), strict=True):
-            tally.parts[block.reads if block.reads in PARTS else "text"] += value
+            tally.parts[block.reads if block.reads in EVIDENCE_PARTS else "text"] += value
     names = fit_names(features, head.fits)
     for block, matrix in head.terms.blocks(features.memes).items():
         for row in np.flatnonzero(matrix.getnnz(axis=1)) if block.reads == "text" else ():
