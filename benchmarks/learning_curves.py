@@ -3,6 +3,7 @@
     python -m benchmarks.learning_curves labelled.csv --task anxiety
 
 The baseline is given every advantage: its features and its penalty are the best on the scored rows.
+With no label, m3h adapts to the scored rows. With some, it does so only in the column `--unlabelled`.
 """
 
 from collections import defaultdict
@@ -45,26 +46,44 @@ def baselines(
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[40, 160, 640])
+    parser.add_argument("--sizes", type=int, nargs="+", default=[0, 20, 40, 160, 640])
     parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--scored", type=int, default=800)
     flags = parser.parse_args()
     data = Labelled.read(flags)
-    with m3h.Labeller(data.train(data.table(range(max(flags.sizes)))), settings=data.settings) as labeller:
+    with m3h.Labeller(
+        data.train(data.table(range(max(40, *flags.sizes)))), settings=data.settings
+    ) as labeller:
         blocks = labeller.embed(data.table(range(len(data.memes))))
-    print("| Labels | m3h | Range | Best baseline | Its features | Lead |\n|---|---|---|---|---|---|")
+    print(
+        "| Labels | m3h | Range | With --unlabelled | Best baseline | Its features | Lead |"
+        + "\n"
+        + "|---" * 7
+        + "|"
+    )
     for size in flags.sizes:
-        ours, theirs = [], defaultdict(list)
+        ours, adapted, theirs = list[float](), list[float](), defaultdict(list)
         for seed in range(flags.draws):
             training, scored = data.split(size, seed, flags.scored)
-            ours.append(
-                data.macro_f1(scored, data.predict(data.train(data.table(training)), data.table(scored)))
-            )
+            if not size:
+                ours.append(
+                    data.macro_f1(
+                        scored, m3h.predict(data.table(scored), task=data.task, settings=data.settings)
+                    )
+                )
+                continue
+            for scores, unlabelled in ((ours, None), (adapted, data.table(scored))):
+                run = data.train(data.table(training), unlabelled=unlabelled)
+                scores.append(data.macro_f1(scored, data.predict(run, data.table(scored))))
             for name, score in baselines(data, blocks, training, scored):
                 theirs[name].append(score)
-        best, name = max((np.mean(scores), name) for name, scores in theirs.items())
-        mean, spread = np.mean(ours), f"{min(ours):.1f} to {max(ours):.1f}"
-        print(f"| {size} | {mean:.1f} | {spread} | {best:.1f} | {name} | {mean - best:+.1f} |", flush=True)
+        mean, cells = np.mean(ours), ["", "", "", ""]
+        if size:
+            best, name = max((np.mean(scores), name) for name, scores in theirs.items())
+            cells = [f"{np.mean(adapted):.1f}", f"{best:.1f}", name, f"{mean - best:+.1f}"]
+        print(
+            f"| {size} | {mean:.1f} | {min(ours):.1f} to {max(ours):.1f} | {' | '.join(cells)} |", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ def seconds_each(label: Callable[[list[dict[str, str]]], object], numbers: Itera
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--embedder", default="sentence-transformers/all-MiniLM-L6-v2")
-    parser.add_argument("--run", help="Default: the starter.")
+    parser.add_argument("--run", help="Default: the anxiety task's definitions.")
     parser.add_argument("--calls", type=int, default=200)
     flags = parser.parse_args()
     logging.getLogger("m3h").setLevel(logging.ERROR)

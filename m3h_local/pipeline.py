@@ -73,7 +73,8 @@ class Pipeline:
     def _notice_gaps(self, memes: Sequence[Meme]) -> None:
         if refused := sum(meme.refused and not meme.error for meme in memes):
             log.warning(f"The reasoning of {count(refused, 'row')} is a refusal: the text alone is used.")
-        if self.reasons and (bare := sum(not (m.error or m.refused or any(m.sections)) for m in memes)):
+        bare = sum(not (m.error or m.refused or m.is_invented or any(m.sections)) for m in memes)
+        if self.reasons and bare:
             log.warning(
                 f"No reasoning and no image for {count(bare, 'row')}: the text alone is used. "
                 "Pass --images DIR to add reasoning, or --reasoner none to skip this notice."

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     import pandas
 
 NOTHING_TO_READ = "no text or reasoning to classify"
+# As data, it names the task's starter examples.
+STARTER = "starter"
 SCORE_PREFIX = "score_"
 EVIDENCE_PARTS = ("text", "picture", "reasoning")
 Floats = NDArray[np.float32]
@@ -56,6 +58,11 @@ class Meme:
     cost: Cost = field(default_factory=Cost)
 
     @property
+    def is_invented(self) -> bool:
+        """Whether it is a row of a starter or of the shipped background."""
+        return self.id.startswith(f"{STARTER}-")
+
+    @property
     def reference(self) -> str:
         """How a message names the row."""
         return self.id if self.place in ("", self.id) else f"{self.id} ({self.place})"
@@ -82,7 +89,7 @@ class Neighbor:
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    """What moved the linear head towards a meme's labels."""
+    """What moved the linear head, or the definitions, towards a meme's labels."""
 
     # Of text, picture and reasoning, by how far each moved it, for or against.
     shares: dict[str, float]
@@ -115,8 +122,12 @@ class Prediction:
     reasoning_weight: float | None = None
     # The probability that any label of the task applies. None from a run that cannot say.
     relevance: float | None = None
-    # None from a run that has no linear head.
+    # None from a run that has only BART.
     evidence: Evidence | None = None
+    # What the run rests on: labelled memes, or the task's definitions alone.
+    basis: Literal["labels", "definitions"] = "labels"
+    # Whether `scores` and `relevance` were fitted to be probabilities. If not, they only rank.
+    calibrated: bool = True
 
 
 class Predictions(list[Prediction]):

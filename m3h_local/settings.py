@@ -123,6 +123,11 @@ class PictureSettings(Section):
     model: str = ""
 
 
+class DefinitionsSettings(Section):
+    adapt: bool = True
+    prior: bool = True
+
+
 class BaselineSettings(Section):
     image_model: str = "google/siglip-base-patch16-224"
 
@@ -196,6 +201,7 @@ class Settings(Section):
     embedder: EmbedderSettings
     encoder: EncoderSettings = EncoderSettings()
     picture: PictureSettings = PictureSettings()
+    definitions: DefinitionsSettings = DefinitionsSettings()
     retrieval: RetrievalSettings = RetrievalSettings()
     classifier: ClassifierSettings
     training: TrainingSettings = TrainingSettings()

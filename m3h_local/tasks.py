@@ -18,6 +18,17 @@ BUILT_IN = ("anxiety", "depression")
 # For a meme that has none of a task's labels. Both spellings are one thing, in any letter case.
 NO_LABEL = "none"
 NO_LABEL_SPELLINGS = (NO_LABEL, "none_of_these")
+# What codebooks call a label that is defined by what it is not.
+CATCH_ALL_NAMES = (
+    "other",
+    "others",
+    "neither",
+    "unrelated",
+    "irrelevant",
+    "off_topic",
+    "miscellaneous",
+    "misc",
+)
 
 
 def fold(name: str) -> str:
@@ -33,6 +44,10 @@ class Task(BaseModel):
     ignore: tuple[str, ...] = ()
     labels: dict[str, str] = Field(min_length=2)
     aliases: dict[str, str] = {}
+    # By label, some captions that would have it.
+    examples: dict[str, tuple[str, ...]] = {}
+    # The labels that definitions should give only on a strong match.
+    cautious: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
@@ -43,6 +58,12 @@ class Task(BaseModel):
         for alias, label in self.aliases.items():
             if label not in self.labels and label not in self.ignore:
                 raise ValueError(f"the alias '{alias}' points to '{label}', which is not a label")
+        for label in (*(own for own in self.examples if fold(own) not in NO_LABEL_SPELLINGS), *self.cautious):
+            if label not in self.labels:
+                raise ValueError(f"'{label}', under examples or cautious, is not a label")
+        for label, captions in self.examples.items():
+            if not all(map(str.strip, captions)):
+                raise ValueError(f"an example of '{label}' is blank")
         return self
 
     @cached_property
@@ -56,6 +77,15 @@ class Task(BaseModel):
     def none_label(self) -> str | None:
         """Its label for none of the others, if it has one."""
         return name if (name := self.canonical(NO_LABEL)) in self.labels else None
+
+    @property
+    def catch_all(self) -> str | None:
+        """Its label for the memes that match no definition, if it has one."""
+        return self.none_label or next((own for own in self.labels if fold(own) in CATCH_ALL_NAMES), None)
+
+    @property
+    def defined_labels(self) -> dict[str, str]:
+        return {label: definition for label, definition in self.labels.items() if label != self.catch_all}
 
     def with_none(self) -> "Task":
         """The task with `none` as its last label, unless it has that label already or ignores it."""
@@ -97,11 +127,15 @@ def load_task(task: str | Path | Task) -> Task:
         ) from None
 
 
+def has_starter(task: Task) -> bool:
+    return task.name in BUILT_IN and task.labels.keys() - {NO_LABEL} == load_task(task.name).labels.keys()
+
+
 def starter_table(task: Task) -> Path:
-    if task.name not in BUILT_IN or task.labels.keys() - {NO_LABEL} != load_task(task.name).labels.keys():
+    if not has_starter(task):
         raise M3HError(
-            f"Only {' and '.join(BUILT_IN)} have starter examples. For '{task.name}', label a few memes, "
-            "run `m3h train --head linear` on them, and pass the result as --run."
+            f"Only {' and '.join(BUILT_IN)} have starter examples. For '{task.name}', train on memes that "
+            "you have labelled, or pass --task to `m3h predict`, which needs none."
         )
     return RESOURCES / "starter" / f"{task.name}.jsonl"
 

@@ -37,7 +37,7 @@ def test_each_stage_runs_beside_its_baseline(config_file, run, table, monkeypatc
     main([*stages, f"--config={config_file}", f"--run={run}", f"--rows={table}", "--row-limit=12"])
     printed = capsys.readouterr().out
     assert printed.count("stock: ") == printed.count("m3h: ") == printed.count("layers need") == 3
-    assert "9 sections of" in printed
+    assert "12 sections of" in printed
     assert "the same top label as in fp32 for 12 of 12 rows" in printed
 
 

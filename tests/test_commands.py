@@ -13,7 +13,8 @@ from tests.invented import anxiety_rows, depression_rows, read_rows, write_rows
 
 CONTRACT = (
     "id image status error labels scores unfamiliar group ocr_text ocr_source cause_effect "
-    "figurative_understanding mental_state reasoning_source neighbors reasoning_weight relevance evidence"
+    "figurative_understanding mental_state reasoning_source neighbors reasoning_weight relevance evidence "
+    "basis calibrated"
 )
 
 
@@ -142,7 +143,7 @@ def test_the_starter_covers_every_label_and_is_declared(m3h, table, tmp_path, ta
     result = m3h("predict", table, "--task", task, "--out", tmp_path / "p.jsonl", "--limit", 2)
     assert result.code == 0
     assert "model-written and model-labelled" in result.err
-    assert "No training row has the label" not in result.err
+    assert min(m3h_local.inspect("starter", task=task).labels.values()) >= 45
     assert read_rows(tmp_path / "p.jsonl")[0]["neighbors"][0]["id"].startswith(f"starter-{task}")
 
 
@@ -150,8 +151,9 @@ def test_the_demo_runs_every_stage_and_can_be_repeated(m3h, tmp_path):
     first, second = (m3h("demo", "--out", tmp_path / "demo") for _ in range(2))
     assert (first.code, first.out) == (0, second.out)
     for heading in ("Label", "Cause-effect", "Figurative", "Mental state", "Neighbours"):
-        assert first.out.count(f"\n  {heading}") == 3
-    assert m3h_local.load_run(tmp_path / "demo" / "run").bart_folder
+        assert first.out.count(f"\n  {heading}") == 4
+    run = m3h_local.load_run(tmp_path / "demo" / "run")
+    assert run.bart_folder and run.gate
 
 
 def test_every_public_name_exists_and_help_imports_no_model_library():

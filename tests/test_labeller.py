@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from m3h_local import Labeller, M3HError, Source, evaluate, load_settings, predict, train
-from m3h_local.classifier.fit import RunFitter
+from m3h_local.classifier import codebook
 from m3h_local.data.sources import load
 from m3h_local.features.sentence_embedding import Embedder
 from m3h_local.models.store import StoredModel
@@ -52,9 +52,9 @@ def test_a_loop_loads_each_model_once_and_gives_what_a_batch_gives(
     assert caplog.text.count("The run was trained on reasoning from") == 1
 
 
-def test_the_starter_is_fitted_once(settings, monkeypatch):
-    fits, fit = [], RunFitter.fit
-    monkeypatch.setattr(RunFitter, "fit", lambda *given: fits.append(1) or fit(*given))
+def test_the_definitions_are_read_once(settings, monkeypatch):
+    fits, fit = [], codebook.fit_definitions
+    monkeypatch.setattr(codebook, "fit_definitions", lambda *given: fits.append(1) or fit(*given))
     with Labeller(task="anxiety", settings=settings) as labeller:
         rows = [labeller.predict([{"text": text}])[0] for text in ("awake", "a storm")]
     assert ([row.status for row in rows], fits) == (["ok", "ok"], [1])

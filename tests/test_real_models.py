@@ -2,15 +2,18 @@ import pytest
 
 from m3h_local import load_settings, predict
 from m3h_local.data.samples import SAMPLES
+from m3h_local.tasks import Task
+
+# It keeps the suite quick.
+SMALL_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 @pytest.mark.downloads
 def test_real_models_take_an_image_to_its_label(tmp_path):
-    # The smaller embedder keeps the suite quick.
     overrides = {
         "cache": tmp_path,
         "ocr.engine": "vlm",
-        "embedder.model": "sentence-transformers/all-MiniLM-L6-v2",
+        "embedder.model": SMALL_EMBEDDER,
     }
     (row,) = predict(SAMPLES[0].draw(), task="anxiety", settings=load_settings("cpu", overrides=overrides))
 
@@ -21,3 +24,24 @@ def test_real_models_take_an_image_to_its_label(tmp_path):
     assert all(len(section.split()) >= 8 for section in sections)
     assert "bed" in " ".join(sections)
     assert row.labels == ["Difficulty Relaxing"]
+
+
+@pytest.mark.downloads
+def test_real_models_match_definitions_to_a_caption_or_to_a_picture_alone(tmp_path):
+    settings = load_settings("cpu", overrides={"cache": tmp_path, "embedder.model": SMALL_EMBEDDER})
+    labels = {"food": "The meme is about food or cooking.", "dogs": "The meme is about dogs or puppies."}
+    (pizza,) = (sample for sample in SAMPLES if sample.name == "pizza")
+    pizza.draw().save(tmp_path / "pizza.png")
+    captions = ("my beagle when he hears the word walk", "when the printer jams before the deadline")
+    data = [{"text": "", "ocr_source": "given", "image": str(tmp_path / "pizza.png")}]
+    rows = predict(
+        data + [{"text": own} for own in captions], task=Task(name="a", labels=labels), settings=settings
+    )
+    assert [row.labels for row in rows] == [["food"], ["dogs"], ["none"]]
+    assert rows[0].evidence.shares["picture"] == 1
+
+    deadly = ["I'm dead, that pun killed me", "my battery died halfway through the call", pizza.caption]
+    for task, expected in (("anxiety", ["none"]), ("depression", [])):
+        rows = predict([{"text": own} for own in deadly], task=task, settings=settings)
+        assert rows[-1].labels == expected
+        assert not any("Self-Harm" in row.labels for row in rows)

@@ -23,7 +23,7 @@ from tests import tiny_models
 from tests.invented import anxiety_rows, draw_caption, read_rows, write_rows
 
 STORED = Path(__file__).parent / "stored" / "v1"
-V2, V3 = STORED.parent / "v2", STORED.parent / "v3"
+V2, V3, V4 = (STORED.parent / name for name in ("v2", "v3", "v4"))
 
 
 @pytest.fixture
@@ -65,6 +65,14 @@ def test_a_run_weighs_each_source_as_it_did_and_again_once_it_is_saved_anew(sett
             assert row.scores == pytest.approx(then["scores"], abs=1e-4)
             assert row.reasoning_weight == then["reasoning_weight"]
         assert sum(load_run(run).manifest.label_counts.values()) == len(load_run(run).examples) > 0
+
+
+@pytest.mark.parametrize("name", ["definitions", "prior"])
+def test_a_version_4_run_keeps_its_definitions(settings, name):
+    rows = predict(V2 / "memes.jsonl", run=V4 / name, settings=settings)
+    for row, then in zip(rows, read_rows(V4 / f"{name}.jsonl"), strict=True):
+        assert row.scores == pytest.approx(then["scores"], abs=1e-4)
+        assert (row.labels, row.basis) == (then["labels"], then["basis"])
 
 
 def test_prepare_still_knows_its_version_1_output():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from m3h_local.storage.files import RESOURCES
 
@@ -24,7 +24,7 @@ GROUPED_HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2}
 
 def make_tokenizer(template, *, sentencepiece=False, words=1500):
     lines = (RESOURCES / "starter" / "anxiety.jsonl").read_text(encoding="utf-8").splitlines()
-    corpus = [" ".join(map(str, json.loads(line).values())) for line in lines]
+    corpus = [" ".join(map(str, json.loads(line).values())) for line in lines if "mental_state" in line]
     tokenizer = Tokenizer(models.BPE(unk_token="<unk>"))
     if sentencepiece:
         tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
@@ -66,9 +66,38 @@ def save_embedder(folder):
     return _save(folder, transformers.BertModel, config, tokenizer)
 
 
-def save_siglip(folder):
+def save_word_counter(folder, texts, distinct):
+    """An embedder that averages a random vector for each word. The `distinct` ones stand far apart."""
+    tokenizer = Tokenizer(models.WordLevel(unk_token="<unk>"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), pre_tokenizers.Whitespace()
+    tokenizer.train_from_iterator(
+        [*texts, *distinct], trainers.WordLevelTrainer(special_tokens=["<unk>", "<pad>"])
+    )
+    words = transformers.TokenizersBackend(tokenizer_object=tokenizer, unk_token="<unk>", pad_token="<pad>")
+    torch.manual_seed(0)
+    sizes = SIZES | {"hidden_size": 192, "num_hidden_layers": 0}
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=len(words), pad_token_id=1, **sizes))
+    for table in (model.embeddings.position_embeddings, model.embeddings.token_type_embeddings):
+        torch.nn.init.zeros_(table.weight)
+    vectors = model.embeddings.word_embeddings.weight.data
+    vectors[:, : len(distinct)] = 0
+    vectors[words.convert_tokens_to_ids(distinct)] += 0.6 * torch.eye(len(distinct), vectors.shape[1])
+    model.save_pretrained(folder)
+    words.save_pretrained(folder)
+    return str(folder)
+
+
+def save_siglip(folder, *, with_tokenizer=False):
+    tokenizer = make_tokenizer("$A </s>")
+    if with_tokenizer:
+        tokenizer.save_pretrained(folder)
     config = transformers.SiglipConfig(
-        text_config={"vocab_size": 8, "bos_token_id": 0, "eos_token_id": 2, **SIZES},
+        text_config={
+            "vocab_size": len(tokenizer) if with_tokenizer else 8,
+            "bos_token_id": 0,
+            "eos_token_id": 2,
+            **SIZES,
+        },
         vision_config={"image_size": 32, "patch_size": 8, **SIZES},
     )
     processor = transformers.SiglipImageProcessor(size={"height": 32, "width": 32})
@@ -244,6 +273,8 @@ def tiny_settings(folder):
         "encoder.layers": [1],
         "picture.model": "",
         "classifier.model": save_bart(folder / "bart"),
+        # To a random model, definitions are noise. test_definitions.py has one that knows some words.
+        "definitions.prior": False,
         "training.epochs": 2,
         "training.batch_size": 8,
         "training.learning_rate": 0.01,

@@ -6,11 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from m3h_local.errors import M3HError, suggestion
+from m3h_local.features.picture_phrases import PhraseEncoder
 from m3h_local.features.registry import EXTRACTORS
 from m3h_local.settings import Settings, load_settings
 
+_FEATURES = (*(kind.stage for kind in EXTRACTORS), PhraseEncoder.stage)
 # `retrieval` is listed so that what an earlier release cached there can still be cleared.
-_MAPPED = ("ocr", "reasoning", *(kind.stage for kind in EXTRACTORS), "reposts", "retrieval", "classification")
+_MAPPED = ("ocr", "reasoning", *_FEATURES, "reposts", "retrieval", "classification")
 # Nothing else in the cache folder is ever deleted: --cache may name a folder that holds more.
 STAGE_FILES = {
     **{stage: (f"{stage}/rows.sqlite*", f"{stage}/maps") for stage in _MAPPED},

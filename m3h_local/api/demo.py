@@ -5,13 +5,16 @@ from pathlib import Path
 from m3h_local.api.predict import predict
 from m3h_local.api.train import train
 from m3h_local.data.samples import draw_samples
+from m3h_local.data.sources import Source
 from m3h_local.errors import M3HError
 from m3h_local.notices import log
-from m3h_local.records import Predictions
+from m3h_local.records import STARTER, Predictions
 from m3h_local.settings import Settings, load_settings
 from m3h_local.tasks import load_task, starter_table
 
 MARKER = ".m3h-demo"
+# The first rows, which come with reasoning.
+STARTER_ROWS = 144
 # Just enough training to show every stage within a few minutes on a laptop.
 SHORT_RECIPE = {
     "encoder.model": "",
@@ -35,9 +38,8 @@ def demo(out: str | Path = "demo", *, settings: Settings | None = None) -> Predi
     settings = settings.updated({k: v for k, v in SHORT_RECIPE.items() if k not in settings.chosen})
     task = load_task("anxiety")
     log.info("First, a short training on the starter examples, which are model-written and model-labelled.")
-    train(
-        starter_table(task), task=task, out=out / "run", settings=settings.updated({"redo": []}), force=True
-    )
+    starter, as_given = Source(starter_table(task), limit=STARTER_ROWS), settings.updated({"redo": []})
+    train(starter, task=task, out=out / "run", settings=as_given, force=True, background=STARTER)
     log.info(f"Now the {len(memes)} memes: text, reasoning, neighbours, label.")
     return predict(
         memes, run=out / "run", out=out / "predictions.jsonl", report=out / "report.html", settings=settings

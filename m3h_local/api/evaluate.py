@@ -9,9 +9,8 @@ import numpy as np
 import pandas
 
 from m3h_local import metrics
-from m3h_local.api.starter import run_and_task, starter_run
+from m3h_local.api.basis import predictor_for, run_and_task
 from m3h_local.classifier.baselines import baseline_labels
-from m3h_local.classifier.predict import Predictor
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.sources import Data, Source, load
 from m3h_local.errors import M3HError
@@ -77,7 +76,7 @@ def evaluate(
     report: str | Path | Report | None = None,
     table: str | Path | None = None,
 ) -> Evaluation:
-    """Score a `run`, or a built-in `task`'s starter, on labelled `data`.
+    """Score a `run`, or a `task`'s definitions, on labelled `data`.
 
     `report` is a page to write. `table` is a file for the scores beside those of simple baselines.
     """
@@ -90,8 +89,8 @@ def evaluate(
     left_out = LeftOut()
     memes = resolve_labels(loaded.memes, task, loaded.name, left_out)
     left_out.announce()
-    run = run or starter_run(task, settings)
-    predictions = Predictor(run, settings).predict(memes, loaded.vectors)
+    predictor = predictor_for(run, task, settings)
+    predictions, run = predictor.predict(memes, loaded.vectors), predictor.run
     is_ok = [row.status == "ok" for row in predictions]
     if not any(is_ok):
         cause = f"the first failed with: {predictions[0].error}" if predictions else "none has a task's label"
@@ -131,9 +130,8 @@ def evaluate(
         )
     if table:
         truth, ours = (task.indicators(own.labels for own in each) for each in (memes, rows))
-        systems = baseline_labels(run, memes, task) | {
-            f"m3h, {run.manifest.settings['classifier.head']}": ours
-        }
+        head = "definitions" if run.definitions else run.manifest.settings["classifier.head"]
+        systems = baseline_labels(run, memes, task) | {f"m3h, {head}": ours}
         write_score_table(table, task, truth, systems, [row.group for row in rows])
     if page:
         from m3h_local.reports.evaluation_page import write_evaluation_page

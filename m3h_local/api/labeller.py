@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
+from m3h_local.api.basis import check_saved_run, predictor_for, run_and_task
 from m3h_local.api.report import sample_of, strata_of, write_report
-from m3h_local.api.starter import run_and_task, starter_run
 from m3h_local.classifier.predict import Predictor
 from m3h_local.data.exports import check_output_file, write_predictions
 from m3h_local.data.images.find import is_image
@@ -31,7 +31,7 @@ from m3h_local.tasks import Task
 
 
 class Labeller:
-    """Labels memes with a `run`, or with a built-in `task`'s starter examples.
+    """Labels memes with a `run`, or from a `task`'s definitions.
 
     Each model loads on first use and stays until `close`. Without `keep_reasoner`, the vision-language model
     is freed whenever it has finished, which lowers the peak of memory. Calls from several threads take turns.
@@ -70,11 +70,14 @@ class Labeller:
         finished_only: bool = False,
         launched: bool = False,
         report: str | Path | Report | None = None,
+        save_run: str | Path | None = None,
     ) -> Predictions:
         """Return one prediction for every input row, in order. The options are those of `m3h.predict`."""
         task, settings = self.task, self.settings
         if out is not None:
             check_output_file(Path(out).expanduser(), data.data if isinstance(data, Source) else data)
+        if save_run is not None:
+            check_saved_run(save_run := Path(save_run).expanduser(), self._run)
         page = None if report is None else checked(report, has_shares=True)
         ranks = join_launch(choose_hardware(settings).device, training=False) if launched else ALONE
         loaded = load(data, task, settings, with_labels=False, by=page.by if page else None)
@@ -89,8 +92,11 @@ class Labeller:
                 share = f"{len(memes):,} of {len(loaded.memes):,}"
                 log.warning(f"{share} rows are finished with these settings and this cache.")
             predictions = predictor.predict(memes, loaded.vectors, ranks) if memes else []
+            task = predictor.run.task
             if out is not None and ranks.is_first:
                 write_predictions(Path(out).expanduser(), predictions, list(task.labels))
+            if save_run is not None and ranks.is_first:
+                predictor.run.save(Path(save_run))
             if page and predictions:
                 collection = Collection(task, predictions, memes, predictor.run.examples)
                 strata = strata_of(memes, page.by, loaded.column)
@@ -138,6 +144,7 @@ class Labeller:
             if self._is_closed:
                 raise M3HError("This Labeller is closed. Build another, or call it inside its `with` block.")
             if self._predictor is None:
-                self._run = self._run or starter_run(self.task, self.settings)
-                self._predictor = Predictor(self._run, self.settings, keep_reasoner=self._keep_reasoner)
+                self._predictor = predictor_for(
+                    self._run, self.task, self.settings, keep_reasoner=self._keep_reasoner
+                )
             yield self._predictor

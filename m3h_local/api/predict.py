@@ -1,4 +1,4 @@
-"""Labels memes with a run, or with the starter examples."""
+"""Labels memes with a run, or from a task's definitions."""
 
 from pathlib import Path
 
@@ -21,13 +21,17 @@ def predict(
     finished_only: bool = False,
     launched: bool = False,
     report: str | Path | Report | None = None,
+    save_run: str | Path | None = None,
 ) -> Predictions:
     """Return one prediction for every input row, in order, and write them to `out` if it is given.
 
-    Give a `run`, or a built-in `task` to use its starter examples. A row that fails has status "error".
+    Give a `run`, or a `task` to use its definitions. Those are adapted to `data`, and `save_run` is a folder
+    in which to keep them as a run. A row that fails has status "error".
     With `finished_only`, rows that an earlier or running call has not finished are left out. With
     `launched`, every rank of a `deepspeed` launch calls this, and all but the first get an empty list.
     `report` is an HTML page to write.
     """
     with Labeller(run, task=task, settings=settings, keep_reasoner=False) as labeller:
-        return labeller.predict(data, out=out, finished_only=finished_only, launched=launched, report=report)
+        return labeller.predict(
+            data, out=out, finished_only=finished_only, launched=launched, report=report, save_run=save_run
+        )

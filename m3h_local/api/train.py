@@ -9,6 +9,7 @@ import numpy as np
 
 from m3h_local.classifier.background import load_background, usable_background
 from m3h_local.classifier.fit import RunFitter, learners
+from m3h_local.classifier.prior import definitions_prior, load_unlabelled
 from m3h_local.data.labelled import REPOST, check_labels, labelled_memes, matched, not_replaced
 from m3h_local.data.labels import LeftOut, label_counts
 from m3h_local.data.sources import Data, Loaded, Source, load
@@ -46,12 +47,14 @@ def train(
     views: Sequence[Data | Source] = (),
     add: Sequence[Data | Source] = (),
     background: Data | Source | None = None,
+    unlabelled: Data | Source | None = None,
 ) -> Run | None:
     """Train on labelled memes and write the run to `out`.
 
     Without `validation`, part of `data` is held out. Each of `views` holds other text or reasoning for the
     same memes, by id. Each of `add` holds more labelled memes, which replace earlier rows of the same meme.
     `background` holds off-topic memes to learn `none` from, or is "starter" for invented ones.
+    The task's definitions are the linear head's prior, and are first adapted to the `unlabelled` memes.
     With `deepspeed_config`, the process must have been started by the `deepspeed` launcher;
     every rank calls this, and all but the first get None.
     """
@@ -64,7 +67,7 @@ def train(
 
         zero_config = read_zero_config(Path(deepspeed_config))
         ranks = join_launch(choose_hardware(settings).device, training=True)
-    run = fit_run(data, validation, task, settings, ranks, zero_config, views, add, background)
+    run = fit_run(data, validation, task, settings, ranks, zero_config, views, add, background, unlabelled)
     if run is None:
         return None
     check_output_folder(out, KIND, replace=force)  # Another process may have finished there meanwhile.
@@ -82,6 +85,7 @@ def fit_run(
     views: Sequence[Data | Source] = (),
     add: Sequence[Data | Source] = (),
     background: Data | Source | None = None,
+    unlabelled: Data | Source | None = None,
 ) -> Run | None:
     # Every table is read and every model is found before any long work.
     left_out = LeftOut()
@@ -96,6 +100,7 @@ def fit_run(
     added = sum(meme not in earlier for meme in training)
     tables = [matched(load(view, task, settings, with_labels=False), training + validation) for view in views]
     off_topic = [] if background is None else [load_background(background, task, settings)]
+    collection = None if unlabelled is None else load_unlabelled(unlabelled, task, settings)
     outputs, extractors = task.covering(meme.labels for meme in training + validation), Extractors(settings)
     extractors.prepare_for(training, ranks)
     backbone = None
@@ -105,10 +110,6 @@ def fit_run(
         backbone = Backbone(find_model("classifier.model", settings), outputs, settings)
         backbone.new_model()  # One that does not load fails now, and not after hours of reasoning.
     models = extractors.models | ({"classifier": backbone.stored} if backbone else {})
-    linear = LinearLearner(settings, task.multi_label, ranks)
-    fitter = RunFitter(
-        task, outputs, settings, learners(settings, linear, backbone, ranks, zero_config), models
-    )
 
     memes = Pipeline(settings).complete(training + validation, ranks, keep_pictures=True)
     for source in off_topic:
@@ -123,6 +124,7 @@ def fit_run(
         rows = replace(rows, features=rows.features.without_reasoning())
     known = [vectors for source in (*sources, *tables, *off_topic) for vectors in source.vectors]
     features = extractors.extract([*rows.memes, *others], known, ranks).checked()
+    prior, adapted_to = definitions_prior(outputs, extractors, training, collection, ranks)
     extractors.unload()
 
     scraped = features.take(range(len(rows), len(features.memes)))
@@ -131,7 +133,8 @@ def fit_run(
     left_out.announce()
     check_labels(learnt := rows.training.own.memes, task, sources[0].name)
     if missing := [label for label, number in label_counts(learnt, task).items() if not number]:
-        log.warning(f"No training row has the label {', '.join(missing)}, so the run cannot learn it.")
+        outcome = "it is predicted from its definition alone" if prior else "the run cannot learn it"
+        log.warning(f"No training row has the label {', '.join(missing)}, so {outcome}.")
     if not rows.validation:
         if validation_data is not None:
             log.warning(f"No row of {sources[1].name} can validate, so some training rows are held out.")
@@ -139,7 +142,12 @@ def fit_run(
     log.info(
         f"Training on {count(len(rows.training.own), 'row')} and validating on {len(rows.validation.own):,}."
     )
-    run = fitter.fit(rows, left_out, negatives)
+    heads = learners(
+        settings, LinearLearner(settings, task.multi_label, ranks, prior), backbone, ranks, zero_config
+    )
+    run = RunFitter(task, outputs, settings, heads, models, adapted_to=adapted_to).fit(
+        rows, left_out, negatives
+    )
     if run:
         _warn_of_weak_labels(run, rows)
     return run

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from m3h_local.data.labels import LeftOut
-from m3h_local.data.sources import STARTER, Data, Loaded, Source, load
+from m3h_local.data.sources import Data, Loaded, Source, load
 from m3h_local.errors import M3HError
 from m3h_local.features.blocks import Features
 from m3h_local.heads.training_set import TrainingSet
 from m3h_local.notices import log
+from m3h_local.records import STARTER
 from m3h_local.settings import Settings
 from m3h_local.tasks import Task, background_table
 

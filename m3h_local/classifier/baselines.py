@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from m3h_local.data.labels import label_counts
 from m3h_local.features.blocks import TEXT
 from m3h_local.features.tfidf import Terms
 from m3h_local.notices import log
@@ -14,7 +15,8 @@ from m3h_local.tasks import Task
 
 
 def baseline_labels(run: Run, memes: Sequence[Meme], task: Task) -> dict[str, Indicators]:
-    counts = run.manifest.label_counts
+    # Where nothing was learnt, the baseline is told the commonest label of the scored rows.
+    counts = label_counts(memes, task) if run.definitions else run.manifest.label_counts
     found = {"Majority class": task.indicators([[max(counts, key=counts.__getitem__)]] * len(memes))}
     examples = list(map(TEXT.of, run.examples))
     if not (terms := Terms.fit(examples)).vectorizers:

@@ -10,7 +10,6 @@ import numpy as np
 from m3h_local.classifier.relevance import fit_gate
 from m3h_local.classifier.tuning import ENOUGH_VALIDATION, Tuner
 from m3h_local.data.labels import LeftOut, label_counts
-from m3h_local.data.sources import STARTER
 from m3h_local.decision.calibration import Decision
 from m3h_local.decision.out_of_distribution import familiarity_threshold
 from m3h_local.decision.source_weights import SourceWeights
@@ -63,6 +62,8 @@ class RunFitter:
     # By role, the pretrained models behind the features and the heads.
     models: Mapping[str, StoredModel]
     searches_by: Parts = BOTH
+    # The unlabelled memes to which the linear head's prior was adapted.
+    adapted_to: int = 0
 
     def fit(self, given: TrainingSet, left_out: LeftOut, background: Features | None = None) -> Run | None:
         """Every rank must call this; only the first gets the run."""
@@ -85,7 +86,7 @@ class RunFitter:
         gate = None
         if background:
             relevant = given.own.where([meme.labels != (outputs.none_label,) for meme in given.own.memes])
-            is_invented = all(meme.id.startswith(f"{STARTER}-background-") for meme in background.memes)
+            is_invented = all(meme.is_invented for meme in background.memes)
             gate = fit_gate(relevant.features, background, is_invented=is_invented)
 
         seen, views = given.training.memes, given.where(given.view == "extra")
@@ -115,6 +116,7 @@ class RunFitter:
             never_predicted=[
                 label for label, is_seen in zip(scored.labels, is_given, strict=False) if not is_seen
             ],
+            adapted_to=self.adapted_to,
             bart=bart.head.record if bart else None,
             libraries=library_versions(),
         )
@@ -135,7 +137,7 @@ class RunFitter:
         """Less sure, by the starter's share of the rows. With several labels a meme, that did not help."""
         if self.task.multi_label:
             return decision, weighing
-        factor = STARTER_CONFIDENCE ** fmean(meme.id.startswith(f"{STARTER}-") for meme in own.memes)
+        factor = STARTER_CONFIDENCE ** fmean(meme.is_invented for meme in own.memes)
         if weighing:
             weighing = weighing.model_copy(update={"text_decision": weighing.text_decision.tempered(factor)})
         return decision.tempered(factor), weighing

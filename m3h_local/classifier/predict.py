@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import compress
+from typing import TYPE_CHECKING
 
 from m3h_local.caching.chunks import Progress, in_chunks
 from m3h_local.caching.stage import UNFINISHED, cache_only
@@ -15,11 +16,14 @@ from m3h_local.features.registry import Extractors
 from m3h_local.models.store import StoredModel, find_model
 from m3h_local.notices import log
 from m3h_local.pipeline import Pipeline
-from m3h_local.records import Meme, Prediction
+from m3h_local.records import Meme, Prediction, checked_for_words
 from m3h_local.reposts import grouped
 from m3h_local.run.store import Run
 from m3h_local.runtime.distributed import ALONE, Ranks
 from m3h_local.settings import Settings
+
+if TYPE_CHECKING:
+    from m3h_local.heads.bart.backbone import Backbone
 
 NO_PICTURE = "it has no picture, and the run has learnt from pictures alone"
 
@@ -28,21 +32,27 @@ class Predictor:
     """Finds the run's models when it is built, so that a missing one fails before any long work."""
 
     def __init__(self, run: Run, machine: Settings, *, keep_reasoner: bool = False) -> None:
-        self.run, self.settings = run, (settings := run.settings_on(machine))
-        self.pipeline = Pipeline(settings, keep_models=keep_reasoner)
+        settings = run.settings_on(machine)
         revisions = {role: run.revision(f"{role}.model", settings) for role in run.manifest.models}
-        self.extractors = Extractors(settings, revisions)
+        self._prepare(run, settings, Extractors(settings, revisions), keep_reasoner)
+
+    def _prepare(self, run: Run, settings: Settings, extractors: Extractors, keep_reasoner: bool) -> None:
+        self.settings, self.extractors = settings, extractors
+        self.pipeline = Pipeline(settings, keep_models=keep_reasoner)
         self._warn_once, backbone = cache(log.warning), None
         if run.bart_folder:
             from m3h_local.heads.bart.backbone import Backbone
 
-            backbone = Backbone(
-                find_model("classifier.model", settings, revisions["classifier"]), run.head_task, settings
-            )
-        self._notice_other_models(
-            self.extractors.models | ({"classifier": backbone.stored} if backbone else {})
-        )
-        self.scorer = Scorer(run, backbone, settings)
+            stored = find_model("classifier.model", settings, run.revision("classifier.model", settings))
+            backbone = Backbone(stored, run.head_task, settings)
+        self._use(run, backbone)
+        self._notice_other_models(extractors.models | ({"classifier": backbone.stored} if backbone else {}))
+
+    def _use(self, run: Run, backbone: "Backbone | None" = None) -> None:
+        self.run, self.scorer = run, Scorer(run, backbone, self.settings)
+
+    def _meet(self, memes: Sequence[Meme], known: Sequence[KnownVectors]) -> None:
+        """Sees the whole collection before any of it is labelled. A run takes nothing from it."""
 
     def predict(
         self, memes: Sequence[Meme], known: Sequence[KnownVectors] = (), ranks: Ranks = ALONE
@@ -58,6 +68,7 @@ class Predictor:
         if not ranks.is_first:
             return []
         memes = grouped(memes, self.settings.cache)
+        self._meet(memes, known)
         predictions: list[Prediction] = []
         progress = Progress("Classified", len(memes))
         for part in in_chunks(memes):
@@ -81,7 +92,7 @@ class Predictor:
 
     def features(self, memes: Sequence[Meme], known: Sequence[KnownVectors]) -> Features:
         """Of completed memes. A run trained without reasoning is shown none."""
-        seen = memes if self.run.uses_reasoning else list(map(TEXT.of, memes))
+        seen = memes if self.run.uses_reasoning else list(map(self._without_reasoning, memes))
         self.extractors.prepare_for(memes)
         self._notice_other_models(self.extractors.models)
         features, widths = self.extractors.extract(seen, known).checked(), self.run.block_widths
@@ -92,6 +103,9 @@ class Predictor:
                 raise M3HError(
                     f"{extractor.stored.name} is not the run's {role}. Use {trained} or a copy of it."
                 )
+        if self.run.definitions:
+            pairs = zip(features.memes, self.run.definitions.reads(features), strict=True)
+            return replace(features, memes=[m if is_read else checked_for_words(m) for m, is_read in pairs])
         if self.run.reads_words:
             return features
         pairs = zip(features.memes, features.have("picture"), strict=True)
@@ -100,13 +114,23 @@ class Predictor:
             memes=[m if is_seen else replace(m, error=m.error or NO_PICTURE) for m, is_seen in pairs],
         )
 
+    def _without_reasoning(self, meme: Meme) -> Meme:
+        return TEXT.of(replace(meme, ocr_text=meme.sections.text) if self._has_only_reasoning(meme) else meme)
+
+    def _has_only_reasoning(self, meme: Meme) -> bool:
+        """Definitions are then compared with that."""
+        head = self.run.definitions
+        return bool(head and not meme.ocr_text and not (meme.image_hash and head.picture_map.size))
+
     def _prediction(self, meme: Meme, outcome: Verdict | RowError) -> Prediction:
         failed = isinstance(outcome, RowError)
         verdict = Verdict([], {}, None, []) if isinstance(outcome, RowError) else outcome
         if failed or not any(meme.sections):
             weight = None
         else:
-            weight = verdict.reasoning_weight if self.run.uses_reasoning else 0.0
+            weight = (
+                verdict.reasoning_weight if self.run.uses_reasoning else float(self._has_only_reasoning(meme))
+            )
         return Prediction(
             id=meme.id,
             image=meme.image,
@@ -118,6 +142,8 @@ class Predictor:
             ocr_source=meme.ocr_source or None,
             **meme.sections._asdict(),
             reasoning_source=meme.reasoning_source or None,
+            basis="definitions" if self.run.definitions else "labels",
+            calibrated=not self.run.definitions,
         )
 
     def _notice_other_models(self, models: Mapping[str, StoredModel]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from m3h_local.decision.calibration import Decision, Logits
 from m3h_local.features.blocks import Features
+from m3h_local.heads.definitions.head import DefinitionsHead
 from m3h_local.heads.linear.evidence import Tally, add_evidence
 from m3h_local.heads.linear.kernel_ridge import KernelRidgeHead
 from m3h_local.heads.protocol import Head
@@ -34,13 +35,14 @@ def explained(
     tallies, linear_spread, whole_spread = [Tally() for _ in chosen], *np.zeros((2, len(chosen)))
     # Labels that were never learnt have the same huge logit for every meme.
     learnt = np.array([run.manifest.label_counts.get(label, 0) > 0 for label in run.head_task.labels])
+    learnt |= bool(run.definitions or (run.linear and run.linear.prior))
     directions = _directions(chosen, learnt, run.task.multi_label) * ~turned_away[:, None]
     for reading in readings:
         for name, head in reading.heads.items():
             weights = reading.shares * reading.decision.weights[name]
             spread = (weights * reading.logits[name])[:, learnt].std(axis=1)
             whole_spread[reading.rows] += spread
-            if isinstance(head, KernelRidgeHead):
+            if isinstance(head, KernelRidgeHead | DefinitionsHead):
                 linear_spread[reading.rows] += spread
                 own = [tallies[row] for row in reading.rows]
                 add_evidence(head, reading.features, weights * directions[reading.rows], own)
@@ -51,7 +53,7 @@ def explained(
         )
     coverage = np.where(turned_away, 1, (linear_spread + 1e-9) / (whole_spread + 1e-9))
     return [
-        tally.evidence(float(share)) if run.linear or is_gated else None
+        tally.evidence(float(share)) if run.linear or run.definitions or is_gated else None
         for tally, share, is_gated in zip(tallies, coverage, turned_away, strict=True)
     ]
 

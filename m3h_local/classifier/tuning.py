@@ -60,6 +60,10 @@ class Tuner:
         blended, judged = np.zeros(rows.truth.shape), validates | is_pooled
         blended[validates], blended[~validates] = decision.blend(logits), next(iter(lent.values()), 0)
         decision = decision.tuned(blended[judged & views], rows.truth[judged & views], balanced=self.balanced)
+        for name, fit in fits.items():
+            if fit.prior_bias is not None:
+                neutral = decision.weights[name] * fit.prior_bias.astype(np.float64)
+                decision = decision.held_near(neutral, rows.truth[judged & views])
         return Tuned(decision, blended, judged)
 
     def macro_f1(self, tuned: Tuned, chosen: Indicators) -> float:

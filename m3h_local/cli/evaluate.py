@@ -22,7 +22,7 @@ def evaluate(
     page: options.PageFlags,
     data: options.DataArgument,
     run: options.RunOption = None,
-    task: options.StarterOption = None,
+    task: options.DefinitionsOption = None,
     as_json: options.JsonOption = False,
     report: options.ReportOption = None,
     table: Annotated[
@@ -30,7 +30,7 @@ def evaluate(
         typer.Option(metavar="FILE", help="Write the scores beside baselines: .csv, .md or .tex."),
     ] = None,
 ) -> None:
-    """Score a run on labelled memes.
+    """Score a run, or a task's definitions, on labelled memes.
 
     Example: m3h evaluate test.csv --run runs/anxiety --report evaluation.html
     """

@@ -22,7 +22,9 @@ DataArgument = Annotated[
 ]
 TaskOption = Annotated[str, typer.Option("--task", help="anxiety, depression or a TOML file.")]
 RunOption = Annotated[Path | None, typer.Option("--run", metavar="RUN", help="What train wrote.")]
-StarterOption = Annotated[str | None, typer.Option("--task", help="With no run: use this task's starter.")]
+DefinitionsOption = Annotated[
+    str | None, typer.Option("--task", help="With no run: anxiety, depression or a TOML file of definitions.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 # DeepSpeed's launcher passes it. The environment says the same, under torchrun too.
 RankOption = Annotated[int | None, typer.Option("--local_rank", hidden=True)]

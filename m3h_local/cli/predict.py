@@ -18,10 +18,13 @@ def predict(
     data: options.DataArgument,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .jsonl, .csv or .parquet file to write.")],
     run: options.RunOption = None,
-    task: options.StarterOption = None,
+    task: options.DefinitionsOption = None,
     finished_only: Annotated[
         bool, typer.Option("--finished-only", help="Export what a killed or running predict has finished.")
     ] = False,
+    save_run: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="With --task: keep the adapted definitions as a run.")
+    ] = None,
     report: options.ReportOption = None,
     local_rank: options.RankOption = None,
 ) -> None:
@@ -38,14 +41,19 @@ def predict(
         finished_only=finished_only,
         launched=is_launched(),
         report=page.report(report, shares),
+        save_run=save_run,
     )
     if not is_first_rank():
         return
     print(f"Wrote {count(len(rows), 'row')} to {out}.")
     labels = Counter(label for row in rows if row.status == "ok" for label in row.labels or ["(no label)"])
     print_counts(dict(labels.most_common()))
-    if unfamiliar := sum(bool(row.unfamiliar) for row in rows):
+    if any(row.basis == "definitions" for row in rows):
+        print("These labels come from definitions alone, and their scores are not calibrated.")
+    elif unfamiliar := sum(bool(row.unfamiliar) for row in rows):
         print(f"Unlike the training memes, so labelled with little basis: {unfamiliar:,}.")
+    if save_run:
+        print(f"To label other memes in just the same way, pass --run {save_run}.")
     if report and rows:
         print(f"Open {report} in a browser.")
     exit_if_failed({row.id: row.error for row in rows if row.error})

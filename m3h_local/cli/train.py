@@ -27,6 +27,10 @@ def train(
     background: Annotated[
         Path | None, typer.Option(metavar="DATA", help="Off-topic memes to learn none from, or starter.")
     ] = None,
+    unlabelled: Annotated[
+        Path | None,
+        typer.Option(metavar="DATA", help="The memes to be labelled, to adapt the definitions to."),
+    ] = None,
     head: options.HeadOption = None,
     force: options.ForceOption = False,
     tensorboard: Annotated[
@@ -50,6 +54,7 @@ def train(
         views=[reading.source(path, whole=True) for path in view or ()],
         add=[m3h_local.Source(path, reading.images) for path in add or ()],
         background=background,
+        unlabelled=unlabelled and m3h_local.Source(unlabelled, reading.images),
     )
     if run:
         scores = ", ".join(f"{name} {100 * f1:.1f}" for name, f1 in run.manifest.validation_macro_f1.items())

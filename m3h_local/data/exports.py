@@ -54,7 +54,7 @@ def _write_json_lines(path: Path, predictions: Sequence[Prediction], _: Sequence
 def _write_csv(path: Path, predictions: Sequence[Prediction], labels: Sequence[str]) -> None:
     # The byte-order mark is what makes Excel read UTF-8.
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-        last = ("reasoning_weight", "relevance", "evidence")
+        last = ("reasoning_weight", "relevance", "evidence", "basis", "calibrated")
         names = [field.name for field in fields(Prediction) if field.name not in ("scores", *last)]
         writer = csv.writer(file)
         writer.writerow([*names, *(SCORE_PREFIX + label for label in labels), *last])
@@ -89,6 +89,7 @@ def _write_parquet(path: Path, predictions: Sequence[Prediction], labels: Sequen
         "labels": pyarrow.list_(text),
         "scores": pyarrow.struct(dict.fromkeys(labels, number)),
         "unfamiliar": pyarrow.bool_(),
+        "calibrated": pyarrow.bool_(),
         "reasoning_weight": number,
         "relevance": number,
         "evidence": pyarrow.struct({"shares": shares, "words": pyarrow.list_(text), "coverage": number}),

@@ -83,6 +83,8 @@ def _prediction(row: dict[str, Any], scores: dict[str, float], task: Task) -> Pr
     cells |= {
         name: json.loads(cell) for name in ("neighbors", "evidence") if isinstance(cell := cells[name], str)
     }
+    cells["basis"] = str(cells["basis"] or "labels").strip().lower()
+    cells["calibrated"] = cells["basis"] == "labels"
     cells["neighbors"] = cells["neighbors"] or []
     cells["labels"] = [_label(name, task) for name in split_label_cell(cells["labels"], task)]
     cells["scores"] = {label: score for name, score in scores.items() if (label := task.canonical(name))}

@@ -74,6 +74,13 @@ def _coming_storm(canvas: ImageDraw.ImageDraw) -> None:
     _standing(canvas, 160)
 
 
+def _pizza(canvas: ImageDraw.ImageDraw) -> None:
+    canvas.circle((320, 415), 190, fill="#dda15e", outline=INK, width=5)
+    canvas.circle((320, 415), 165, fill=SKIN)
+    for x, y in ((250, 330), (380, 320), (320, 410), (220, 450), (420, 440), (310, 520)):
+        canvas.circle((x, y), 26, fill="#d62828")
+
+
 SAMPLES = (
     Sample(
         "bedtime",
@@ -87,6 +94,7 @@ SAMPLES = (
         "#e9edc9",
         _ringing_phone,
     ),
+    Sample("pizza", "Pizza is just an open sandwich with excellent marketing", "#fefae0", _pizza),
     Sample(
         "storm",
         "Three good days in a row, so something terrible must be on its way",

@@ -25,7 +25,7 @@ from m3h_local.data.tables.read import read_table
 from m3h_local.data.tables.rows import RowReader
 from m3h_local.errors import M3HError, RowError
 from m3h_local.notices import log, some
-from m3h_local.records import Meme
+from m3h_local.records import STARTER, Meme
 from m3h_local.settings import Settings
 from m3h_local.storage.files import printable
 from m3h_local.storage.manifests import stored_format
@@ -35,8 +35,6 @@ Picture: TypeAlias = str | Path | Image.Image
 Data: TypeAlias = (
     Picture | Sequence[Picture] | Sequence[Mapping[str, Any]] | datasets.Dataset | pandas.DataFrame
 )
-# As data, it names the task's starter examples.
-STARTER = "starter"
 _EXPECTED = "Expected a path, images, a list of dicts, a DataFrame or a datasets.Dataset"
 
 

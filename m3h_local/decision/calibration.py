@@ -18,6 +18,8 @@ NEVER = -20.0
 TRUST = 10.0
 # A regression's estimates for a label shrink with its share. This power of the share undoes that.
 RARITY_POWER = 0.5
+# Against the definitions' own, tuned cutoffs have half the say at so many rows: of the label, and in all.
+ROWS_FOR_A_THRESHOLD, ROWS_FOR_OFFSETS = 6, 50
 
 
 class Decision(BaseModel):
@@ -43,6 +45,20 @@ class Decision(BaseModel):
         if self.thresholds is None:
             return self.model_copy(update={"offsets": best_offsets(probabilities) if balanced else None})
         return self.model_copy(update={"thresholds": list(map(best_threshold, probabilities.T, truth.T))})
+
+    def held_near(self, neutral: Probabilities, truth: Indicators) -> "Decision":
+        """With few rows, its cutoffs stay near those that take `neutral` off the blended logits."""
+        counts = truth.sum(axis=0)
+        if self.thresholds is not None:
+            trust = counts / (counts + ROWS_FOR_A_THRESHOLD)
+            cuts = trust * logit(np.clip(self.thresholds, 1e-6, 1 - 1e-6)) + (1 - trust) * neutral
+            return self.model_copy(update={"thresholds": expit(cuts).tolist()})
+        if self.offsets is None:
+            return self
+        trust = len(truth) / (len(truth) + ROWS_FOR_OFFSETS)
+        return self.model_copy(
+            update={"offsets": (trust * np.array(self.offsets) - (1 - trust) * neutral).tolist()}
+        )
 
     def tempered(self, factor: float) -> "Decision":
         """The same choice of one label, from logits that are multiplied by `factor`."""

@@ -40,6 +40,10 @@ class Extractors:
     def models(self) -> dict[str, StoredModel]:
         return {extractor.role: extractor.stored for extractor in self.each if extractor.role}
 
+    @property
+    def embedder(self) -> Extractor:
+        return next(extractor for extractor in self.each if extractor.role == "embedder")
+
     def prepare_for(self, memes: Sequence[Meme], ranks: Ranks = ALONE) -> None:
         """Finds the models for pictures, once some meme has one. The first rank decides for all."""
         while self._for_pictures and any(meme.image_hash for meme in memes):
@@ -56,6 +60,11 @@ class Extractors:
             more = extractor.extract(features.memes, known, ranks)
             features = Features(more.memes, {**features.blocks, **more.blocks})
         return features
+
+    def for_definitions(self, memes: Sequence[Meme], known: Sequence[KnownVectors]) -> Features:
+        """Only the blocks that are compared with definitions, which spares the slow encoder."""
+        wanted = [extractor for extractor in self.each if extractor.role in ("embedder", "picture")]
+        return Features(memes, {b: v for own in wanted for b, v in own.extract(memes, known).blocks.items()})
 
     def unload(self) -> None:
         for extractor in self.each:

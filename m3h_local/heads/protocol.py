@@ -27,6 +27,8 @@ class Fitted(Generic[SomeHead]):
     validation_logits: Floats
     # The same for each training row, and calibrated, if the learner can give them.
     training_logits: Floats | None = None
+    # For a head with a prior: taking this off its logits makes it divide the labels as the definitions do.
+    prior_bias: Floats | None = None
 
 
 class Learner(Protocol[SomeHead]):

@@ -42,6 +42,7 @@ def write_evaluation_page(
         "evaluation.html",
         task=task,
         labels=labels,
+        is_by_definitions=collection.is_by_definitions,
         is_by_starter=collection.is_by_starter,
         result=result,
         label_intervals=list(map(metrics.interval, draws.T)),

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from m3h_local.data.sources import STARTER
 from m3h_local.notices import log
 from m3h_local.records import Meme, Prediction, Sections
 from m3h_local.reports.options import Report
@@ -28,8 +27,12 @@ class Collection:
     examples: Sequence[Meme] = ()
 
     @property
+    def is_by_definitions(self) -> bool:
+        return any(row.basis == "definitions" for row in self.rows)
+
+    @property
     def is_by_starter(self) -> bool:
-        return bool(self.examples) and all(meme.id.startswith(f"{STARTER}-") for meme in self.examples)
+        return bool(self.examples) and all(meme.is_invented for meme in self.examples)
 
 
 def gallery(collection: Collection, report: Report, *, with_truth: bool) -> dict[str, object] | None:

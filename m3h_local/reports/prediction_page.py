@@ -38,6 +38,7 @@ def write_prediction_page(report: Report, collection: Collection, result: Preval
         report.path,
         "predictions.html",
         task=collection.task,
+        is_by_definitions=collection.is_by_definitions,
         is_by_starter=collection.is_by_starter,
         result=result,
         unfamiliar=sum(bool(row.unfamiliar) for row in collection.rows),

@@ -13,7 +13,7 @@ from m3h_local.tasks import Task
 from m3h_local.training.history import BartFit
 
 KIND = "m3h-run"
-VERSION = 3
+VERSION = 4
 LIBRARIES = (
     "m3h", "torch", "transformers", "peft", "deepspeed", "datasets", "sentence-transformers", "usearch",
     "scikit-learn", "numpy",
@@ -57,13 +57,15 @@ class RunManifest(BaseModel):
     cross_validated_macro_f1: float | None = None
     # The labels that were given to none of the rows that tuned the run.
     never_predicted: list[str] = []
+    # The unlabelled memes to which the definitions were adapted.
+    adapted_to: int = 0
     bart: BartFit | None
     libraries: dict[str, str]
 
     @model_validator(mode="after")
     def _names_its_own_models(self) -> Self:
         expected = {"embedder", *(["classifier"] if "bart" in self.decision.weights else [])}
-        if "linear" in self.decision.weights:
+        if self.decision.weights.keys() & {"linear", "definitions"}:
             expected |= {role for role in optional_roles() if self.settings.get(f"{role}.model")}
         if self.models.keys() != expected:
             raise ValueError(f"models must name the {' and the '.join(sorted(expected))}")

@@ -15,7 +15,7 @@ MODEL_CARD = "MODEL_CARD.md"
 def model_card(manifest: RunManifest, examples: Sequence[Meme]) -> str:
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, finalize=_as_plain_text)
     template = environment.from_string((RESOURCES / MODEL_CARD).read_text(encoding="utf-8"))
-    starter_rows = sum(meme.id.startswith(f"starter-{manifest.task.name}-") for meme in examples)
+    starter_rows = sum(meme.is_invented for meme in examples)
     return (
         template.render(
             run=manifest,

@@ -11,9 +11,12 @@ from safetensors import SafetensorError
 
 from m3h_local.data.labels import label_counts
 from m3h_local.errors import M3HError, first_line
+from m3h_local.features.picture import PICTURE
 from m3h_local.features.registry import optional_roles
 from m3h_local.features.retrieval import Retriever
-from m3h_local.features.sentence_embedding import EMBEDDINGS
+from m3h_local.features.sentence_embedding import EMBEDDINGS, TEXT_EMBEDDING
+from m3h_local.heads.definitions.head import FILE as DEFINITIONS_FILE
+from m3h_local.heads.definitions.head import DefinitionsHead
 from m3h_local.heads.linear.kernel_ridge import KernelRidgeHead
 from m3h_local.heads.protocol import Head
 from m3h_local.notices import log
@@ -31,7 +34,15 @@ if TYPE_CHECKING:
     from m3h_local.heads.bart.backbone import Backbone
 
 _EXAMPLE_FIELDS = ("id", "group", "image_hash", "ocr_text")
-_OPTIONAL_PARTS = ("linear", "linear-text", "gate", "bart", "index.usearch", "examples.jsonl")
+_OPTIONAL_PARTS = (
+    "linear",
+    "linear-text",
+    "gate",
+    "bart",
+    DEFINITIONS_FILE,
+    "index.usearch",
+    "examples.jsonl",
+)
 _BART_FILES = ("adapter_config.json", "adapter_model.safetensors", "head.safetensors")
 # The beginnings of the keys that define a run, beside those of its optional models.
 _FIXED_SETTINGS = (
@@ -56,6 +67,8 @@ class Run:
     viewed: SeenRows = field(default_factory=SeenRows)
     # It tells relevant memes from those of a background, if the run was given one.
     gate: KernelRidgeHead | None = None
+    # The only head of a run that has seen no label. A linear head holds its own prior.
+    definitions: DefinitionsHead | None = None
 
     @cached_property
     def head_task(self) -> Task:
@@ -91,6 +104,9 @@ class Run:
     @property
     def block_widths(self) -> dict[str, int]:
         widths = {name: own.shape[1] for name, own in self.linear.anchors.items()} if self.linear else {}
+        if self.definitions:
+            maps = {TEXT_EMBEDDING: self.definitions.text_map, PICTURE: self.definitions.picture_map}
+            widths |= {block.name: own.shape[1] - 1 for block, own in maps.items() if own.size}
         if self.retriever:
             widths |= {block.name: self.retriever.vectors.shape[2] for block in EMBEDDINGS}
         return widths
@@ -98,6 +114,7 @@ class Run:
     def heads(self, backbone: "Backbone | None") -> tuple[dict[str, Head], dict[str, Head]]:
         """By name, the heads that read a meme with its reasoning, and those that read its text alone."""
         heads: dict[str, Head] = {"linear": self.linear} if self.linear else {}
+        heads |= {"definitions": self.definitions} if self.definitions else {}
         if backbone and self.bart_folder:
             from m3h_local.heads.bart.head import BartHead
 
@@ -141,6 +158,8 @@ class Run:
             ):
                 if head:
                     head.save(draft / name)
+            if self.definitions:
+                self.definitions.save(draft)
             if self.bart_folder:
                 shutil.copytree(self.bart_folder, draft / "bart")
             # safetensors writes files that only their owner can read, and runs are shared.
@@ -164,6 +183,7 @@ def load_run(folder: str | Path) -> Run:
             KernelRidgeHead.load(folder / "linear-text", migrate) if linear and manifest.weighing else None
         )
         gate = KernelRidgeHead.load(folder / "gate") if "background" in manifest.data else None
+        definitions = DefinitionsHead.load(folder) if "definitions" in heads else None
         viewed = SeenRows()
         if manifest.format_version > 1:
             viewed = SeenRows.model_validate_json((folder / "views.json").read_bytes())
@@ -174,7 +194,7 @@ def load_run(folder: str | Path) -> Run:
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
         raise M3HError(f"The run {folder} is damaged ({first_line(error)}). Copy it again.") from error
     bart_folder = folder / "bart" if "bart" in heads else None
-    return Run(manifest, retriever, linear, bart_folder, tuned_on, text_linear, viewed, gate)
+    return Run(manifest, retriever, linear, bart_folder, tuned_on, text_linear, viewed, gate, definitions)
 
 
 def _save_retriever(retriever: Retriever, folder: Path) -> None:

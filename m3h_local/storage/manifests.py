@@ -21,17 +21,17 @@ def stored_format(folder: Path) -> str | None:
         return None
 
 
-def check_output_folder(folder: Path, kind: str, *, replace: bool) -> None:
+def check_output_folder(folder: Path, kind: str, *, replace: bool, flag: str = "--out") -> None:
     """Refuse, before any long work, a folder whose replacement would lose something."""
     sweep(folder.resolve().parent)
     if folder.is_dir() and any(folder.iterdir()):
         if stored_format(folder) != kind:
-            raise M3HError(f"{folder} holds other files. Give --out a new or empty folder.")
+            raise M3HError(f"{folder} holds other files. Give {flag} a new or empty folder.")
         if not replace:
-            raise M3HError(f"{folder} already holds a result. Choose another --out, or add --force.")
+            raise M3HError(f"{folder} already holds a result. Choose another {flag}, or add --force.")
     elif folder.exists() and not folder.is_dir():
-        raise M3HError(f"{folder} is a file. Give --out a new or empty folder.")
-    check_writable(folder.resolve().parent, "--out")
+        raise M3HError(f"{folder} is a file. Give {flag} a new or empty folder.")
+    check_writable(folder.resolve().parent, flag)
 
 
 def check_version(content: dict[str, Any], schema: type[BaseModel], place: Path) -> None:

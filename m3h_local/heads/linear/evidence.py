@@ -1,4 +1,4 @@
-"""What in a meme moved the linear head towards a label. Its logits are sums, so this is exact."""
+"""What in a meme moved the linear head towards a label. Its logits are sums over blocks and words."""
 
 import re
 from collections import defaultdict
@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from m3h_local.features.blocks import Features
+from m3h_local.features.blocks import Block, Features
+from m3h_local.heads.definitions.head import DefinitionsHead
 from m3h_local.heads.linear.kernel_ridge import KernelRidgeHead, fit_names
 from m3h_local.metrics import Numbers
 from m3h_local.records import EVIDENCE_PARTS, Evidence
@@ -33,12 +34,23 @@ class Tally:
 
 
 def add_evidence(
-    head: KernelRidgeHead, features: Features, directions: Numbers, tallies: list[Tally]
+    head: KernelRidgeHead | DefinitionsHead, features: Features, directions: Numbers, tallies: list[Tally]
 ) -> None:
     """A row of `directions` says how much each label's logit counts towards that meme's verdict."""
-    for block, added in head.contributions(features).items():
-        for tally, value in zip(tallies, (added * directions).sum(axis=1).tolist(), strict=True):
-            tally.parts[block.reads if block.reads in EVIDENCE_PARTS else "text"] += value
+    added = [
+        (own.reads if isinstance(own, Block) else own, amounts)
+        for own, amounts in head.contributions(features).items()
+    ]
+    for part, amounts in added:
+        for tally, value in zip(tallies, (amounts * directions).sum(axis=1).tolist(), strict=True):
+            tally.parts[part if part in EVIDENCE_PARTS else "text"] += value
+    if isinstance(head, KernelRidgeHead):
+        _add_words(head, features, directions, tallies)
+        if head.prior:
+            add_evidence(head.prior.definitions, features, head.prior.weight * directions, tallies)
+
+
+def _add_words(head: KernelRidgeHead, features: Features, directions: Numbers, tallies: list[Tally]) -> None:
     names = fit_names(features, head.fits)
     for block, matrix in head.terms.blocks(features.memes).items():
         for row in np.flatnonzero(matrix.getnnz(axis=1)) if block.reads == "text" else ():

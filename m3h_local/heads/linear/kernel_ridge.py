@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 from scipy import sparse
+from scipy.special import log_softmax
 
 from m3h_local.features.blocks import Block, Features
 from m3h_local.features.tfidf import Terms
+from m3h_local.heads.definitions.head import DefinitionsHead
 from m3h_local.heads.linear.kernels import Arrays, Vectors, chunks
 from m3h_local.records import Floats, Indicators
 
@@ -31,6 +33,19 @@ class Fit:
 
 
 @dataclass(frozen=True)
+class Prior:
+    definitions: DefinitionsHead
+    weight: float
+    # The part of the head's bias without which it would divide the labels as the definitions do.
+    bias: Floats
+
+    def logits(self, features: Features) -> Floats:
+        logits = self.definitions.logits(features)
+        logits = logits if self.definitions.multi_label else log_softmax(logits, axis=1)
+        return np.asarray(self.weight * logits * self.definitions.reads(features)[:, None])
+
+
+@dataclass(frozen=True)
 class KernelRidgeHead:
     terms: Terms
     # By dense block: the mean and deviation that are taken out, and the training rows.
@@ -38,11 +53,25 @@ class KernelRidgeHead:
     anchors: Arrays
     # `whole`; and if it reads pictures, `no-picture` and `no-text` for the memes that lack one of them.
     fits: Mapping[str, Fit]
+    prior: Prior | None = None
 
     def logits(self, features: Features) -> Floats:
         biases = np.array([self.fits[name].bias for name in fit_names(features, self.fits)], np.float32)
         biases = biases.reshape(len(features.memes), len(self.fits["whole"].bias))
-        return np.asarray(sum(self.contributions(features).values(), biases))
+        defined = self.prior.logits(features) if self.prior else 0
+        return np.asarray(sum(self.contributions(features).values(), biases + defined))
+
+    def scaled(self, factors: Floats) -> "KernelRidgeHead":
+        """The same head, with each label's logit multiplied."""
+
+        def times(arrays: Arrays) -> Arrays:
+            return {name: own * factors for name, own in arrays.items()}
+
+        fits = {
+            name: Fit(times(fit.weights), fit.gammas, times(fit.baselines), fit.bias * factors)
+            for name, fit in self.fits.items()
+        }
+        return replace(self, fits=fits)
 
     def lowered(self, amounts: Floats) -> "KernelRidgeHead":
         """The same head, with so much less on each label's logit."""
@@ -84,6 +113,12 @@ class KernelRidgeHead:
             arrays |= {
                 f"{name}.{kind}.{k}": own for kind in _BY_BLOCK for k, own in getattr(fit, kind).items()
             }
+        if self.prior:
+            self.prior.definitions.save(folder)
+            arrays |= {
+                "prior.weight": np.array([self.prior.weight], np.float32),
+                "prior.bias": self.prior.bias,
+            }
         save_file({name: np.ascontiguousarray(own) for name, own in arrays.items()}, folder / WEIGHTS_FILE)
 
     @classmethod
@@ -103,7 +138,10 @@ class KernelRidgeHead:
             for name in names
         }
         terms = Terms.restore(json.loads((folder / TERMS_FILE).read_bytes()), arrays)
-        return cls(terms, under("scaling."), under("anchors."), fits)
+        prior = None
+        if "prior.weight" in arrays:
+            prior = Prior(DefinitionsHead.load(folder), arrays["prior.weight"].item(), arrays["prior.bias"])
+        return cls(terms, under("scaling."), under("anchors."), fits, prior)
 
 
 def fit_names(features: Features, fits: Collection[str]) -> NDArray[np.str_]:

@@ -3,8 +3,10 @@
 import numpy as np
 
 from m3h_local.features.retrieval import VOTES
+from m3h_local.heads.definitions.head import DefinitionsHead
 from m3h_local.heads.linear.fitting import fit_head
 from m3h_local.heads.linear.kernel_ridge import KernelRidgeHead
+from m3h_local.heads.linear.prior import with_prior
 from m3h_local.heads.protocol import Fitted
 from m3h_local.heads.training_set import TrainingSet
 from m3h_local.records import Floats
@@ -18,7 +20,14 @@ REMEMBERED_FITS = 2
 class LinearLearner:
     """An experiment's seeds and folds often share their training rows, so it remembers its last fits."""
 
-    def __init__(self, settings: Settings, multi_label: bool, ranks: Ranks = ALONE) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        multi_label: bool,
+        ranks: Ranks = ALONE,
+        definitions: DefinitionsHead | None = None,
+    ) -> None:
+        self.definitions = definitions
         self.penalty, self.multi_label, self.ranks = settings.training.linear_penalty, multi_label, ranks
         self.fixed_penalty = "training.linear_penalty" in settings.chosen
         self._recent: dict[str, tuple[KernelRidgeHead, Floats]] = {}
@@ -32,11 +41,16 @@ class LinearLearner:
             learnt = np.flatnonzero(chosen & (is_training | rows.is_held_out))
             # In an order that does not depend on the split.
             learnt = learnt[np.argsort(rows.group[learnt], kind="stable")]
-            head, logits[learnt] = self._levelled(rows.where(learnt))
+            head, logits[learnt] = self._levelled(own := rows.where(learnt))
+            if self.definitions:
+                head, logits[learnt] = with_prior(
+                    head, logits[learnt], self.definitions, own.features, own.truth
+                )
             if not rows.is_held_out:
                 logits[chosen & ~is_training] = head.logits(rows.where(chosen & ~is_training).features)
             heads.append(head)
-        return Fitted(heads[0], next(iter(heads[1:]), None), logits[~is_training], logits[is_training])
+        bias = heads[0].prior.bias if heads[0].prior else None
+        return Fitted(heads[0], next(iter(heads[1:]), None), logits[~is_training], logits[is_training], bias)
 
     def _levelled(self, rows: TrainingSet) -> tuple[KernelRidgeHead, Floats]:
         """Corrections to one label may not raise it for every meme that is written as they are.

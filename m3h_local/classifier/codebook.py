@@ -1,0 +1,92 @@
+"""Reads a task's definitions and examples with the models that read its memes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from m3h_local.data.groups import assign_groups
+from m3h_local.data.sources import load
+from m3h_local.errors import M3HError
+from m3h_local.features.blocks import TEXT, Features
+from m3h_local.features.extractor import Extractor
+from m3h_local.features.picture_phrases import PhraseEncoder
+from m3h_local.features.registry import Extractors
+from m3h_local.heads.definitions.adaptation import FEWEST_MEMES, MOST_MEMES, adapted
+from m3h_local.heads.definitions.fitting import Background, fit_definitions, picture_map
+from m3h_local.heads.definitions.head import DefinitionsHead
+from m3h_local.notices import log
+from m3h_local.records import Floats, Meme
+from m3h_local.tasks import Task, background_table, has_starter, starter_table
+
+
+class Codebook:
+    """`outputs` are the labels to score, with `none` if that is to be one."""
+
+    def __init__(self, outputs: Task, extractors: Extractors, *, with_starter: bool = True) -> None:
+        self.outputs, self.extractors, self._with_starter = outputs, extractors, with_starter
+
+    @cached_property
+    def starter(self) -> list[Meme]:
+        if not (self._with_starter and has_starter(self.outputs)):
+            return []
+        memes = load(starter_table(self.outputs), self.outputs, self.extractors.settings).memes
+        return assign_groups(list(map(TEXT.of, memes)))
+
+    def head(self) -> DefinitionsHead:
+        """It compares pictures too, once the extractors have met one."""
+        return self._for_pictures if "picture" in self.extractors.models else self._for_text
+
+    def adapted_to(self, collection: Features) -> tuple[DefinitionsHead, int]:
+        """The head, and the number of memes that it was adapted to."""
+        head = self.head()
+        collection = collection.take(np.flatnonzero(head.reads(collection)))
+        if (size := len(collection.memes)) < FEWEST_MEMES:
+            return head, 0
+        return adapted(head, collection, self._background), size
+
+    @cached_property
+    def _for_text(self) -> DefinitionsHead:
+        own = [
+            Meme(label, labels=(label,), ocr_text=caption)
+            for label, captions in self.outputs.examples.items()
+            for caption in captions
+        ]
+        embed = partial(_embedded, self.extractors.embedder)
+        return fit_definitions(self.outputs, [*self.starter, *own], self._background, embed)
+
+    @cached_property
+    def _for_pictures(self) -> DefinitionsHead:
+        stored = self.extractors.models["picture"]
+        encoder = PhraseEncoder(self.extractors.settings, stored.revision)
+        if not encoder.can_read:
+            log.warning(
+                f"Only the memes' text is compared with the definitions. For their pictures, {stored.title} "
+                "would have to be a SigLIP model with its tokenizer."
+            )
+            return self._for_text
+        found = picture_map(self.outputs, self._other_captions, partial(_embedded, encoder))
+        return replace(self._for_text, picture_map=found)
+
+    @cached_property
+    def _other_captions(self) -> list[str]:
+        memes = load(background_table(), self.outputs, self.extractors.settings, with_labels=False).memes
+        return [meme.ocr_text for meme in memes]
+
+    @cached_property
+    def _background(self) -> Background:
+        return Background(_embedded(self.extractors.embedder, self._other_captions))
+
+
+def representatives(memes: Sequence[Meme]) -> list[Meme]:
+    """Some of a collection to adapt to, one from each group. They do not depend on the order of its rows."""
+    usable = sorted((m for m in memes if not m.error), key=lambda m: (m.group, m.image_hash, m.ocr_text))
+    return list({meme.group: meme for meme in usable}.values())[:MOST_MEMES]
+
+
+def _embedded(extractor: Extractor, phrases: Sequence[str]) -> Floats:
+    features = extractor.extract([Meme(phrase, ocr_text=phrase) for phrase in phrases])
+    if error := next((meme.error for meme in features.memes if meme.error), None):
+        raise M3HError(f"{extractor.stored.title} failed on the task's definitions ({error}). Try again.")
+    return features.blocks[extractor.blocks[0]]

@@ -1,0 +1,51 @@
+"""The definitions from which training starts."""
+
+from collections.abc import Sequence
+
+from m3h_local.classifier.codebook import Codebook, representatives
+from m3h_local.data.sources import Data, Loaded, Source, load
+from m3h_local.errors import M3HError
+from m3h_local.features.blocks import TEXT
+from m3h_local.features.registry import Extractors
+from m3h_local.heads.definitions.adaptation import FEWEST_MEMES
+from m3h_local.heads.definitions.head import DefinitionsHead
+from m3h_local.notices import log
+from m3h_local.pipeline import Pipeline
+from m3h_local.records import Meme
+from m3h_local.reposts import grouped
+from m3h_local.runtime.distributed import Ranks
+from m3h_local.settings import Settings
+from m3h_local.tasks import Task
+
+
+def load_unlabelled(data: Data | Source, task: Task, settings: Settings) -> Loaded:
+    if not _has_prior(settings):
+        raise M3HError("--unlabelled adapts the linear head's prior, and these settings have none. Drop it.")
+    return load(data, task, settings, with_labels=False)
+
+
+def definitions_prior(
+    outputs: Task, extractors: Extractors, training: Sequence[Meme], unlabelled: Loaded | None, ranks: Ranks
+) -> tuple[DefinitionsHead | None, int]:
+    """The prior, and the number of memes that it was adapted to. Only the first rank gets it."""
+    if not _has_prior(settings := extractors.settings):
+        return None, 0
+    pipeline = Pipeline(settings.updated({"redo": []})).text_only
+    memes = pipeline.complete(unlabelled.memes, ranks, keep_pictures=True) if unlabelled else []
+    if not ranks.is_first:
+        return None, 0
+    # A prior that had seen the training rows would seem never to be wrong.
+    codebook = Codebook(outputs, extractors, with_starter=not any(meme.is_invented for meme in training))
+    if unlabelled is None:
+        return codebook.head(), 0
+    sample = list(map(TEXT.of, representatives(grouped(memes, settings.cache))))
+    head, size = codebook.adapted_to(extractors.for_definitions(sample, unlabelled.vectors))
+    if not size:
+        log.warning(
+            f"{unlabelled.name} has fewer than {FEWEST_MEMES} usable memes, so nothing is adapted to it."
+        )
+    return head, size
+
+
+def _has_prior(settings: Settings) -> bool:
+    return settings.definitions.prior and settings.classifier.head != "bart"

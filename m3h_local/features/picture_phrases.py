@@ -1,0 +1,47 @@
+"""SigLIP's text tower, which gives a phrase the vector of a picture that it describes."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from m3h_local.features.blocks import Block, unit
+from m3h_local.features.extractor import Extractor
+from m3h_local.models.files import VOCABULARIES, read_config
+from m3h_local.records import Floats
+
+PHRASE = Block("picture_phrase", "text")
+
+
+class PhraseEncoder(Extractor):
+    blocks, stage, role = (PHRASE,), "picture-phrases", "picture"
+
+    @property
+    def can_read(self) -> bool:
+        folder = self.stored.folder
+        has_tokenizer = any(any(folder.glob(pattern)) for pattern in VOCABULARIES)
+        return has_tokenizer and read_config(folder).get("model_type") == "siglip"
+
+    @torch.inference_mode()
+    def encode(self, inputs: Sequence[str]) -> Floats:
+        tokenizer, model = self._model
+        # It was trained on lower case, and pools at the last of a fixed number of positions.
+        batch = tokenizer(
+            [text.lower() for text in inputs],
+            padding="max_length",
+            truncation=True,
+            max_length=model.config.max_position_embeddings,
+            return_tensors="pt",
+        )
+        with self.hardware.autocast():
+            vectors = model(input_ids=batch.input_ids.to(self.hardware.device)).pooler_output
+        return unit(np.asarray(vectors.float().cpu()))
+
+    @cached_property
+    def _model(self) -> tuple[Any, Any]:
+        from transformers import AutoModel
+
+        model = self.stored.load(AutoModel, dtype=torch.float32)
+        return self.stored.tokenizer(), model.text_model.to(self.hardware.device)
