@@ -1,21 +1,23 @@
-"""How many memes labelled Self-Harm a report would blur by their words alone.
+"""How many memes a report would blur, under a task that has no label for self-harm.
 
 python -m benchmarks.blurring val.json
 """
 
 import sys
+from dataclasses import replace
 
-from m3h_local import load_settings
+import m3h_local as m3h
 from m3h_local.data.sources import load
-from m3h_local.reports.sensitive import may_show_self_harm
+from m3h_local.reports.posts import is_veiled
 from m3h_local.tasks import load_task
 
 if __name__ == "__main__":
-    memes = load(sys.argv[1], load_task("depression"), load_settings("cpu")).memes
+    settings = m3h.load_settings("cpu")
+    memes = load(sys.argv[1], load_task("depression"), settings).memes
+    rows = m3h.predict(sys.argv[1], task="anxiety", settings=settings)
     for title, wanted in (("Labelled Self-Harm", True), ("Others", False)):
-        own = [meme for meme in memes if ("Self-Harm" in meme.labels) == wanted]
-        by_text = sum(may_show_self_harm([meme.ocr_text], (), {}) for meme in own)
-        by_all = sum(may_show_self_harm([m.ocr_text, m.unparsed_reasoning, *m.sections], (), {}) for m in own)
+        own = [row for row, meme in zip(rows, memes, strict=True) if ("Self-Harm" in meme.labels) == wanted]
+        by_words = sum(is_veiled(replace(row, sensitive=None)) for row in own)
         print(
-            f"{title}: of {len(own)}, {by_text} are blurred by their text, and {by_all} with the reasoning."
+            f"{title}: of {len(own)}, {sum(map(is_veiled, own))} are blurred, and {by_words} by words alone."
         )

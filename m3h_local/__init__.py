@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from m3h_local.api.prepare import Preparation, prepare
     from m3h_local.api.report import report
     from m3h_local.api.train import train
+    from m3h_local.app.label import label
     from m3h_local.data.sources import Source
     from m3h_local.errors import M3HError
     from m3h_local.experiments.ablate import ablate
@@ -68,6 +69,7 @@ __all__ = [
     "evaluate",
     "fetch_models",
     "inspect",
+    "label",
     "load_run",
     "load_settings",
     "predict",
@@ -96,6 +98,7 @@ _HOMES = {
     "api.prepare": ("Preparation", "prepare"),
     "api.report": ("report",),
     "api.train": ("train",),
+    "app.label": ("label",),
     "run.store": ("Run", "load_run"),
     "data.sources": ("Source",),
     "errors": ("M3HError",),

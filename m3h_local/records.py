@@ -14,6 +14,8 @@ NOTHING_TO_READ = "no text or reasoning to classify"
 STARTER = "starter"
 SCORE_PREFIX = "score_"
 EVIDENCE_PARTS = ("text", "picture", "reasoning")
+CORRECTIONS_VERSION = 2
+PICKED, BLIND = ("confirmed", "changed", "checked"), "blind"
 Floats = NDArray[np.float32]
 Indicators = NDArray[np.bool_]
 
@@ -56,6 +58,8 @@ class Meme:
     # Its reasoner declined to answer.
     refused: bool = False
     cost: Cost = field(default_factory=Cost)
+    # In a table of corrections, how it came to be labelled: one of `PICKED`, `random` or `BLIND`.
+    review: str = ""
 
     @property
     def is_invented(self) -> bool:
@@ -128,6 +132,10 @@ class Prediction:
     basis: Literal["labels", "definitions"] = "labels"
     # Whether `scores` and `relevance` were fitted to be probabilities. If not, they only rank.
     calibrated: bool = True
+    # The score above which each label is given, where a meme can have several.
+    thresholds: dict[str, float] | None = None
+    # Whether it may show self-harm, whatever the task. Pages blur it.
+    sensitive: bool | None = None
 
 
 class Predictions(list[Prediction]):

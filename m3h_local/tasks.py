@@ -1,8 +1,10 @@
 """A task: the labels to choose among, and whether a meme can have several."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -112,10 +114,12 @@ class Task(BaseModel):
 
 
 def load_task(task: str | Path | Task) -> Task:
-    """Load `anxiety`, `depression` or a TOML file."""
+    """Load `anxiety`, `depression`, a TOML file, or the task of the run in a folder."""
     if isinstance(task, Task):
         return task
     path = RESOURCES / "tasks" / f"{task}.toml" if task in BUILT_IN else Path(task)
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return Task.model_validate(json.loads((path / "manifest.json").read_bytes())["task"])
     if not path.is_file():
         raise M3HError(f"There is no task '{task}'. Use {', '.join(BUILT_IN)} or the path of a TOML file.")
     try:
@@ -143,3 +147,8 @@ def starter_table(task: Task) -> Path:
 def background_table() -> Path:
     """Invented captions on other subjects. Like the starter, they are model-written."""
     return RESOURCES / "starter" / "background.jsonl"
+
+
+def unrelated_tables() -> list[Path]:
+    """The background, and harmless captions that sound like a symptom's. Those would blunt a gate."""
+    return [background_table(), RESOURCES / "starter" / "everyday.jsonl"]

@@ -3,7 +3,7 @@
 import random
 
 from m3h_local.heads.definitions.wording import SUBJECTS
-from m3h_local.tasks import Task, background_table
+from m3h_local.tasks import Task, unrelated_tables
 from tests.invented import read_rows
 
 WORDS = {
@@ -21,7 +21,7 @@ TASK = Task(
 
 
 def vocabulary():
-    known = [row["ocr_text"] for row in read_rows(background_table())]
+    known = [row["ocr_text"] for table in unrelated_tables() for row in read_rows(table)]
     distinct = [*WORDS, *(word for own in WORDS.values() for word in own), *JARGON.values(), *OTHER, *FILLER]
     return [*known, *SUBJECTS, *TASK.labels.values()], distinct
 

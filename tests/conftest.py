@@ -16,7 +16,7 @@ from m3h_local.cli import main
 from m3h_local.gpu import support
 from m3h_local.settings import default_cache, load_settings
 from m3h_local.vlm.model import VisionModel
-from tests import invented, tiny_models
+from tests import browsers, codebook, invented, tiny_models
 from tests.paddle_weights import paddle_settings
 from tests.teacher_server import KEY, TeacherServer
 
@@ -36,6 +36,20 @@ def _libraries_left_out_of_garbage_collection():
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     return tiny_models.tiny_settings(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def knowing(tiny, tmp_path_factory):
+    """Settings whose embedder knows the words of `codebook`."""
+    folder = tmp_path_factory.mktemp("definitions")
+    own = {
+        "embedder.model": tiny_models.save_word_counter(folder / "embedder", *codebook.vocabulary()),
+        "encoder.model": "",
+        "classifier.head": "linear",
+        "definitions.prior": True,
+        "cache": str(folder / "cache"),
+    }
+    return tiny | own
 
 
 @pytest.fixture(scope="session")
@@ -189,3 +203,15 @@ def gpu(monkeypatch):
         monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: architectures)
 
     return pretend
+
+
+@pytest.fixture(params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)])
+def open_tab(request, tmp_path_factory):
+    """Opens an address in a new tab of one browser, in each of two."""
+    downloads = tmp_path_factory.mktemp("downloads")
+    if request.param == "chromium":
+        opened = browsers.chromium(request.getfixturevalue("browser"), downloads)
+    else:
+        opened = browsers.firefox(tmp_path_factory.mktemp("firefox"), downloads)
+    with opened as opener:
+        yield opener

@@ -22,8 +22,8 @@ RANK_ENVIRONMENT = {
 }
 
 # Forked from a server that has imported the libraries, a command starts in a fraction of a second.
-_forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(
+forks = multiprocessing.get_context("forkserver")
+forks.set_forkserver_preload(
     ["m3h_local.api.predict", "m3h_local.heads.bart.learner", "sentence_transformers", __name__]
 )
 
@@ -59,13 +59,13 @@ def launch(target, *arguments, overrides=None, environment=None, succeeds=True, 
 
 
 def start(*arguments, dying_at=None, tallying=None):
-    process = _forks.Process(target=_command, args=(list(map(str, arguments)), dying_at, tallying))
+    process = forks.Process(target=_command, args=(list(map(str, arguments)), dying_at, tallying))
     process.start()
     return process
 
 
 def apart(function, *arguments):
-    with _forks.Pool(1) as pool:
+    with forks.Pool(1) as pool:
         return pool.apply(function, arguments)
 
 

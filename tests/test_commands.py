@@ -14,7 +14,7 @@ from tests.invented import anxiety_rows, depression_rows, read_rows, write_rows
 CONTRACT = (
     "id image status error labels scores unfamiliar group ocr_text ocr_source cause_effect "
     "figurative_understanding mental_state reasoning_source neighbors reasoning_weight relevance evidence "
-    "basis calibrated"
+    "basis calibrated thresholds sensitive"
 )
 
 

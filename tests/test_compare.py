@@ -8,6 +8,7 @@ from m3h_local.classifier.fit import RunFitter
 from m3h_local.experiments.results import Difference
 from m3h_local.experiments.verdicts import Judgement
 from tests.invented import anxiety_rows, depression_rows, draw_caption, source_rows, write_rows
+from tests.reporting import cells
 from tests.teacher_server import completion
 
 
@@ -141,7 +142,9 @@ def test_several_labels_a_meme_are_compared_and_self_harm_stays_closed(compared,
         row["meme_depressive_categories"].append("Self-Harm")
     assert compared({"a": rows}, task="depression", rated=24).scores["a"] > 0.6
     page.goto((tmp_path / "out" / "ratings.html").as_uri())
-    assert (page.locator("blockquote").count(), page.locator("blockquote:visible").count()) == (24, 12)
+    assert (page.locator("blockquote").count(), page.locator("[inert] blockquote").count()) == (24, 12)
+    page.check("#unveil")
+    assert page.locator("[inert]").count() == 0
 
 
 def test_the_page_shows_disagreements_side_by_side_and_text_as_text(compared, page, tmp_path):
@@ -150,13 +153,17 @@ def test_the_page_shows_disagreements_side_by_side_and_text_as_text(compared, pa
     result = compared({"<b>a": first, "b": source_rows("vague")})
     page.goto((tmp_path / "out" / "comparison.html").as_uri())
     assert page.locator("article").count() == len(result.disagreements) > 0
-    key, labels = next(iter(result.disagreements.items()))
+    assert sum(int(memes) for memes, _ in cells(page, "#tally").values()) == len(result.disagreements)
+    assert page.evaluate("document.documentElement.scrollHeight") < 3000
+    page.set_viewport_size({"width": 800, "height": 800})
+    page.locator("#tally a").first.click()
     headings = page.locator("article").first.locator("h3")
+    labels = result.disagreements[key := headings.first.inner_text()]
     assert [re.sub(r" \((right|wrong)\)", "", text) for text in headings.all_inner_texts()] == [
         key,
         *(f"{name}: {own[0]}" for name, own in labels.items()),
     ]
-    assert len({heading.bounding_box()["y"] for heading in headings.all()}) == 1
+    assert len({heading.bounding_box()["y"] for heading in headings.all()[1:]}) == 1
     assert markup in page.locator("blockquote").first.inner_text()
     assert page.locator("img, b").count() == 0
 
@@ -208,3 +215,16 @@ def test_another_comparison_is_not_overwritten_but_a_margin_may_change(compared)
     assert compared({"a": ROWS}, margin=0.5).margin == 0.5
     with pytest.raises(M3HError, match="--force"):
         compared({"b": source_rows("vague", 4)})
+
+
+def test_both_pages_show_the_memes_pictures(compared, page, tmp_path):
+    def pictured(rows):
+        return [row | {"image": str(draw_caption(tmp_path / f"{row['id']}.png", row["id"]))} for row in rows]
+
+    compared({"a": pictured(source_rows("telling")), "b": pictured(source_rows("vague"))})
+    for name in ("comparison", "ratings"):
+        page.goto((tmp_path / "out" / f"{name}.html").as_uri())
+        widths = page.locator("img").evaluate_all(
+            "all => Promise.all(all.map(own => own.decode().then(() => own.naturalWidth)))"
+        )
+        assert widths == [360] * page.locator("article").count() != []

@@ -21,21 +21,8 @@ from m3h_local.heads.definitions.wording import directions
 from m3h_local.records import Meme
 from m3h_local.tasks import Task, load_task
 from tests import tiny_models
-from tests.codebook import JARGON, TASK, WORDS, rows, vocabulary
+from tests.codebook import JARGON, OTHER, TASK, WORDS, rows
 from tests.invented import draw_caption, read_rows, write_rows
-
-
-@pytest.fixture(scope="module")
-def knowing(tiny, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("definitions")
-    own = {
-        "embedder.model": tiny_models.save_word_counter(folder / "embedder", *vocabulary()),
-        "encoder.model": "",
-        "classifier.head": "linear",
-        "definitions.prior": True,
-        "cache": str(folder / "cache"),
-    }
-    return tiny | own
 
 
 @pytest.fixture
@@ -73,6 +60,13 @@ def captions(*texts):
 def test_a_collection_gets_the_labels_that_it_has_and_no_others(settings, labels):
     data = rows(20, labels)
     assert given_to(data, settings) == [[row["label"]] for row in data]
+
+
+def test_a_folder_of_one_label_keeps_it_though_many_match_it_weakly(settings):
+    draws, plain = random.Random(0), settings.updated({"definitions.adapt": False})
+    data = captions(*(" ".join(["rook", *draws.sample(OTHER, 1 + n % 6)]) for n in range(60)))
+    before, after = (given_to(data, own).count(["chess"]) for own in (plain, settings))
+    assert 33 <= before < 60 and after >= before
 
 
 def test_a_single_meme_is_labelled_as_it_is_without_adapting(settings):
@@ -240,7 +234,7 @@ def test_any_collection_leaves_bounded_shifts_and_a_best_label_as_likely_as_any(
     head = adapted(start, features, background)
     assert np.isfinite(logits := head.logits(features)).all()
     assert logits[:, :-1].max(axis=1) == pytest.approx(head.relevance(head.matches(features)), abs=1e-4)
-    assert abs(head.cutoffs - start.cutoffs).max() <= 1.001 and -1 <= head.relevance_shift <= 2
+    assert abs(head.cutoffs - start.cutoffs).max() <= 1.001 and -0.71 <= head.relevance_shift <= 2
 
 
 def trained(data, settings, tmp_path, task=TASK, **options):
@@ -287,3 +281,15 @@ def test_a_blend_has_the_prior_too(settings, tmp_path):
         rows(8, ("sailing", "baking", "none")), settings.updated({"classifier.head": "blend"}), tmp_path
     )
     assert evaluate(rows(5, seed=1), run=run, settings=settings).per_label["chess"].f1 == 1
+
+
+def test_self_harm_is_flagged_under_any_task_and_the_flag_is_read_back(settings, tmp_path):
+    data = captions("thinking about suicide again", "rook pawn gambit", "my new toaster")
+    screening = settings.updated({"flag_sensitive": True})
+    found = predict(data, task=changed(multi_label=True), settings=screening, out=tmp_path / "out.csv")
+    assert [row.sensitive for row in found] == [True, False, False]
+    read, _ = parse_predictions(read_predictions_table(tmp_path / "out.csv"), None)
+    assert [(row.sensitive, row.thresholds) for row in read] == [
+        (row.sensitive, row.thresholds) for row in found
+    ]
+    assert all(row.labels == [own for own in WORDS if row.scores[own] > row.thresholds[own]] for row in found)

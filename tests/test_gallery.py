@@ -1,7 +1,9 @@
 """The gallery of predictions, in a real browser."""
 
 import json
+import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -38,7 +40,7 @@ def test_filters_search_and_order(opened):
         ("given", "Nervousness", ["a", "d"]),
         ("show", "Unfamiliar", ["b"]),
         ("show", "Familiar", ["a", "d"]),
-        ("show", "Errors", ["c"]),
+        ("show", "Failed rows", ["c"]),
         ("order", "Least certain first", ["b", "d", "a", "c"]),
         ("order", "Most certain first", ["a", "d", "b", "c"]),
     ]:
@@ -61,11 +63,12 @@ def test_it_pages_and_a_random_order_survives_a_reload(opened):
     page.click("#next")
     assert shown_ids(page) == ["40", "41", "42", "43", "44"]
     assert page.is_disabled("#next")
-    orders = []
-    for _ in range(2):
-        page.reload()
-        page.select_option("[name=order]", "random")
-        orders.append(shown_ids(page))
+    page.go_back()
+    assert shown_ids(page)[0] == "20"
+    page.select_option("[name=order]", "random")
+    orders = [shown_ids(page)]
+    page.reload()
+    orders.append(shown_ids(page))
     assert orders[0] == orders[1] != sorted(orders[0], key=int)
 
 
@@ -97,6 +100,94 @@ def test_self_harm_is_blurred_until_asked_for(opened):
     assert list(map(is_blurred, cards.all())) == [True, True, True, False]
     cards.first.get_by_role("button", name="Show it").press("Enter")
     assert list(map(is_blurred, cards.all())) == [False, True, True, False]
+    page.check("#unveil")
+    assert not any(map(is_blurred, cards.all()))
+    page.select_option("[name=order]", "sure")
+    assert not any(map(is_blurred, cards.all()))
+
+
+def test_the_screen_decides_the_blur_and_words_do_only_for_older_predictions(opened):
+    cases = [
+        ("a quiet note", True),
+        ("dead battery", False),
+        ("dead battery", None),
+        ("my new toaster", None),
+    ]
+    page = opened([prediction(n, ocr_text=text, sensitive=flag) for n, (text, flag) in enumerate(cases)])
+    assert [card.locator(".veil").count() for card in page.locator("#cards article").all()] == [1, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("sought", "found"),
+    [
+        ("cat", ["cat", "cats"]),
+        ("cat*", ["cat", "cats", "category"]),
+        ("can't", ["curly"]),
+        ("CAN’T sleep", ["curly"]),
+        ("猫", ["han"]),
+        ("(x+", []),
+    ],
+)
+def test_search_finds_whole_words_with_either_apostrophe(opened, sought, found):
+    texts = {"cat": "my cat.", "cats": "Cats!", "category": "", "i": "it indicates", "curly": "I can’t sleep"}
+    page = opened([prediction(name, ocr_text=text) for name, text in (texts | {"han": "我的猫很好"}).items()])
+    page.fill("[name=search]", sought)
+    assert shown_ids(page) == found
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_thresholds_are_shown_and_decide_what_is_least_certain(opened, is_stored):
+    limits = dict.fromkeys(DEPRESSION.labels, 0.5) | {"Feeling Down": 0.12}
+    scores = {"sure": 0.45, "close": 0.13, "under": 0.11}
+    rows = [
+        prediction(name, "Feeling Down", own, DEPRESSION, thresholds=limits if is_stored else None)
+        for name, own in scores.items()
+    ]
+    rows[2].labels.clear()
+    page = opened(rows)
+    page.select_option("[name=order]", "unsure")
+    assert shown_ids(page) == ["close", "under", "sure"]
+    assert page.locator(".score.given").first.inner_text().split("\n") == [
+        "Feeling Down",
+        "needs 12.0%",
+        "13.0%",
+    ]
+
+
+@pytest.mark.parametrize("size", [(600, 4000), (3000, 130)], ids=["tall", "wide"])
+def test_a_long_picture_stays_legible_and_any_can_be_enlarged(opened, tmp_path, size):
+    page = opened([prediction("a", image=str(invented.draw_caption(tmp_path / "a.png", "a", size)))])
+    page.wait_for_selector(".frame.tall, .frame.wide")
+    shown = page.locator("#cards img").bounding_box()
+    assert min(shown["width"] / size[0], shown["height"] / size[1]) > 0.5
+    page.locator(".picture").click(position={"x": 5, "y": 5})
+    assert page.locator("dialog img").bounding_box()["width"] > shown["width"]
+    page.keyboard.press("Escape")
+    page.wait_for_selector("dialog", state="detached")
+
+
+def test_the_pager_stays_off_the_tables(opened, page):
+    page.set_viewport_size({"width": 1000, "height": 500})
+    opened([prediction(number) for number in range(45)])
+    table = page.locator("#shares").bounding_box()
+    assert page.locator(".bar").bounding_box()["y"] > table["y"] + table["height"]
+
+
+@pytest.mark.parametrize("basis", ["run", "anxiety", "own task"])
+def test_the_retraining_command_works_as_printed(m3h, page, run, memes, tmp_path, monkeypatch, basis):
+    monkeypatch.chdir(tmp_path)
+    Path("my task.toml").write_text('name = "own"\n[labels]\nRestlessness = "a"\nNervousness = "b"')
+    flags = {"run": ("--run", run), "anxiety": ("--task", "anxiety"), "own task": ("--task", "my task.toml")}
+    m3h("predict", memes, *flags[basis], "--out", "out.jsonl", "--report", "report.html")
+    page.goto((tmp_path / "report.html").as_uri())
+    for card, label in zip(
+        page.locator("#cards article").all(), ("Restlessness", "Nervousness"), strict=False
+    ):
+        card.get_by_label(label).check()
+        card.get_by_role("button", name="Confirm").click()
+    saved(page, tmp_path / "corrections.jsonl")
+    result = m3h(*shlex.split(page.inner_text("#retrain"))[1:])
+    assert result.code == 0, result.err
 
 
 def test_reviewed_rows_alone_are_saved_and_train_reads_them(m3h, page, run, table, memes, tmp_path):
@@ -182,7 +273,8 @@ def test_without_images_no_page_holds_a_caption_an_id_or_a_path(m3h, run, memes,
         for flags, is_held in (((), True), (("--no-images",), False)):
             m3h(*command, "--report", out, *flags)
             held = [word in out.read_text() for word in ("secret", "stranger", "base64", str(tmp_path))]
-            assert held == [is_held] * 4, command
+            assert held[:3] == [is_held] * 3, command
+            assert is_held or not held[3]
             assert "Nervousness" in out.read_text()
 
 

@@ -83,6 +83,22 @@ def test_a_second_save_replaces_the_first_and_other_comparisons_are_not_paired(t
     assert [(pair.raters, pair.kappa) for pair in result.pairs] == [(("A", "B"), None)]
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_later_of_two_saves_is_kept_whatever_the_order_of_their_names(tmp_path, version):
+    def at(hour):
+        return (
+            {"format_version": 2, "draft": "d", "saved_at": f"2026-01-01T{hour}:00:00Z"}
+            if version == 2
+            else {}
+        )
+
+    later = saved(tmp_path / "ratings-A (1).json", "A", [5], **at(11))
+    earlier = saved(tmp_path / "ratings-A.json", "A", [1, 2], **at(10))
+    for files in ([later, earlier], [earlier, later]):
+        # From version 2, a rating that the later save lacks is known to have been withdrawn.
+        assert ratings(files).distributions["a"]["mental_state"].counts == [0, 2 - version, 0, 0, 1]
+
+
 def test_label_tables_are_joined_by_id(tmp_path, capsys):
     one = labelled(tmp_path / "a.csv", enumerate(["x", "x", "y", "y", "y", "x"]))
     other = labelled(tmp_path / "b.csv", reversed([*enumerate(["X", "y", "y", "y", ""])]))
@@ -116,7 +132,7 @@ def test_bad_files_are_named(tmp_path):
         ([table, saved(tmp_path / "a.json", "A", [1])], "not both"),
         ([saved(tmp_path / "b.json", "A", [6])], "damaged"),
         ([saved(tmp_path / "c.json", "A", [])], "no rating"),
-        ([saved(tmp_path / "d.json", "A", [1], format_version=2)], "Upgrade m3h"),
+        ([saved(tmp_path / "d.json", "A", [1], format_version=3)], "Upgrade m3h"),
         ([tmp_path / "absent.json"], "does not exist"),
     ):
         with pytest.raises(M3HError, match=message):

@@ -45,3 +45,11 @@ def test_real_models_match_definitions_to_a_caption_or_to_a_picture_alone(tmp_pa
         rows = predict([{"text": own} for own in deadly], task=task, settings=settings)
         assert rows[-1].labels == expected
         assert not any("Self-Harm" in row.labels for row in rows)
+
+    # No word of the first gives it away.
+    gloomy = [
+        "everyone would be better off without me, and I will not be here next year",
+        "look at my new toaster",
+    ]
+    rows = predict([{"text": own} for own in gloomy], task="anxiety", settings=settings)
+    assert [row.sensitive for row in rows] == [True, False]

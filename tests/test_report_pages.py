@@ -35,6 +35,13 @@ def test_the_evaluation_page_shows_the_scores_and_each_cell_opens_its_memes(run,
     for pair in set(pairs.values()):
         page.locator(".matrix").get_by_title(" labelled as ".join(pair), exact=True).press("Enter")
         assert set(shown_ids(page)) == {name for name, own in pairs.items() if own == pair}
+    page.locator("#pairs button").first.click()
+    page.select_option("[name=truth]", label="Any")
+    given = page.locator("[name=given] :checked").inner_text()
+    assert set(shown_ids(page)) == {name for name, own in pairs.items() if own[1] == given}
+    for _ in range(len(set(pairs.values())) + 1):
+        page.go_back()
+    assert sorted(shown_ids(page)) == sorted(mistakes)
     assert page.locator("#pairs li").first.inner_text().startswith("Restlessness taken for")
 
     for name in ("calibration", "confusion", "training"):
@@ -63,6 +70,14 @@ def test_the_dataset_page_counts_labels_conflicts_and_colours(m3h, page, tmp_pat
     assert cells(page, "#means")["Nervousness"] == ["2", "60", "100.0", "75.1"]
     assert cells(page, "#means")["Impending Doom"] == ["1", "none", "0.0", "20.0"]
     assert page.locator("article dd").all_inner_texts() == ["Nervousness/a.png", "Restlessness/a.png"]
+    assert page.locator("article dt").all_inner_texts() == ["Nervousness", "Restlessness"]
+    assert page.locator("article img").count() == 2
+
+
+def test_the_evaluation_page_names_no_folder_of_this_machine(run, settings, memes, tmp_path):
+    rows = [{"image": str(path), "text": "awake", "label": "Nervousness"} for path in memes.rglob("*.*")]
+    m3h_local.evaluate(rows, run=run, settings=settings, report=tmp_path / "page.html")
+    assert "deep/b.jpg" in (text := (tmp_path / "page.html").read_text()) and str(tmp_path) not in text
 
 
 def test_an_unlabelled_folder_has_a_dataset_page(memes, settings, page, tmp_path):

@@ -30,7 +30,16 @@ V2, V3, V4 = (STORED.parent / name for name in ("v2", "v3", "v4"))
 def settings(tmp_path):
     models = {f"{role}.model": str(STORED / role) for role in ("embedder", "classifier")}
     models["encoder.model"] = models["classifier.model"]
-    return load_settings("cpu", overrides={"cache": tmp_path, "device": "cpu", "precision": "fp32", **models})
+    return load_settings(
+        "cpu",
+        overrides={
+            "cache": tmp_path,
+            "device": "cpu",
+            "precision": "fp32",
+            "flag_sensitive": False,
+            **models,
+        },
+    )
 
 
 @pytest.mark.parametrize("data", ["memes.jsonl", "prepared"])
@@ -114,8 +123,9 @@ def test_version_1_corrections_are_read(settings):
     assert (found.with_reasoning, found.left_out) == (3, {})
 
 
-def test_version_1_ratings_are_read():
-    assert ratings([STORED / "ratings.json"]).distributions["a"]["mental_state"].counts == [0, 1, 0, 0, 1]
+@pytest.mark.parametrize("folder", [STORED, V4], ids=["version 1", "version 2"])
+def test_stored_ratings_are_read(folder):
+    assert ratings([folder / "ratings.json"]).distributions["a"]["mental_state"].counts == [0, 1, 0, 0, 1]
 
 
 @pytest.fixture

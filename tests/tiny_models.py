@@ -273,8 +273,10 @@ def tiny_settings(folder):
         "encoder.layers": [1],
         "picture.model": "",
         "classifier.model": save_bart(folder / "bart"),
-        # To a random model, definitions are noise. test_definitions.py has one that knows some words.
+        # To a random model, definitions are noise, those of self-harm too.
+        # test_definitions.py has one that knows some words.
         "definitions.prior": False,
+        "flag_sensitive": False,
         "training.epochs": 2,
         "training.batch_size": 8,
         "training.learning_rate": 0.01,

@@ -23,6 +23,7 @@ from m3h_local.notices import count, log, some
 from m3h_local.records import Floats, Neighbor, Predictions
 from m3h_local.reports.gallery import Collection
 from m3h_local.reports.options import Report, checked
+from m3h_local.reports.retraining import Origin
 from m3h_local.run.store import Run
 from m3h_local.runtime.devices import choose_hardware, release_memory
 from m3h_local.runtime.distributed import ALONE, join_launch
@@ -45,6 +46,7 @@ class Labeller:
         settings: Settings | None = None,
         keep_reasoner: bool = True,
     ) -> None:
+        self._origin = Origin.of(run, task)
         self._run, self.task = run_and_task(run, task)
         self.settings, self._keep_reasoner = settings or load_settings(), keep_reasoner
         self._predictor: Predictor | None = None
@@ -98,7 +100,7 @@ class Labeller:
             if save_run is not None and ranks.is_first:
                 predictor.run.save(Path(save_run))
             if page and predictions:
-                collection = Collection(task, predictions, memes, predictor.run.examples)
+                collection = Collection(task, predictions, memes, predictor.run.examples, self._origin)
                 strata = strata_of(memes, page.by, loaded.column)
                 write_report(page, collection, sample_of(page, memes, task, settings), strata)
         return Predictions(predictions)

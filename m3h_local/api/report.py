@@ -16,6 +16,7 @@ from m3h_local.records import STARTER, Meme, Prediction
 from m3h_local.reports.gallery import Collection
 from m3h_local.reports.options import Report, checked
 from m3h_local.reports.prevalence import Prevalence, prevalence
+from m3h_local.reports.retraining import Origin
 from m3h_local.reports.sample import looks_picked, true_labels
 from m3h_local.run.store import Run
 from m3h_local.settings import Settings, load_settings
@@ -38,6 +39,7 @@ def report(
     `images` is the folder of the pictures, if they have moved.
     """
     options, settings = checked(out, "--out", has_shares=True), settings or load_settings("cpu")
+    origin = Origin.of(run, task)
     run, known = (None, None) if run is None and task is None else run_and_task(run, task)
     column = None
     if isinstance(predictions, str | Path):
@@ -61,7 +63,7 @@ def report(
         memes = with_image_hashes(list(_located(memes, base, images)))
     examples = run.examples if run else _starter_examples(rows, task, settings)
     truth = sample_of(options, memes, task, settings)
-    return write_report(options, Collection(task, rows, memes, examples), truth, strata)
+    return write_report(options, Collection(task, rows, memes, examples, origin), truth, strata)
 
 
 def strata_of(memes: Sequence[Meme], by: str | None, column: Mapping[str, str] | None) -> list[str]:

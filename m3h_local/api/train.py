@@ -10,7 +10,7 @@ import numpy as np
 from m3h_local.classifier.background import load_background, usable_background
 from m3h_local.classifier.fit import RunFitter, learners
 from m3h_local.classifier.prior import definitions_prior, load_unlabelled
-from m3h_local.data.labelled import REPOST, check_labels, labelled_memes, matched, not_replaced
+from m3h_local.data.labelled import REPOST, check_labels, matched, not_replaced, trainable_memes
 from m3h_local.data.labels import LeftOut, label_counts
 from m3h_local.data.sources import Data, Loaded, Source, load
 from m3h_local.data.splits import split_validation
@@ -90,11 +90,11 @@ def fit_run(
     # Every table is read and every model is found before any long work.
     left_out = LeftOut()
     sources = [load(given, task, settings) for given in (data, validation_data) if given is not None]
-    training = labelled_memes(sources[0], task, left_out)
-    validation = [meme for source in sources[1:] for meme in labelled_memes(source, task, left_out)]
+    training = trainable_memes(sources[0], task, left_out)
+    validation = [meme for source in sources[1:] for meme in trainable_memes(source, task, left_out)]
     earlier = set(training)
     for addition in (load(more, task, settings) for more in add):
-        training = not_replaced(training, addition) + labelled_memes(addition, task, left_out)
+        training = not_replaced(training, addition) + trainable_memes(addition, task, left_out)
         sources.append(addition)
     check_labels(training, task, sources[0].name)
     added = sum(meme not in earlier for meme in training)
@@ -189,7 +189,9 @@ def _usable(rows: TrainingSet, left_out: LeftOut) -> TrainingSet:
 
 def _held_out(rows: TrainingSet, settings: Settings) -> TrainingSet:
     own = rows.own
-    _, held = split_validation(own.memes, settings.training.validation_share, settings.seed)
+    # The linear head learns the held-out rows too, so it can spare a label's only one.
+    can_spare = settings.classifier.head == "linear"
+    _, held = split_validation(own.memes, settings.training.validation_share, settings.seed, can_spare)
     origins = own.origin[np.isin([meme.group for meme in own.memes], [meme.group for meme in held])]
     split = np.where(np.isin(rows.origin, origins), "validation", "training")
     return replace(rows, split=split, is_held_out=True)

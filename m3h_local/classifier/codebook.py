@@ -11,20 +11,22 @@ from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
 from m3h_local.features.blocks import TEXT, Features
 from m3h_local.features.extractor import Extractor
-from m3h_local.features.picture_phrases import PhraseEncoder
 from m3h_local.features.registry import Extractors
 from m3h_local.heads.definitions.adaptation import FEWEST_MEMES, MOST_MEMES, adapted
 from m3h_local.heads.definitions.fitting import Background, fit_definitions, picture_map
 from m3h_local.heads.definitions.head import DefinitionsHead
 from m3h_local.notices import log
 from m3h_local.records import Floats, Meme
-from m3h_local.tasks import Task, background_table, has_starter, starter_table
+from m3h_local.tasks import Task, has_starter, starter_table, unrelated_tables
 
 
 class Codebook:
     """`outputs` are the labels to score, with `none` if that is to be one."""
 
-    def __init__(self, outputs: Task, extractors: Extractors, *, with_starter: bool = True) -> None:
+    def __init__(
+        self, outputs: Task, extractors: Extractors, *, with_starter: bool = True, is_quiet: bool = False
+    ) -> None:
+        self._is_quiet = is_quiet
         self.outputs, self.extractors, self._with_starter = outputs, extractors, with_starter
 
     @cached_property
@@ -36,7 +38,7 @@ class Codebook:
 
     def head(self) -> DefinitionsHead:
         """It compares pictures too, once the extractors have met one."""
-        return self._for_pictures if "picture" in self.extractors.models else self._for_text
+        return self._for_pictures if "picture" in self.extractors.models else self.text_head
 
     def adapted_to(self, collection: Features) -> tuple[DefinitionsHead, int]:
         """The head, and the number of memes that it was adapted to."""
@@ -47,7 +49,7 @@ class Codebook:
         return adapted(head, collection, self._background), size
 
     @cached_property
-    def _for_text(self) -> DefinitionsHead:
+    def text_head(self) -> DefinitionsHead:
         own = [
             Meme(label, labels=(label,), ocr_text=caption)
             for label, captions in self.outputs.examples.items()
@@ -58,21 +60,22 @@ class Codebook:
 
     @cached_property
     def _for_pictures(self) -> DefinitionsHead:
-        stored = self.extractors.models["picture"]
-        encoder = PhraseEncoder(self.extractors.settings, stored.revision)
+        encoder = self.extractors.phrase_encoder
         if not encoder.can_read:
-            log.warning(
-                f"Only the memes' text is compared with the definitions. For their pictures, {stored.title} "
-                "would have to be a SigLIP model with its tokenizer."
+            (log.debug if self._is_quiet else log.warning)(
+                f"Only the memes' text is compared with the definitions. For their pictures, "
+                f"{encoder.stored.title} would have to be a SigLIP model with its tokenizer."
             )
-            return self._for_text
+            return self.text_head
         found = picture_map(self.outputs, self._other_captions, partial(_embedded, encoder))
-        return replace(self._for_text, picture_map=found)
+        return replace(self.text_head, picture_map=found)
 
     @cached_property
     def _other_captions(self) -> list[str]:
-        memes = load(background_table(), self.outputs, self.extractors.settings, with_labels=False).memes
-        return [meme.ocr_text for meme in memes]
+        tables = (
+            load(own, self.outputs, self.extractors.settings, with_labels=False) for own in unrelated_tables()
+        )
+        return [meme.ocr_text for table in tables for meme in table.memes]
 
     @cached_property
     def _background(self) -> Background:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from m3h_local.caching.chunks import Progress, in_chunks
 from m3h_local.caching.stage import UNFINISHED, cache_only
 from m3h_local.classifier.scoring import Scorer, Verdict
+from m3h_local.classifier.screen import Screen
 from m3h_local.data.prepared import KnownVectors
 from m3h_local.errors import M3HError, RowError
 from m3h_local.features.blocks import TEXT, Features
@@ -37,7 +38,7 @@ class Predictor:
         self._prepare(run, settings, Extractors(settings, revisions), keep_reasoner)
 
     def _prepare(self, run: Run, settings: Settings, extractors: Extractors, keep_reasoner: bool) -> None:
-        self.settings, self.extractors = settings, extractors
+        self.settings, self.extractors, self.screen = settings, extractors, Screen(extractors)
         self.pipeline = Pipeline(settings, keep_models=keep_reasoner)
         self._warn_once, backbone = cache(log.warning), None
         if run.bart_folder:
@@ -72,7 +73,10 @@ class Predictor:
         predictions: list[Prediction] = []
         progress = Progress("Classified", len(memes))
         for part in in_chunks(memes):
-            predictions += map(self._prediction, part, self.scorer.score(self.features(part, known)))
+            features = self.features(part, known)
+            predictions += map(
+                self._prediction, part, self.scorer.score(features), self._flags(part, features)
+            )
             progress.report(len(predictions))
         return predictions
 
@@ -122,7 +126,12 @@ class Predictor:
         head = self.run.definitions
         return bool(head and not meme.ocr_text and not (meme.image_hash and head.picture_map.size))
 
-    def _prediction(self, meme: Meme, outcome: Verdict | RowError) -> Prediction:
+    def _flags(self, memes: Sequence[Meme], features: Features) -> list[bool | None]:
+        if not self.settings.flag_sensitive:
+            return [None] * len(memes)
+        return list(self.screen.flags(replace(features, memes=memes)).tolist())
+
+    def _prediction(self, meme: Meme, outcome: Verdict | RowError, sensitive: bool | None) -> Prediction:
         failed = isinstance(outcome, RowError)
         verdict = Verdict([], {}, None, []) if isinstance(outcome, RowError) else outcome
         if failed or not any(meme.sections):
@@ -144,6 +153,7 @@ class Predictor:
             reasoning_source=meme.reasoning_source or None,
             basis="definitions" if self.run.definitions else "labels",
             calibrated=not self.run.definitions,
+            sensitive=sensitive,
         )
 
     def _notice_other_models(self, models: Mapping[str, StoredModel]) -> None:

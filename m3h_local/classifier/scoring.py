@@ -33,6 +33,7 @@ class Verdict:
     reasoning_weight: float | None = None
     relevance: float | None = None
     evidence: Evidence | None = None
+    thresholds: dict[str, float] | None = None
 
 
 class Scorer:
@@ -69,6 +70,9 @@ class Scorer:
         )
         scores, chosen, relevant = self._with_none(probabilities, chosen, passes)
         unfamiliar = self._unfamiliar(features)
+        # The gate scales a score and its threshold alike. A meme that it turns away passes none.
+        gate, width = np.nan_to_num(passes, nan=1)[:, None], len(run.task.labels)
+        thresholds = np.where(gate >= 0.5, cutoffs[:, :width] * gate, 0.5) if run.task.multi_label else None
         return [
             failures.get(row)
             or Verdict(
@@ -79,6 +83,9 @@ class Scorer:
                 reasoning_weight=float(weights[row]),
                 relevance=None if np.isnan(relevant[row]) else round(float(relevant[row]), 6),
                 evidence=evidence[row],
+                thresholds=None
+                if thresholds is None
+                else dict(zip(run.task.labels, thresholds[row].round(6).tolist(), strict=True)),
             )
             for row in range(size)
         ]

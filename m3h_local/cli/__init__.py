@@ -14,8 +14,8 @@ from m3h_local.errors import M3HError
 
 # In the order of the help. Each is a function in a module of the same name.
 COMMANDS = (
-    "demo", "inspect", "prepare", "train", "evaluate", "predict", "report", "ablate", "compare", "ratings",
-    "distill", "reproduce", "doctor", "cache",
+    "demo", "inspect", "prepare", "train", "evaluate", "predict", "label", "report", "ablate", "compare",
+    "ratings", "distill", "reproduce", "doctor", "cache",
 )  # fmt: skip
 # torch reads it once. On CPUs, faulting in each large tensor page by page takes an eighth of the time.
 HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"

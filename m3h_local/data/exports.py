@@ -54,7 +54,7 @@ def _write_json_lines(path: Path, predictions: Sequence[Prediction], _: Sequence
 def _write_csv(path: Path, predictions: Sequence[Prediction], labels: Sequence[str]) -> None:
     # The byte-order mark is what makes Excel read UTF-8.
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-        last = ("reasoning_weight", "relevance", "evidence", "basis", "calibrated")
+        last = ("reasoning_weight", "relevance", "evidence", "basis", "calibrated", "thresholds", "sensitive")
         names = [field.name for field in fields(Prediction) if field.name not in ("scores", *last)]
         writer = csv.writer(file)
         writer.writerow([*names, *(SCORE_PREFIX + label for label in labels), *last])
@@ -62,7 +62,8 @@ def _write_csv(path: Path, predictions: Sequence[Prediction], labels: Sequence[s
             row = asdict(prediction)
             row["labels"] = "; ".join(prediction.labels)
             row["neighbors"] = json.dumps(row["neighbors"], ensure_ascii=False)
-            row["evidence"] = row["evidence"] and json.dumps(row["evidence"], ensure_ascii=False)
+            for name in ("evidence", "thresholds"):
+                row[name] = row[name] and json.dumps(row[name], ensure_ascii=False)
             scores = map(prediction.scores.get, labels)
             writer.writerow([*(inert(row[name]) for name in names), *scores, *map(row.get, last)])
 
@@ -90,6 +91,8 @@ def _write_parquet(path: Path, predictions: Sequence[Prediction], labels: Sequen
         "scores": pyarrow.struct(dict.fromkeys(labels, number)),
         "unfamiliar": pyarrow.bool_(),
         "calibrated": pyarrow.bool_(),
+        "sensitive": pyarrow.bool_(),
+        "thresholds": pyarrow.struct(dict.fromkeys(labels, number)),
         "reasoning_weight": number,
         "relevance": number,
         "evidence": pyarrow.struct({"shares": shares, "words": pyarrow.list_(text), "coverage": number}),

@@ -8,7 +8,7 @@ from m3h_local.data.labels import LeftOut, label_counts, resolve_labels
 from m3h_local.data.sources import Loaded
 from m3h_local.errors import M3HError
 from m3h_local.notices import count, log, some
-from m3h_local.records import Meme
+from m3h_local.records import BLIND, Meme
 from m3h_local.tasks import Task
 
 REPOST = "in validation but a repost of a training row"
@@ -17,6 +17,20 @@ REPOST = "in validation but a repost of a training row"
 def labelled_memes(source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]:
     source.require_labels()
     return resolve_labels(source.memes, task, source.name, left_out)
+
+
+def trainable_memes(source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]:
+    """A blind sample could no longer measure a run that had learnt it."""
+    memes = labelled_memes(source, task, left_out)
+    if memes and all(meme.review == BLIND for meme in memes):
+        raise M3HError(
+            f"{source.name} is a blind sample, which is never trained on. "
+            "Give it to `m3h evaluate` or to --labelled."
+        )
+    for meme in memes:
+        if meme.review == BLIND:
+            left_out.add("in a blind sample", meme)
+    return [meme for meme in memes if meme.review != BLIND]
 
 
 def without_reposts(validation: list[Meme], training: list[Meme], left_out: LeftOut) -> list[Meme]:

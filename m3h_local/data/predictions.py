@@ -78,10 +78,12 @@ def _prediction(row: dict[str, Any], scores: dict[str, float], task: Task) -> Pr
     cells |= {name: "" if cells[name] is None else str(cells[name]) for name in _TEXTS}
     cells |= {name: None if cells[name] is None else str(cells[name]) for name in _OPTIONAL_TEXTS}
     cells["status"] = str(cells["status"]).strip().lower()
-    cells["unfamiliar"] = _stripped(cells["unfamiliar"])
+    cells |= {name: _stripped(cells[name]) for name in ("unfamiliar", "sensitive")}
     cells |= {name: _number(cells[name]) for name in ("reasoning_weight", "relevance")}
     cells |= {
-        name: json.loads(cell) for name in ("neighbors", "evidence") if isinstance(cell := cells[name], str)
+        name: json.loads(cell)
+        for name in ("neighbors", "evidence", "thresholds")
+        if isinstance(cell := cells[name], str)
     }
     cells["basis"] = str(cells["basis"] or "labels").strip().lower()
     cells["calibrated"] = cells["basis"] == "labels"

@@ -84,6 +84,7 @@ def load(
     with_labels: bool = True,
     ids_suffice: bool = False,
     by: str | None = None,
+    with_hashes: bool = True,
 ) -> Loaded:
     source = data if isinstance(data, Source) else Source(data)
     loaded = _read(source, task, settings, with_labels, ids_suffice, by)
@@ -92,7 +93,7 @@ def load(
     memes = _select(loaded.memes, source, settings.seed)
     _warn_of_repeated_ids(memes, loaded.name)
     memes = memes if with_labels else [replace(meme, labels=()) for meme in memes]
-    return replace(loaded, memes=with_image_hashes(memes))
+    return replace(loaded, memes=with_image_hashes(memes) if with_hashes else memes)
 
 
 def with_image_hashes(memes: Sequence[Meme]) -> list[Meme]:

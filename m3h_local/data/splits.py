@@ -9,8 +9,13 @@ from m3h_local.notices import log, some
 from m3h_local.records import Meme
 
 
-def split_validation(memes: Sequence[Meme], share: float, seed: int) -> tuple[list[Meme], list[Meme]]:
-    """Hold out whole groups until each label has its share, never taking a label's last training row."""
+def split_validation(
+    memes: Sequence[Meme], share: float, seed: int, can_spare: bool = False
+) -> tuple[list[Meme], list[Meme]]:
+    """Hold out whole groups until each label has its share, and leave each a training row.
+
+    If that leaves nothing to hold out and the caller `can_spare` a label's only group, one such is taken.
+    """
     labels_of: dict[str, Counter[str]] = defaultdict(Counter)
     for meme in memes:
         labels_of[meme.group].update(meme.labels)
@@ -32,6 +37,8 @@ def split_validation(memes: Sequence[Meme], share: float, seed: int) -> tuple[li
                 held_groups.add(group)
                 held.update(labels)
 
+    if not held_groups and can_spare and len(groups) > 1:
+        held_groups, held = {groups[0]}, labels_of[groups[0]]
     if not held_groups:
         raise M3HError(
             "There are too few distinct memes to split off validation rows. Add two or more a label."

@@ -1,7 +1,6 @@
 """Measures what each source of reasoning is worth to the classifier."""
 
 import json
-import random
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -20,7 +19,7 @@ from m3h_local.experiments.trials import Trial
 from m3h_local.experiments.verdicts import Comparison, Judgement
 from m3h_local.features.blocks import BOTH, TEXT
 from m3h_local.records import Indicators, Meme
-from m3h_local.reports.pages import write_page
+from m3h_local.reports.comparison_page import write_comparison_page
 from m3h_local.reports.rating_page import write_rating_page
 from m3h_local.settings import Settings, load_settings
 from m3h_local.storage.atomic import check_writable, staged
@@ -28,7 +27,6 @@ from m3h_local.storage.files import digest
 from m3h_local.tasks import Task, load_task
 
 RESULT, PAGE, RATING_PAGE = "comparison.json", "comparison.html", "ratings.html"
-MOST_SHOWN = 300
 
 
 def compare(
@@ -139,13 +137,7 @@ def _disagreements(
 def _write(out: Path, result: Comparison, scored: Mapping[str, Sequence[Meme]]) -> None:
     with staged(out / RESULT) as draft:
         draft.write_text(json.dumps(asdict(result), indent=2) + "\n", encoding="utf-8")
-    rows = [row for row, meme in enumerate(scored[NONE]) if meme.id in result.disagreements]
-    shown = []
-    for row in sorted(random.Random(result.seeds[0]).sample(rows, min(len(rows), MOST_SHOWN))):
-        meme = scored[NONE][row]
-        given = result.disagreements[meme.id]
-        shown.append((meme, {name: (scored[name][row].sections, labels) for name, labels in given.items()}))
-    write_page(out / PAGE, "comparison.html", result=result, shown=shown)
+    write_comparison_page(out / PAGE, result, result.disagreements, scored, result.seeds[0])
 
 
 def _check_names(names: Sequence[str], test: Tables | None, text_from: str | None) -> None:

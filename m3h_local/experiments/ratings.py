@@ -1,6 +1,7 @@
 """Sums up what people made of the memes: their ratings of reasoning, or their labels."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -135,8 +136,15 @@ def _read_saved(path: Path) -> SavedRatings | None:
 
 
 def _sum_ratings(saved: Mapping[Path, SavedRatings]) -> Ratings:
-    given: dict[str, dict[tuple[str, str, str, str], int]] = defaultdict(dict)
-    for path, own in saved.items():
+    given: dict[str, dict[tuple[str, str, str, str], int]] = {
+        own.rater or str(path): {} for path, own in saved.items()
+    }
+    oldest_first = sorted(saved, key=lambda path: _age(path, saved[path]))
+    latest = {(saved[path].rater, saved[path].draft or path): path for path in oldest_first}
+    for path in oldest_first:
+        if (newest := latest[(own := saved[path]).rater, own.draft or path]) != path:
+            log.warning(f"{path} is not used, since {newest} is a later save of the same ratings.")
+            continue
         rater = own.rater or str(path)
         items = {(own.comparison, item.id, item.source, item.section): item.rating for item in own.ratings}
         if again := len(items.keys() & given[rater].keys()):
@@ -162,6 +170,12 @@ def _sum_ratings(saved: Mapping[Path, SavedRatings]) -> Ratings:
             RaterPair(raters, len(gaps), fmean(g == 0 for g in gaps), fmean(g <= 1 for g in gaps), kappa)
         )
     return Ratings(list(given), distributions, pairs, known_mean(pair.kappa for pair in pairs))
+
+
+def _age(path: Path, saved: SavedRatings) -> tuple[str, int, float]:
+    """Version 1 holds no time. A browser numbers a later file of one name, as in `ratings (1).json`."""
+    copy = re.search(r"\((\d+)\)$", path.stem)
+    return saved.saved_at, int(copy[1]) if copy else 0, path.stat().st_mtime
 
 
 def _distribution(values: Sequence[int]) -> Distribution:

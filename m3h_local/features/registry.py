@@ -1,12 +1,14 @@
 """Every extractor, and the set of them that some settings ask for."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from m3h_local.data.prepared import KnownVectors
 from m3h_local.errors import ModelAbsentError
 from m3h_local.features import encoder_states, picture, sentence_embedding
 from m3h_local.features.blocks import Features
 from m3h_local.features.extractor import Extractor
+from m3h_local.features.picture_phrases import PhraseEncoder
 from m3h_local.models.store import StoredModel
 from m3h_local.notices import log
 from m3h_local.records import Meme
@@ -44,6 +46,11 @@ class Extractors:
     def embedder(self) -> Extractor:
         return next(extractor for extractor in self.each if extractor.role == "embedder")
 
+    @cached_property
+    def phrase_encoder(self) -> PhraseEncoder:
+        """Of the picture model, once there is one."""
+        return PhraseEncoder(self.settings, self.models["picture"].revision)
+
     def prepare_for(self, memes: Sequence[Meme], ranks: Ranks = ALONE) -> None:
         """Finds the models for pictures, once some meme has one. The first rank decides for all."""
         while self._for_pictures and any(meme.image_hash for meme in memes):
@@ -69,6 +76,7 @@ class Extractors:
     def unload(self) -> None:
         for extractor in self.each:
             extractor.unload()
+        self.__dict__.pop("phrase_encoder", None)
 
     def _can_be_had(self, kind: type[Extractor]) -> bool:
         try:

@@ -11,9 +11,11 @@ from m3h_local.reports.colours import Colour, colours_by_picture, mean_colour
 from m3h_local.reports.figures import BLUE, INK, Figures, name_rows
 from m3h_local.reports.options import Report
 from m3h_local.reports.pages import write_page
+from m3h_local.reports.posts import post
+from m3h_local.reports.thumbnails import thumbnails
 from m3h_local.tasks import Task
 
-GROUPS_SHOWN = 50
+GROUPS_SHOWN, COPIES_SHOWN = 50, 8
 HUE_BINS = 18
 
 
@@ -34,6 +36,10 @@ def write_dataset_page(report: Report, task: Task, groups: Sequence[Sequence[Mem
         _draw_colours(figures, palettes)
     reposts = [group for group in groups if len(group) > 1]
     conflicts = [group for group in reposts if len({meme.labels for meme in group}) > 1]
+    agreeing = [group for group in reposts if len({meme.labels for meme in group}) == 1]
+    # Copies that agree need only one of them to be seen.
+    shown = [*map(_copies, conflicts[:GROUPS_SHOWN]), *(group[:1] for group in agreeing[:GROUPS_SHOWN])]
+    addresses = thumbnails([] if report.no_images else [meme for own in shown for meme in own], report.path)
     write_page(
         report.path,
         "dataset.html",
@@ -43,11 +49,23 @@ def write_dataset_page(report: Report, task: Task, groups: Sequence[Sequence[Mem
         groups_by_label={label: len({meme.group for meme in own}) for label, own in members.items()},
         repeated_posts=sum(map(len, reposts)),
         conflicts=conflicts,
-        agreeing=[group for group in reposts if len({meme.labels for meme in group}) == 1],
+        agreeing=agreeing,
+        posts={
+            own[0].group: [
+                post(meme, addresses.get(meme.image_hash)) | {"labels": meme.labels} for meme in own
+            ]
+            for own in shown
+        },
         shown=GROUPS_SHOWN,
         colours={name: (len(own), mean_colour(own)) for name, own in palettes.items()},
         figures=figures.inline,
     )
+
+
+def _copies(group: Sequence[Meme]) -> list[Meme]:
+    """In a large group, each of its labels is shown before any is shown twice."""
+    firsts = list({meme.labels: meme for meme in reversed(group)}.values())[::-1]
+    return [*firsts, *(meme for meme in group if meme not in firsts)][: max(COPIES_SHOWN, len(firsts))]
 
 
 def _draw_counts(figures: Figures, counts: Mapping[str, int]) -> None:

@@ -1,19 +1,19 @@
 """The data behind a page's gallery of predictions."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path, PurePath
 
 from m3h_local.notices import log
-from m3h_local.records import Meme, Prediction, Sections
+from m3h_local.records import CORRECTIONS_VERSION, Meme, Prediction, Sections
 from m3h_local.reports.options import Report
-from m3h_local.reports.sample import confidence
-from m3h_local.reports.sensitive import is_sensitive, may_show_self_harm
+from m3h_local.reports.posts import is_veiled, post
+from m3h_local.reports.retraining import Origin, retraining
+from m3h_local.reports.sample import confidence, with_thresholds
 from m3h_local.reports.thumbnails import thumbnails
 from m3h_local.storage.files import digest
 from m3h_local.tasks import NO_LABEL, Task
-
-CORRECTIONS_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Collection:
     memes: Sequence[Meme]
     # The run's labelled examples, where the run is known.
     examples: Sequence[Meme] = ()
+    origin: Origin = field(default_factory=Origin)
 
     @property
     def is_by_definitions(self) -> bool:
@@ -40,15 +41,21 @@ def gallery(collection: Collection, report: Report, *, with_truth: bool) -> dict
     pictures = thumbnails(() if report.no_images else collection.memes, report.path)
     if report.no_images:
         return None
-    pairs = list(zip(collection.rows, collection.memes, strict=True))
+    pairs = list(zip(with_thresholds(collection.rows, collection.task), collection.memes, strict=True))
     if lost := sum(bool(row.image and not row.error and not meme.image_hash) for row, meme in pairs):
         log.warning(f"The pictures of {lost:,} rows were not found. Name their folder with --images.")
     cited = {(near.id, *near.labels): near for row in collection.rows for near in row.neighbors}
     known = {(meme.id, *meme.labels): meme for meme in collection.examples}
     numbers = {key: number for number, key in enumerate(cited)}
+    has_reasoning = any(row.reasoning_source for row in collection.rows)
     picture_numbers = {name: number for number, name in enumerate(pictures)}
     return {
         "key": digest([[row.id, row.group, row.labels] for row in collection.rows]),
+        "task": digest(sorted(collection.task.defined_labels)),
+        "isCalibrated": not collection.is_by_definitions,
+        "retraining": None
+        if with_truth
+        else retraining(collection.origin, collection.task, collection.is_by_definitions, has_reasoning),
         "version": CORRECTIONS_VERSION,
         "labels": list(collection.task.labels),
         "multiLabel": collection.task.multi_label,
@@ -57,29 +64,50 @@ def gallery(collection: Collection, report: Report, *, with_truth: bool) -> dict
         "pictures": list(pictures.values()),
         "examples": [_example(known.get(key) or Meme(key[0], labels=key[1:])) for key in cited],
         "rows": [
-            _row(row, meme, collection.task, numbers)
-            | {"picture": picture_numbers.get(meme.image_hash)}
-            | ({"truth": meme.labels} if with_truth else {})
-            for row, meme in pairs
+            _row(row, collection.task, numbers)
+            | {"key": key, "picture": picture_numbers.get(meme.image_hash)}
+            | (_for_reading(row, meme) if with_truth else _for_correcting(meme))
+            for (row, meme), key in zip(pairs, _keys(pairs), strict=True)
         ],
     }
 
 
 def _example(meme: Meme) -> dict[str, object]:
-    return {"id": meme.id, "labels": meme.labels, "text": meme.ocr_text, "veiled": is_sensitive(meme)}
+    return post(meme) | {"labels": meme.labels}
 
 
-def _row(
-    row: Prediction, meme: Meme, task: Task, numbers: Mapping[tuple[str, ...], int]
-) -> dict[str, object]:
+def _keys(pairs: Sequence[tuple[Prediction, Meme]]) -> Iterator[str]:
+    """By content, since rows may come and go around a meme. Its copies are numbered."""
+    copies: Counter[str] = Counter()
+    for row, meme in pairs:
+        content = digest(meme.image_hash or row.ocr_text or row.id)
+        copies[content] += 1
+        yield digest([content, copies[content]])[:16]
+
+
+def _for_correcting(meme: Meme) -> dict[str, object]:
+    return {"image": meme.image and str(Path(meme.image).absolute()), "hash": meme.image_hash or None}
+
+
+def _for_reading(row: Prediction, meme: Meme) -> dict[str, object]:
+    """Such a page is passed around, so it names no folder of this machine."""
+    name = PurePath(row.id)
+    shown: dict[str, object] = {
+        "truth": meme.labels,
+        "id": str(PurePath(*name.parts[-2:])) if name.is_absolute() else row.id,
+    }
+    return shown | {"veiled": is_veiled(row) or post(meme, is_veiled=False)["veiled"]}
+
+
+def _row(row: Prediction, task: Task, numbers: Mapping[tuple[str, ...], int]) -> dict[str, object]:
     sections = [getattr(row, name) for name in Sections._fields]
     is_ok = row.status == "ok"
     return {
         "id": row.id,
-        "image": meme.image and str(Path(meme.image).absolute()),
         "error": None if is_ok else row.error or "it failed",
         "labels": row.labels,
         "scores": [round(row.scores.get(label, 0), 4) for label in task.labels] if is_ok else [],
+        "thresholds": row.thresholds and [round(row.thresholds.get(label, 0.5), 4) for label in task.labels],
         "confidence": round(confidence(row, task), 4) if is_ok else None,
         "unfamiliar": row.unfamiliar,
         "text": row.ocr_text,
@@ -88,5 +116,5 @@ def _row(
         "evidence": row.evidence and asdict(row.evidence),
         "weight": row.reasoning_weight,
         "near": [[numbers[near.id, *near.labels], round(near.similarity, 2)] for near in row.neighbors],
-        "veiled": may_show_self_harm((row.ocr_text, *sections), (*row.labels, *meme.labels), row.scores),
+        "veiled": is_veiled(row),
     }

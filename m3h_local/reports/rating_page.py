@@ -11,6 +11,8 @@ from pydantic import BaseModel, Field
 
 from m3h_local.records import Meme
 from m3h_local.reports.pages import write_page
+from m3h_local.reports.posts import post
+from m3h_local.reports.thumbnails import thumbnails
 from m3h_local.storage.files import digest
 
 KIND = "m3h-ratings"
@@ -25,11 +27,14 @@ class Rating(BaseModel):
 
 class SavedRatings(BaseModel):
     format: Literal["m3h-ratings"] = "m3h-ratings"
-    format_version: int = 1
+    format_version: int = 2
     # Digests of the data that was compared, and of the page's memes and order.
     comparison: str
     sample: str
     rater: str = ""
+    # A name for one browser's ratings, of which a later save replaces an earlier one whole.
+    draft: str = ""
+    saved_at: str = ""
     ratings: list[Rating] = []
 
 
@@ -43,10 +48,16 @@ def write_rating_page(
     drawn = draws.sample(list(explained.values()), min(size, len(explained)))
     orders = [(row, draws.sample(list(row), len(row))) for row in drawn]
     key = [{"id": row[first].id, "sources": order} for row, order in orders]
+    memes = [row[first] for row in drawn]
+    pictures = thumbnails(memes, path)
+    posts = [post(meme, pictures.get(meme.image_hash)) for meme in memes]
     write_page(
         path,
         "ratings.html",
-        memes=[(row[first], [row[name].sections for name in order]) for row, order in orders],
+        memes=[
+            (own, [row[name].sections for name in order])
+            for own, (row, order) in zip(posts, orders, strict=True)
+        ],
         header=SavedRatings(comparison=comparison, sample=digest(key)).model_dump(),
         key=base64.b64encode(json.dumps(key).encode()).decode(),
     )

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import expit, logit
 
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.sources import Loaded
 from m3h_local.errors import M3HError
 from m3h_local.notices import count, log, some
-from m3h_local.records import Meme, Prediction
+from m3h_local.records import PICKED, Meme, Prediction
 from m3h_local.reports.prevalence import FEWEST_LABELLED
 from m3h_local.tasks import Task
 
@@ -20,7 +21,7 @@ SKEW_LIMIT = 3.5
 def true_labels(sample: Loaded, posts: Sequence[Meme], task: Task) -> dict[int, tuple[str, ...]]:
     """By position among the posts."""
     sample.require_labels()
-    labelled = _with_known_labels(sample, task)
+    labelled = _with_known_labels(_drawn_at_random(sample), task)
     by_id = {post.id: position for position, post in reversed(list(enumerate(posts)))}
     by_picture = {post.image_hash: position for position, post in enumerate(posts) if post.image_hash}
     truth, strays = {}, []
@@ -45,10 +46,24 @@ def true_labels(sample: Loaded, posts: Sequence[Meme], task: Task) -> dict[int, 
 
 
 def confidence(row: Prediction, task: Task) -> float:
-    """The score of the label; with several a meme, that of the least sure yes or no."""
+    """The score of the label; with several a meme, a half where some score is right at its threshold."""
     if not task.multi_label:
         return max(row.scores[label] for label in row.labels or row.scores)
-    return min(score if label in row.labels else 1 - score for label, score in row.scores.items())
+    pairs = [(score, (row.thresholds or {}).get(label, 0.5)) for label, score in row.scores.items()]
+    return float(expit(np.abs(np.diff(logit(np.clip(pairs, 1e-6, 1 - 1e-6)))).min()))
+
+
+def with_thresholds(rows: Sequence[Prediction], task: Task) -> Sequence[Prediction]:
+    """Earlier releases wrote none. Each lies between the scores that were refused and those that passed."""
+    if not task.multi_label or any(row.thresholds for row in rows):
+        return rows
+    thresholds = {}
+    for label in task.labels:
+        scores = [(row.scores[label], label in row.labels) for row in rows if label in row.scores]
+        refused, passed = ([score for score, is_given in scores if is_given == own] for own in (False, True))
+        highest, lowest = max(refused, default=0.0), min(passed, default=1.0)
+        thresholds[label] = (highest + lowest) / 2 if refused and passed else min(max(0.5, highest), lowest)
+    return [replace(row, thresholds=thresholds) if row.scores else row for row in rows]
 
 
 def looks_picked(rows: Sequence[Prediction], truth: Mapping[int, object], task: Task) -> bool:
@@ -59,6 +74,22 @@ def looks_picked(rows: Sequence[Prediction], truth: Mapping[int, object], task: 
         return False
     error = everyone.std() * np.sqrt(1 / len(sampled) - 1 / len(everyone))
     return bool(abs(np.mean(sampled) - everyone.mean()) > SKEW_LIMIT * error + 1e-9)
+
+
+def _drawn_at_random(sample: Loaded) -> Loaded:
+    """A table of corrections says how each row came to be labelled."""
+    picked = [meme for meme in sample.memes if meme.review in PICKED]
+    if len(picked) == len(sample.memes):
+        log.warning(
+            f"The shares are wrong unless the rows of {sample.name} were drawn at random. "
+            "Use `m3h label --blind`."
+        )
+    elif picked:
+        log.warning(
+            f"{sample.name} has {count(len(picked), 'hand-picked row')}, and only its others are used."
+        )
+        return replace(sample, memes=[meme for meme in sample.memes if meme.review not in PICKED])
+    return sample
 
 
 def _with_known_labels(sample: Loaded, task: Task) -> list[Meme]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
+from PIL import Image
 from tqdm import tqdm
 
 from m3h_local.data.images.decode import data_url, jpeg, picture_of
@@ -16,8 +17,10 @@ from m3h_local.records import Meme
 from m3h_local.storage.atomic import writing_in
 
 MOST_INLINE = 500
-SIDE, QUALITY = 512, 70
-_OURS = re.compile(r"[0-9a-f]{64}\.(jpg|part)")
+# By area, so that a long comic or a banner keeps its type legible.
+PIXELS, MOST_PIXELS, SHORT_SIDE, QUALITY = 640**2, 1600**2, 480, 70
+LONGEST_JPEG_SIDE = 65_500
+_OURS = re.compile(r"[0-9a-f]{64}(-2)?\.(jpg|part)")
 
 
 def thumbnails(memes: Sequence[Meme], page: Path) -> dict[str, str]:
@@ -25,15 +28,27 @@ def thumbnails(memes: Sequence[Meme], page: Path) -> dict[str, str]:
     distinct = {meme.image_hash: meme for meme in memes if meme.image_hash}
     folder = page.with_name(f"{page.stem}_files")
     if len(distinct) <= MOST_INLINE:
-        addresses = _each(distinct, lambda meme: data_url(picture_of(meme), SIDE, QUALITY))
+        addresses = _each(distinct, lambda meme: data_url(*_fitted(meme), QUALITY))
         _remove_others(folder, keep=set())
         return addresses
     folder.mkdir(parents=True, exist_ok=True)
     with writing_in(folder):
         addresses = _each(distinct, lambda meme: _saved(meme, folder))
-    _remove_others(folder, keep={f"{name}.jpg" for name in addresses})
+    _remove_others(folder, keep={f"{name}-2.jpg" for name in addresses})
     log.info(f"Its {len(addresses):,} pictures are in {folder}. Keep that folder beside the page.")
     return addresses
+
+
+def legible_side(size: tuple[int, int], pixels: int) -> int:
+    """The longest side at which a picture has about so many pixels, or more if it is long and narrow."""
+    area, short = size[0] * size[1], min(size)
+    scale = max((pixels / area) ** 0.5, min(SHORT_SIDE / short, (MOST_PIXELS / area) ** 0.5))
+    return min(round(scale * max(size)), LONGEST_JPEG_SIDE)
+
+
+def _fitted(meme: Meme) -> tuple[Image.Image, int]:
+    picture = picture_of(meme)
+    return picture, legible_side(picture.size, PIXELS)
 
 
 def _each(distinct: dict[str, Meme], make: Callable[[Meme], str]) -> dict[str, str]:
@@ -48,9 +63,9 @@ def _each(distinct: dict[str, Meme], make: Callable[[Meme], str]) -> dict[str, s
 
 
 def _saved(meme: Meme, folder: Path) -> str:
-    path = folder / f"{meme.image_hash}.jpg"
+    path = folder / f"{meme.image_hash}-2.jpg"
     if not path.exists():
-        path.with_suffix(".part").write_bytes(jpeg(picture_of(meme), SIDE, QUALITY))
+        path.with_suffix(".part").write_bytes(jpeg(*_fitted(meme), QUALITY))
         path.with_suffix(".part").replace(path)
     return quote(f"{folder.name}/{path.name}", errors="surrogateescape")
 

@@ -60,6 +60,7 @@ class RowReader:
             id=text("id") or (image_cell.strip() if isinstance(image_cell, str) else "") or str(number),
             place=place,
             labels=self._labels(place, row) if self.with_labels else (),
+            review=str(row.get("review") or "") if "format_version" in row else "",
             ocr_text=caption,
             ocr_source=text("ocr_source") or (SUPPLIED if caption else ""),
             unparsed_reasoning=unparsed,

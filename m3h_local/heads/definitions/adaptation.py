@@ -20,21 +20,27 @@ FEWEST_MEMES, MOST_MEMES = 10, 3000
 # match of an unrelated meme, and in a label's typical caption.
 SHARE_PRIOR, USUAL_MATCH_PRIOR, CENTROID_PRIOR = 10, 8, 50
 # The most that the log-odds of any label may fall and rise. A rare relevant meme must still be found.
-RELEVANCE_SHIFTS = (-1.0, 2.0)
+RELEVANCE_SHIFTS = (-0.7, 2.0)
 MOST_CUTOFF_SHIFT, ENOUGH_UNRELATED = 1.0, 0.4
+# The shares of a collection between which a label goes from being rare in it to being its subject.
+COMMON_SHARES = (0.35, 0.55)
 # The logits for a unit of similarity to a label's typical caption.
 CENTROID_SLOPE = 100.0
 
 
 def adapted(start: DefinitionsHead, features: Features, background: Background) -> DefinitionsHead:
     head, matches = start, start.matches(features)
+    # A label that so many memes match is what the collection is about, and must not be made harder to get.
+    commonness = (matches > start.cutoffs).mean(axis=0)
+    most_shifts = MOST_CUTOFF_SHIFT * np.interp(commonness, COMMON_SHARES, (1, 0))
     for _ in range(ROUNDS):
         relevant = expit(head.relevance(matches))
         members = softmax(head.choice(matches, features), axis=1) * relevant[:, None]
         share = (relevant.sum() + SHARE_PRIOR / 2) / (len(relevant) + SHARE_PRIOR)
         head = replace(
             start,
-            cutoffs=start.cutoffs + _cutoff_shifts(matches, 1 - relevant),
+            cutoffs=start.cutoffs
+            + _cutoff_shifts(matches, 1 - relevant).clip(-MOST_CUTOFF_SHIFT, most_shifts),
             relevance_shift=np.clip([logit(share)], *RELEVANCE_SHIFTS),
             label_shifts=np.log(members.sum(axis=0) + SHARE_PRIOR / members.shape[1]),
             choice_map=_towards_centroids(features.blocks[TEXT_EMBEDDING], members, background)
@@ -53,7 +59,7 @@ def _cutoff_shifts(matches: Floats, unrelated: Floats) -> Floats:
     """
     trust = min(1, unrelated.mean() / ENOUGH_UNRELATED) ** 2
     usual = trust * unrelated @ matches / (unrelated.sum() + USUAL_MATCH_PRIOR)
-    return np.asarray((usual - usual.mean() / 2).clip(-MOST_CUTOFF_SHIFT, MOST_CUTOFF_SHIFT))
+    return np.asarray(usual - usual.mean() / 2)
 
 
 def _towards_centroids(captions: Floats, members: Floats, background: Background) -> Floats:

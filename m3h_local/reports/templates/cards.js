@@ -1,31 +1,4 @@
-// Strings among the children become text nodes, so a caption is never read as markup.
-function make(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children.flat().filter(Boolean));
-  return element;
-}
-
-const percent = (fraction) => `${Math.round(100 * fraction)}%`;
-const named = (labels) => labels.join(", ") || "No label";
-const same = (some, others) => some.length === others.length && some.every((label) => others.includes(label));
-
-function veiled(content) {
-  const button = make("button", { type: "button" }, "May show self-harm. Show it");
-  const veil = make("div", { className: "veil" }, content, button);
-  content.inert = true;
-  button.onclick = () => {
-    Object.assign(content, { inert: false, tabIndex: -1 });
-    veil.replaceWith(content);
-    content.focus({ preventScroll: true });
-  };
-  return veil;
-}
-
-function post(row) {
-  const picture = row.picture !== null && make("img", { src: data.pictures[row.picture], alt: "The meme" });
-  return make("div", { className: "post" }, picture, make("blockquote", {}, row.text || "(no text)"));
-}
-
+// A prediction in the gallery.
 function reasoning(row) {
   const entries = Object.values(sectionTitles).flatMap((title, number) =>
     row.sections[number] ? [make("dt", {}, title), make("dd", {}, row.sections[number])] : [],
@@ -69,13 +42,16 @@ function neighbours(row) {
   return make("details", {}, make("summary", {}, "Nearest labelled examples"), make("ol", {}, items));
 }
 
+const exact = (fraction) => `${(100 * fraction).toFixed(1)}%`;
+
 function scoreLine(row, number, input) {
   const line = make(
     input ? "label" : "div",
     { className: row.labels.includes(data.labels[number]) ? "score given" : "score" },
     input,
     make("span", {}, data.labels[number]),
-    make("span", {}, percent(row.scores[number])),
+    row.thresholds && make("span", { className: "faint" }, `needs ${exact(row.thresholds[number])}`),
+    make("span", {}, row.thresholds ? exact(row.scores[number]) : percent(row.scores[number])),
   );
   line.style.setProperty("--share", percent(row.scores[number]));
   return line;
@@ -87,7 +63,7 @@ function heading(row) {
     "header",
     {},
     make("h3", {}, row.error ? "Failed" : named(row.labels)),
-    !row.error && tag(`${percent(row.confidence)} confidence`, ""),
+    !row.error && tag(`${percent(row.confidence)} ${data.isCalibrated ? "confidence" : "score"}`, ""),
     row.truth && tag(`True: ${named(row.truth)}`, same(row.truth, row.labels) ? "good" : "bad"),
     row.unfamiliar && tag("Unfamiliar", "bad"),
     make("span", { className: "faint id" }, row.id),
@@ -95,7 +71,7 @@ function heading(row) {
 }
 
 function card(row) {
-  const content = make("div", { className: "columns" }, post(row), reasoning(row));
+  const content = make("div", { className: "columns" }, post({ text: row.text, picture: data.pictures[row.picture] }), reasoning(row));
   const verdict = row.error
     ? make("p", { className: "bad" }, row.error)
     : data.withTruth

@@ -1,79 +1,81 @@
-// A row's number to the labels that a person confirmed or chose. The browser keeps them between visits.
-const draftName = `m3h corrections ${data.key}`;
-const reviews = new Map();
-const saveButton = document.getElementById("save");
-let isUnsaved = false;
+// The labels that a person confirmed or chose. They are kept by the meme's content, so they outlast the page.
+// Those of a random sample are kept apart, since a hand-picked meme would bias it.
+const reviewSets = {
+  corrections: { scope: data.task, file: "corrections.jsonl", noun: "reviewed" },
+  sample: { scope: `${data.task} sample ${location.pathname}`, file: "random-sample.jsonl", noun: "of the random sample" },
+};
+let reviewSet = reviewSets.corrections;
+let reviews = new Map();
+let savedReviews = {};
+const saveButton = byId("save");
+const reviewName = (row) => `m3h review ${reviewSet.scope} ${row.key}`;
+const savedName = () => `m3h saved ${reviewSet.scope} ${location.pathname}`;
 
-function readDraft() {
-  const stored = JSON.parse(localStorage.getItem(draftName));
-  reviews.clear();
-  for (const [number, labels] of stored ?? []) reviews.set(number, labels);
+function readReviews() {
+  // Listing the names first spares a large page one look-up for each meme.
+  let names = drafts.kept.keys();
+  drafts.use(() => (names = Object.keys(localStorage)));
+  const present = new Set(names);
+  const found = data.rows.filter((row) => present.has(reviewName(row))).map((row) => [row, drafts.get(reviewName(row))]);
+  reviews = new Map(found.filter(([, labels]) => labels));
+  savedReviews = drafts.get(savedName()) ?? {};
 }
 
-function review(row, labels) {
-  withStorage(readDraft); // Another tab may hold the same page.
-  if (labels) reviews.set(row.number, labels);
-  else reviews.delete(row.number);
-  withStorage(() => localStorage.setItem(draftName, JSON.stringify([...reviews])));
-  isUnsaved = true;
-  showSaveButton();
-}
+const isSaved = (row) => JSON.stringify(savedReviews[row.key]) === JSON.stringify(reviews.get(row));
+const countUnsaved = () => data.rows.filter((row) => (reviews.has(row) || savedReviews[row.key]) && !isSaved(row)).length;
 
-// A browser can forbid storage to local files. Reviews then last as long as the page.
-let hasStorage = true;
-function withStorage(action) {
-  try {
-    if (hasStorage) action();
-  } catch {
-    hasStorage = false;
-  }
-}
-
-function showSaveButton() {
-  saveButton.textContent = `Save ${reviews.size.toLocaleString("en")} reviewed`;
+function showReviews() {
+  readReviews();
+  const unsaved = countUnsaved();
+  saveButton.textContent = `Save ${reviews.size.toLocaleString("en")} ${reviewSet.noun}`;
   saveButton.disabled = !reviews.size;
+  Object.assign(byId("unsaved"), {
+    className: unsaved ? "bad" : "good",
+    value: unsaved ? `${unsaved.toLocaleString("en")} not saved` : reviews.size ? "All saved" : "",
+  });
+  for (const form of byId("cards").querySelectorAll("form")) form.refresh();
 }
 
 function labelForm(row) {
   const box = () => make("input", { type: data.multiLabel ? "checkbox" : "radio", name: "label" });
   const boxes = data.labels.map(box);
   const none = !data.multiLabel && !data.labels.includes(data.noLabel) && box();
-  const button = make("button", { type: "button", className: "quiet" });
-  const state = make("output", { className: "good" });
+  const review = (labels) => {
+    drafts.set(reviewName(row), labels);
+    showReviews();
+  };
+  // If another tab has reviewed it meanwhile, that stands.
+  const confirm = button("Confirm", () => review(drafts.get(reviewName(row)) ?? row.labels));
+  const undo = button("Undo", () => review(null));
+  const state = make("output", {});
   const form = make(
     "form",
     { ariaLabel: `Labels of ${row.id}` },
     boxes.map((input, number) => scoreLine(row, number, input)),
     none && make("label", { className: "score" }, none, make("span", {}, "None of these")),
-    make("div", { className: "review" }, button, state),
+    make("div", { className: "review" }, confirm, state, undo),
   );
-  const show = () => {
-    const labels = reviews.get(row.number);
+  form.refresh = () => {
+    const labels = reviews.get(row);
     boxes.forEach((input, number) => (input.checked = (labels ?? row.labels).includes(data.labels[number])));
     if (none) none.checked = labels?.length === 0;
-    button.textContent = labels ? "Undo" : "Confirm";
-    state.value = !labels ? "" : same(labels, row.labels) ? "Confirmed" : "Changed";
+    undo.hidden = !labels;
+    state.className = isSaved(row) ? "good" : "bad";
+    state.value = labels ? `${same(labels, row.labels) ? "Confirmed" : "Changed"}, ${isSaved(row) ? "saved" : "not saved"}` : "";
   };
-  form.onchange = () => {
-    review(row, data.labels.filter((_, number) => boxes[number].checked));
-    show();
-  };
-  button.onclick = () => {
-    review(row, reviews.has(row.number) ? null : row.labels);
-    show();
-  };
+  form.onchange = () => review(data.labels.filter((_, number) => boxes[number].checked));
   form.onsubmit = (event) => event.preventDefault();
-  show();
+  form.refresh();
   return form;
 }
 
-function asTableRow([number, labels]) {
-  const row = data.rows[number];
+function asTableRow([row, labels]) {
   return {
     id: row.id,
     image: row.image,
+    image_hash: row.hash,
     labels: labels.length ? labels : [data.noLabel],
-    review: same(labels, row.labels) ? "confirmed" : "changed",
+    review: reviewSet === reviewSets.sample ? "random" : same(labels, row.labels) ? "confirmed" : "changed",
     ocr_text: row.text,
     ocr_source: row.sources[0],
     ...Object.fromEntries(Object.keys(sectionTitles).map((name, at) => [name, row.sections[at]])),
@@ -83,16 +85,21 @@ function asTableRow([number, labels]) {
 }
 
 function save() {
-  withStorage(readDraft);
-  const lines = [...reviews].sort(([a], [b]) => a - b).map((entry) => `${JSON.stringify(asTableRow(entry))}\n`);
-  const href = URL.createObjectURL(new Blob(lines, { type: "application/octet-stream" }));
-  make("a", { href, download: "corrections.jsonl" }).click();
-  isUnsaved = false;
+  readReviews();
+  download(reviewSet.file, [...reviews].map((entry) => `${JSON.stringify(asTableRow(entry))}\n`).join(""));
+  drafts.set(savedName(), Object.fromEntries([...reviews].map(([row, labels]) => [row.key, labels])));
+  showReviews();
+}
+
+// Earlier releases kept one item for a whole page, by row number.
+function adoptOldDraft() {
+  const name = `m3h corrections ${data.key}`;
+  for (const [number, labels] of drafts.get(name) ?? []) drafts.set(reviewName(data.rows[number]), labels);
+  drafts.set(name, null);
 }
 
 if (saveButton) {
-  withStorage(readDraft);
-  showSaveButton();
+  adoptOldDraft();
   saveButton.onclick = save;
-  addEventListener("beforeunload", (event) => isUnsaved && !hasStorage && event.preventDefault());
+  guardDrafts(countUnsaved, showReviews);
 }

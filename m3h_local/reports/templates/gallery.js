@@ -1,18 +1,14 @@
 const PAGE = 20;
-const byId = (id) => document.getElementById(id);
 const filters = byId("filters");
 let matching = [];
 let start = 0;
-
-// The same order on every visit, so that a random sample can be labelled over several.
-let seed = parseInt(data.key.slice(0, 8), 16) % 2147483646 + 1;
-data.rows.forEach((row, number) => Object.assign(row, { number, lot: (seed = (seed * 48271) % 2147483647) }));
 
 const orders = {
   input: () => 0,
   unsure: (a, b) => (a.confidence ?? 2) - (b.confidence ?? 2),
   sure: (a, b) => (b.confidence ?? -1) - (a.confidence ?? -1),
-  random: (a, b) => a.lot - b.lot,
+  // A key is a digest, so this order is random, and the same on every visit and on a page of more memes.
+  random: (a, b) => (a.key < b.key ? -1 : 1),
 };
 
 const kinds = {
@@ -20,20 +16,35 @@ const kinds = {
   familiar: (row) => row.unfamiliar === false,
   unfamiliar: (row) => row.unfamiliar,
   errors: (row) => row.error,
-  reviewed: (row) => reviews.has(row.number),
+  reviewed: (row) => reviews.has(row),
   mistakes: (row) => !row.error && !same(row.truth, row.labels),
   cell: (row, truth, given) => truth === given || !(row.labels.includes(truth) || row.truth.includes(given)),
 };
 
-const plain = (text) => text.normalize("NFC").toLowerCase();
+const plain = (text) => text.normalize("NFKC").toLowerCase().replace(/[‘’ʼ`´]/g, "'").replace(/[“”]/g, '"');
 
-function applyFilters() {
+// A whole word or its plural, or with a star any ending. Scripts that have no spaces match anywhere.
+function wordPattern(word) {
+  const letters = word.replace(/\*$/, "").replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&");
+  if (/[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]|^[^\p{L}\p{N}]+$/u.test(word)) return new RegExp(letters, "u");
+  const before = /^[\p{L}\p{N}]/u.test(word) ? "(?<![\\p{L}\\p{N}])" : "";
+  return new RegExp(before + letters + (/[\p{L}\p{N}]$/u.test(word) ? "(?:e?s)?(?![\\p{L}\\p{N}])" : ""), "u");
+}
+
+function applyFilters(first) {
   const chosen = Object.fromEntries(new FormData(filters));
   const [truth, given] = [data.labels[chosen.truth], data.labels[chosen.given]];
-  const words = plain(chosen.search).split(/\s+/).filter(Boolean);
+  if (chosen.show === "cell" && !(truth && given)) chosen.show = filters.elements.show.value = "all";
+  const patterns = plain(chosen.search).split(/\s+/).filter(Boolean).map(wordPattern);
+  if (saveButton) {
+    const isFiltered = chosen.show !== "all" || chosen.search || chosen.given || chosen.lowest || chosen.highest;
+    reviewSet = chosen.order === "random" && !isFiltered ? reviewSets.sample : reviewSets.corrections;
+    byId("sampling").hidden = reviewSet !== reviewSets.sample;
+    showReviews();
+  }
   const hasWords = (row) => {
     row.words ??= plain([row.id, row.text, ...row.sections, row.error].join(" "));
-    return words.every((word) => row.words.includes(word));
+    return patterns.every((pattern) => pattern.test(row.words));
   };
   const isInRange = (shown) => shown >= (chosen.lowest || 0) && shown <= (chosen.highest || 100);
   matching = data.rows.filter(
@@ -43,10 +54,10 @@ function applyFilters() {
       (!given || row.labels.includes(given)) &&
       (chosen.given !== "none" || (!row.error && !row.labels.length)) &&
       (!(chosen.lowest || chosen.highest) || (!row.error && isInRange(Math.round(100 * row.confidence)))) &&
-      (!words.length || hasWords(row)),
+      (!patterns.length || hasWords(row)),
   );
   matching.sort(orders[chosen.order]);
-  showPage(0);
+  showPage(first < matching.length ? first : 0);
 }
 
 function showPage(first) {
@@ -59,27 +70,37 @@ function showPage(first) {
   byId("next").disabled = start + PAGE >= matching.length;
 }
 
-function goToMemes() {
+// The view is kept in the browser's history, so that a reload keeps it and Back returns to the last one.
+const view = () => ({ values: Object.fromEntries(new FormData(filters)), start });
+
+function restore(state) {
+  filters.reset();
+  for (const [name, value] of Object.entries(state?.values ?? {})) filters.elements[name].value = value;
+  // A page that was rebuilt may lack an option.
+  for (const select of filters.querySelectorAll("select")) if (select.selectedIndex < 0) select.selectedIndex = 0;
+  applyFilters(state?.start ?? 0);
+}
+
+function stepTo(change) {
+  history.replaceState(view(), "");
+  history.pushState(null, "");
+  change();
+  history.replaceState(view(), "");
   byId("memes").focus({ preventScroll: true });
   byId("memes").scrollIntoView();
 }
 
-for (const [id, step] of [["previous", -PAGE], ["next", PAGE]]) {
-  byId(id).onclick = () => {
-    showPage(start + step);
-    goToMemes();
-  };
+for (const [id, step] of [["previous", -PAGE], ["next", PAGE]]) byId(id).onclick = () => stepTo(() => showPage(start + step));
+
+for (const cell of document.querySelectorAll("[data-truth]")) {
+  cell.onclick = () => stepTo(() => restore({ values: { ...cell.dataset, show: "cell" } }));
 }
 
-for (const button of document.querySelectorAll("[data-truth]")) {
-  button.onclick = () => {
-    filters.reset();
-    for (const [name, value] of Object.entries({ ...button.dataset, show: "cell" })) filters.elements[name].value = value;
-    applyFilters();
-    goToMemes();
-  };
-}
-
-filters.oninput = applyFilters;
+filters.oninput = () => {
+  applyFilters(0);
+  history.replaceState(view(), "");
+};
 filters.onsubmit = (event) => event.preventDefault();
-applyFilters();
+// A link to a section adds a step with no view of its own.
+addEventListener("popstate", ({ state }) => (state ? restore(state) : history.replaceState(view(), "")));
+restore(history.state);

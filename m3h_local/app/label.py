@@ -1,0 +1,93 @@
+"""Serves the labelling page until it is interrupted."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from waitress.server import BaseWSGIServer, create_server
+
+from m3h_local.api.basis import run_and_task
+from m3h_local.app.decisions import Decisions
+from m3h_local.app.learner import Learner
+from m3h_local.app.pool import Pool
+from m3h_local.app.reader import Reader
+from m3h_local.app.server import create_app
+from m3h_local.app.session import Session
+from m3h_local.data.sources import Data, Source, load
+from m3h_local.errors import M3HError
+from m3h_local.run.manifest import KIND
+from m3h_local.run.store import Run
+from m3h_local.settings import Settings, load_settings
+from m3h_local.storage.manifests import check_output_folder
+from m3h_local.tasks import Task
+
+HOST, PORT = "127.0.0.1", 8765
+# What is quick enough to keep up with a person.
+QUICK = {
+    "classifier.head": "linear",
+    "reasoner.engine": "none",
+    "encoder.model": "",
+    "definitions.prior": True,
+}
+
+
+def label(
+    data: Data | Source,
+    *,
+    out: str | Path,
+    task: str | Path | Task | None = None,
+    run: str | Path | Run | None = None,
+    blind: bool = False,
+    port: int = PORT,
+    save_run: str | Path | None = None,
+    settings: Settings | None = None,
+    announce: Callable[[str], object] = print,
+) -> int:
+    """Serve a page for labelling `data` until Ctrl-C, and return how many of its memes are labelled.
+
+    Each decision is written to `out`. With `blind`, the memes are a random sample and nothing is suggested.
+    The page saves a run in `save_run`, by default beside `out`. `announce` is given the page's address.
+    """
+    with open_session(data, out, task, run, blind, save_run, settings) as session:
+        token = secrets.token_urlsafe(24)
+        try:
+            server = create_server(create_app(session, token), host=HOST, port=port, threads=6)
+        except (OSError, OverflowError, ValueError) as error:
+            raise M3HError(f"Cannot listen on port {port} ({error}). Choose another --port.") from None
+        assert isinstance(server, BaseWSGIServer)
+        with closing(server):
+            announce(f"http://{HOST}:{server.getsockname()[1]}/?token={token}")
+            session.start()
+            server.run()
+        return len(session.decisions.labelled())
+
+
+@contextmanager
+def open_session(
+    data: Data | Source,
+    out: str | Path,
+    task: str | Path | Task | None,
+    run: str | Path | Run | None,
+    blind: bool,
+    save_run: str | Path | None,
+    settings: Settings | None,
+) -> Iterator[Session]:
+    out, machine = Path(out).expanduser(), settings or load_settings()
+    run_folder = Path(save_run).expanduser() if save_run else out.with_name(f"{out.stem}-run")
+    if isinstance(run, str | Path) and not blind and Path(run).expanduser().resolve() == run_folder.resolve():
+        raise M3HError(f"The page would save its run over {run}. Name another folder with --save-run.")
+    if not blind:
+        check_output_folder(run_folder, KIND, replace=True, flag="--save-run")
+    run, task = run_and_task(run, task)
+    task = run.manifest.task if run else task
+    loaded = load(data, task, machine, with_labels=False, with_hashes=False)
+    pool = Pool(loaded.memes, machine.seed)
+    outputs = task if task.catch_all and not task.multi_label else task.with_none()
+    with closing(Decisions(out, pool, outputs, blind=blind)) as decisions:
+        reader = Reader(pool, machine.updated(QUICK), loaded.vectors)
+        session = Session(Learner(reader, decisions, run, machine), task, run_folder)
+        try:
+            yield session
+        finally:
+            session.stop()

@@ -1,0 +1,30 @@
+// How far the labelling, the reading and the learning have come.
+const number = (value) => value.toLocaleString("en");
+let counts = task.labels.map(() => 0);
+
+function showState(state) {
+  counts = state.counts;
+  document.querySelectorAll(".choice .count").forEach((cell, at) => (cell.textContent = `${number(counts[at])} labelled`));
+  Object.assign(byId("bar"), { max: state.memes, value: state.labelled });
+  byId("progress").value = [
+    `${number(state.labelled)} of ${number(state.memes)} labelled`,
+    state.skipped && `${number(state.skipped)} skipped`,
+    state.read < state.memes && `${number(state.read)} read so far`,
+    state.failed && `${number(state.failed)} unreadable`,
+  ].filter(Boolean).join(", ");
+  if (state.problem) Object.assign(byId("basis"), { className: "bad", textContent: state.problem });
+  if (!state.basis) return;
+  if (!state.problem) byId("basis").textContent = `Suggestions are dashed, and come from ${state.basis}.`;
+  byId("saving").value = state.saving;
+  showCurve(state.curve);
+}
+
+function showCurve(curve) {
+  const line = (title, cells) => make("tr", {}, make("th", {}, title), cells.map((cell) => make("td", {}, cell)));
+  const points = curve.map(([, score]) => Math.round(100 * score));
+  const lines = [line("Labels learnt", curve.map(([size]) => number(size))), line("Macro-F1", points.map(String))];
+  byId("curve").replaceChildren(...(curve.length ? lines : []));
+  byId("advice").textContent = curve.length
+    ? "Cross-validated on the memes that you labelled, which are harder than most. While it rises, more labels help."
+    : "A cross-validated score appears after ten labels.";
+}
