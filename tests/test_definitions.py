@@ -102,6 +102,7 @@ def test_several_labels_are_given_or_none(settings):
     assert [row.labels for row in found] == [["sailing", "baking"], ["chess"], []]
     assert [row.relevance > 0.5 for row in found] == [True, True, False]
     assert list(found[0].scores) == list(WORDS)
+    assert [row.evidence.shares["text"] for row in found] == [1, 1, 1]
 
 
 @pytest.mark.parametrize("name", ["none", "None of these", "Other"])

@@ -28,8 +28,8 @@ PROGRAMS = {
     r"deepspeed scripts/train\.py": "train",
     r"python scripts/reproduce\.py": "reproduce",
 }
-# Dozens of fits each. Their own tests run them, so here their flags are only parsed.
-GRIDS = ("ablate", "reproduce")
+# They take dozens of fits, or wait for a person. Their own tests run them, so here they are only parsed.
+ONLY_PARSED = ("ablate", "reproduce", "label")
 
 
 def blocks(page):
@@ -81,7 +81,7 @@ def desk(tiny, run, memes, teacher, tmp_path, monkeypatch):
 
 def shape(line):
     """What is left of a line of output without what depends on the data and the models."""
-    line = re.sub("|".join(load_task("anxiety").labels), "LABEL", line)
+    line = re.sub("|".join(load_task("anxiety").with_none().labels), "LABEL", line)
     return re.sub(r"\s*\d[\d,]*(\.\d+)?", " N", line).strip()
 
 
@@ -112,7 +112,7 @@ def test_a_page_works_from_top_to_bottom_and_prints_what_it_shows(page, desk, ru
         elif language == "console":
             assert set(map(shape, block.splitlines())) <= set(map(shape, printed.splitlines())), printed
         for arguments in commands(block) if language == "sh" else ():
-            if arguments[0] in GRIDS or page.name == "results.md":
+            if arguments[0] in ONLY_PARSED or page.name == "results.md":
                 typer.main.get_command(app).commands[arguments[0]].make_context("m3h", arguments[1:])
                 continue
             with pytest.raises(SystemExit) as exit_:

@@ -51,8 +51,7 @@ class DefinitionsHead:
         logits = relevance - behind
         if self.multi_label:
             logits = np.where(behind > 0, np.minimum(relevance, self._second(matches, choice)), relevance)
-        logits = np.hstack([logits, -relevance * self.multi_label])[:, : len(self.columns)]
-        return np.asarray(logits[:, np.argsort(self.columns)], np.float32)
+        return self._as_outputs(logits, relevance)
 
     def reads(self, features: Features) -> Indicators:
         return np.asarray(self._captions(features).any(axis=1) | self._pictures(features).any(axis=1))
@@ -82,10 +81,11 @@ class DefinitionsHead:
         return np.asarray(SLOPE * (matches - self.cutoffs) + adapted)
 
     def contributions(self, features: Features) -> dict[str, Floats]:
-        """By part, how far it moves each logit. `none` has nothing of its own."""
-        spare = ((0, 0), (0, len(self.columns) - len(self.cutoffs)))
-        order = np.argsort(self.columns)
-        return {part: SLOPE * np.pad(own, spare)[:, order] for part, own in self.parts(features).items()}
+        """By part, how far it moves each logit."""
+        return {
+            part: self._as_outputs(SLOPE * own, SLOPE * own.mean(axis=1, keepdims=True))
+            for part, own in self.parts(features).items()
+        }
 
     def save(self, folder: Path) -> None:
         arrays = {name: np.ascontiguousarray(own, np.float32) for name, own in vars(self).items()}
@@ -95,6 +95,11 @@ class DefinitionsHead:
     def load(cls, folder: Path) -> "DefinitionsHead":
         arrays = load_file(folder / FILE)
         return cls(**{field.name: arrays[field.name] for field in fields(cls)})
+
+    def _as_outputs(self, labels: Floats, relevance: Floats) -> Floats:
+        """In the run's order. Labels that compete are measured from `none`, which stays at 0."""
+        outputs = np.hstack([labels, -relevance * self.multi_label])[:, : len(self.columns)]
+        return np.asarray(outputs[:, np.argsort(self.columns)], np.float32)
 
     def _second(self, matches: Floats, choice: Floats) -> Floats:
         """Labels that resemble each other match together, which is no evidence that both apply."""
