@@ -51,9 +51,7 @@ def main() -> None:
     parser.add_argument("--scored", type=int, default=800)
     flags = parser.parse_args()
     data = Labelled.read(flags)
-    with m3h.Labeller(
-        data.train(data.table(range(max(40, *flags.sizes)))), settings=data.settings
-    ) as labeller:
+    with m3h.Labeller(data.train(data.table(data.split(40, 0, 0)[0])), settings=data.settings) as labeller:
         blocks = labeller.embed(data.table(range(len(data.memes))))
     print(
         "| Labels | m3h | Range | With --unlabelled | Best baseline | Its features | Lead |"

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from m3h_local.api.report import report
     from m3h_local.api.train import train
     from m3h_local.app.label import label
-    from m3h_local.data.sources import Source
+    from m3h_local.data.loaded import Source
     from m3h_local.errors import M3HError
     from m3h_local.experiments.ablate import ablate
     from m3h_local.experiments.compare import compare
@@ -100,7 +100,7 @@ _HOMES = {
     "api.train": ("train",),
     "app.label": ("label",),
     "run.store": ("Run", "load_run"),
-    "data.sources": ("Source",),
+    "data.loaded": ("Source",),
     "errors": ("M3HError",),
     "experiments.ablate": ("ablate",),
     "experiments.ratings": ("LabelAgreement", "Ratings", "ratings"),

@@ -8,6 +8,8 @@ TABLE_BYTES = 2_000_000_000
 # Parsed, a workbook takes many times its size.
 WORKBOOK_BYTES = 500_000_000
 TABLE_ROWS = 5_000_000
+# In a workbook, or in the columns that are read from Parquet.
+TABLE_CELLS = 50_000_000
 # In a column that is used. Other columns may hold whole pages or encoded thumbnails.
 CELL_CHARACTERS = 100_000
 LONG_CELL = f"is over the limit of {CELL_CHARACTERS:,} characters"

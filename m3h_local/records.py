@@ -12,6 +12,10 @@ if TYPE_CHECKING:
 NOTHING_TO_READ = "no text or reasoning to classify"
 # As data, it names the task's starter examples.
 STARTER = "starter"
+# The source of what a table supplies.
+SUPPLIED = "supplied"
+# In the cause of an error, it comes before the cell whose picture was not found.
+SOUGHT = "; looked for "
 SCORE_PREFIX = "score_"
 EVIDENCE_PARTS = ("text", "picture", "reasoning")
 CORRECTIONS_VERSION = 2

@@ -89,7 +89,7 @@ def test_a_folder_is_searched_without_its_debris(memes, caplog):
         "deep/b.jpg",
         "deep/c.webp",
     ]
-    assert "1 .mp4" in caplog.text and "1 .heic" in caplog.text and ".json" not in caplog.text
+    assert all(own in caplog.text for own in ("6 files", "1 .mp4", "1 .heic", "1 .json", "1 in __MACOSX"))
 
 
 def test_a_files_name_has_no_effect_on_its_result(settings, run, tmp_path):
@@ -150,3 +150,14 @@ def test_a_name_never_finds_another_folders_picture(tmp_path):
     find = ImageFolder(tmp_path).find
     assert find("1") == find("cats/1.png") == find("C:\\scrape\\cats\\1.png") == path
     assert find("dogs/1.png") is None
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_needs_all_its_pixels_but_not_its_end_marker(progressive):
+    noise, buffer = np.random.default_rng(0).integers(0, 255, (120, 120, 3), dtype=np.uint8), io.BytesIO()
+    Image.fromarray(noise).save(buffer, "JPEG", progressive=progressive)
+    whole = buffer.getvalue()
+    assert decode(whole[:-2]).tobytes() == decode(whole).tobytes()
+    for lost in (40, len(whole) // 2):
+        with pytest.raises(RowError, match="cannot be read"):
+            decode(whole[:-lost])

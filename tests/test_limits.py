@@ -8,7 +8,9 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from m3h_local import M3HError, inspect, limits, predict
+from m3h_local import M3HError, inspect, limits, load_settings, predict
+from m3h_local.data.sources import load
+from m3h_local.tasks import load_task
 from tests.invented import anxiety_rows, write_rows
 
 
@@ -100,3 +102,47 @@ def test_a_long_cell_fails_its_row_only_if_its_column_is_used(settings, run, tmp
     rows = [first | {"text": longest + "a"}, second | {"text": longest}, third | {"page": 3 * longest}]
     found = predict(write_rows(tmp_path / "t.jsonl", rows), run=run, settings=settings)
     assert [row.error for row in found] == ["its text is over the limit of 100,000 characters", None, None]
+
+
+def test_a_value_that_is_stored_once_is_measured_as_often_as_it_is_used(inspected, tmp_path):
+    repeated = pyarrow.DictionaryArray.from_arrays([0] * 3000, ["a" * 900_000])
+    in_lists = pyarrow.ListArray.from_arrays([0, 3000], repeated)
+    for column in (repeated, in_lists):
+        options = {"store_schema": False, "write_statistics": False, "compression": "zstd"}
+        pyarrow.parquet.write_table(pyarrow.table({"text": column}), tmp_path / "t.parquet", **options)
+        with pytest.raises(M3HError, match="2,000,000,000 bytes unpacked"):
+            inspected(tmp_path / "t.parquet")
+
+
+def test_a_workbook_counts_its_repeated_texts_and_its_empty_cells(inspected, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "WORKBOOK_BYTES", 1_000_000)
+    monkeypatch.setattr(limits, "TABLE_CELLS", 100_000)
+    for row, unit in ((["a" * 30_000], "characters"), (["a", *[None] * 5000, "far"], "cells")):
+        workbook = openpyxl.Workbook()
+        for cells in (["text"], *[row] * 40):
+            workbook.active.append(cells)
+        workbook.save(tmp_path / "t.xlsx")
+        with pytest.raises(M3HError, match=f"over the limit of [0-9,]+ ({unit}|bytes unpacked)"):
+            inspected(tmp_path / "t.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "row"), [("csv", "a\n"), ("csv", "a\r"), ("jsonl", "{}\n"), ("json", "{},")]
+)
+def test_too_many_rows_are_refused_before_they_are_kept(inspected, tmp_path, suffix, row):
+    rows = row * (limits.TABLE_ROWS + 1)
+    (tmp_path / f"t.{suffix}").write_text(
+        {"csv": f"text\n{rows}", "jsonl": rows, "json": f"[{rows[:-1]}]"}[suffix]
+    )
+    with pytest.raises(M3HError, match="over the limit of 5,000,000"):
+        load(
+            tmp_path / "t.json", load_task("anxiety"), load_settings("cpu")
+        ) if suffix == "json" else inspected(tmp_path / f"t.{suffix}")
+
+
+def test_columns_that_are_not_used_are_not_read(inspected, tmp_path):
+    page = pyarrow.DictionaryArray.from_arrays([0] * 100, ["a" * 900_000])
+    pyarrow.parquet.write_table(
+        pyarrow.table({"text": ["awake"] * 100, "page": page}), tmp_path / "t.parquet"
+    )
+    assert inspected(tmp_path / "t.parquet").n == 100

@@ -1,15 +1,20 @@
 import cmath
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from m3h_local import M3HError, predict
+from m3h_local.data.sources import load
+from m3h_local.ocr import paddle as paddle_module
+from m3h_local.ocr.engines import ocr_stage
 from m3h_local.ocr.paddle import PaddleReader
 from m3h_local.ocr.reading_order import Line, in_reading_order
 from m3h_local.ocr.vlm import transcribed
+from m3h_local.tasks import load_task
 from tests.invented import draw_caption
 
 
@@ -86,14 +91,14 @@ def test_slanted_lines_keep_their_order_and_a_watermark_stays_out_of_them(slant)
 
 
 @pytest.mark.downloads
-def test_small_text_in_a_large_picture_is_found_with_more_detection_pixels(configure, paddle, run, tmp_path):
+def test_small_text_is_found_however_few_the_detection_pixels(configure, paddle, run, tmp_path):
     poster = Image.new("RGB", (1500, 1500), "white")
     poster.paste(Image.open(draw_caption(tmp_path / "panel.png", "still awake")), (500, 500))
     texts = [
         predict([poster], run=run, settings=configure(paddle | more))[0].ocr_text
         for more in ({"ocr.detection_pixels": 10_000}, {})
     ]
-    assert texts == ["", "still awake"]
+    assert texts == ["still awake"] * 2
 
 
 def test_a_title_is_read_before_bubbles_and_each_bubble_whole():
@@ -125,3 +130,54 @@ def test_onnx_runtime_can_be_imported_after_the_index_library():
 )
 def test_a_transcription_keeps_the_text_and_drops_the_commentary(answer, text):
     assert transcribed(answer) == text
+
+
+LINES = ("nobody told me the deadline moved", "so the kettle has been on since four")
+
+
+def lettered(size=(700, 400), points=26, at=(16, 24), lines=LINES):
+    image = Image.new("RGB", size, "white")
+    ImageDraw.Draw(image).multiline_text(
+        at, "\n".join(lines), "black", ImageFont.load_default(points), spacing=points // 2
+    )
+    return image
+
+
+@pytest.mark.downloads
+def test_a_caption_is_read_when_turned_small_or_late_and_an_ordinary_one_is_read_once(
+    configure, paddle, tmp_path, monkeypatch
+):
+    folder = tmp_path / "hard"
+    folder.mkdir()
+    for angle in (0, 90, 180, 270):
+        lettered().rotate(angle, expand=True).save(folder / f"{angle}.png")
+    screenshot = lettered((3840, 2160), 15, (1500, 1190), LINES[1:])
+    screenshot.paste(lettered((1600, 200), 70, lines=LINES[:1]), (100, 100))
+    screenshot.save(folder / "screenshot.png")
+    frames = [
+        lettered(lines=LINES[: 1 + (n > 14)]).point(lambda tone, n=n: min(tone, 255 - n)) for n in range(20)
+    ]
+    frames[0].save(folder / "late.gif", save_all=True, append_images=frames[1:], duration=50)
+    settings = configure(paddle)
+    stage, memes = ocr_stage(PaddleReader(settings)), load(folder, load_task("anxiety"), settings).memes
+    found = {
+        meme.id: "".join(row["ocr_text"].split())
+        for meme, row in zip(memes, stage.compute(memes), strict=True)
+    }
+    assert found == dict.fromkeys(found, "".join("".join(LINES).split()))
+
+    readings, lines = [], paddle_module._lines
+    monkeypatch.setattr(paddle_module, "_lines", lambda *given: readings.append(1) or lines(*given))
+    stage.compute(memes[:1])
+    assert (memes[0].id, readings) == ("0.png", [1])
+
+
+def test_large_photographs_are_decoded_a_few_at_a_time(settings, tmp_path):
+    for number in range(4):
+        Image.new("RGB", (8000, 6000), (number * 50, 0, 0)).save(tmp_path / f"{number}.jpg", quality=10)
+    batches = []
+    reader = SimpleNamespace(
+        identity={}, batch_size=16, read=lambda own: batches.append([i.size for i in own]) or [""] * len(own)
+    )
+    ocr_stage(reader).compute(load(sorted(tmp_path.glob("*.jpg")), load_task("anxiety"), settings).memes)
+    assert batches == [[(4000, 3000)] * 2] * 2

@@ -80,6 +80,8 @@ def test_another_revision_on_the_hub_is_another_model(computed, downloaded):
 def test_another_adapter_recomputes_classification_alone(computed, run, tmp_path):
     other = shutil.copytree(run, tmp_path / "other")
     nudge(other / "bart" / "adapter_model.safetensors")
+    manifest = json.loads((other / "manifest.json").read_text())
+    (other / "manifest.json").write_text(json.dumps(manifest | {"checksums": {}}))
     # Three memes with their reasoning, and their two distinct texts alone.
     assert computed(run=other) == {"classification": 3 + 2}
 

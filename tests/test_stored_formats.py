@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from m3h_local import inspect, load_run, load_settings, predict, ratings, train, verify_models
+from m3h_local import compare, inspect, load_run, load_settings, predict, ratings, train, verify_models
 from m3h_local.api.prepare import request_digest
 from m3h_local.caching.retry import Attempts
+from m3h_local.caching.row_store import RowStore
 from m3h_local.data.sources import load
 from m3h_local.features.picture import PictureEncoder
 from m3h_local.heads.bart import fine_tuning
@@ -20,7 +21,7 @@ from m3h_local.records import Meme
 from m3h_local.tasks import load_task
 from m3h_local.training.trainer import Rows
 from tests import tiny_models
-from tests.invented import anxiety_rows, draw_caption, read_rows, write_rows
+from tests.invented import anxiety_rows, draw_caption, read_rows, source_rows, write_rows
 
 STORED = Path(__file__).parent / "stored" / "v1"
 V2, V3, V4 = (STORED.parent / name for name in ("v2", "v3", "v4"))
@@ -90,7 +91,11 @@ def test_prepare_still_knows_its_version_1_output():
     )
 
 
-def test_a_version_1_adapter_changes_what_its_model_writes(settings, tiny, tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_adapter_changes_what_its_model_writes(settings, tiny, tmp_path, version):
+    adapter = shutil.copytree(STORED / "adapter", tmp_path / "adapter")
+    if version == 2:  # Only its manifest differs.
+        shutil.copy(V4 / "adapter-manifest.json", adapter / "manifest.json")
     text = anxiety_rows()[0]["text"]
     table = write_rows(
         tmp_path / "t.jsonl", [{"text": text, "image": draw_caption(tmp_path / "a.png", text).name}]
@@ -98,7 +103,7 @@ def test_a_version_1_adapter_changes_what_its_model_writes(settings, tiny, tmp_p
     plain = settings.updated(
         {key: value for key, value in tiny.items() if key.startswith(("ocr", "reasoner"))}
     )
-    adapted = plain.updated({"reasoner.adapter": str(STORED / "adapter")})
+    adapted = plain.updated({"reasoner.adapter": str(adapter)})
     before, after = (predict(table, run=STORED / "run", settings=own)[0] for own in (plain, adapted))
     assert after.mental_state.startswith("Tense")
     assert not before.mental_state.startswith("Tense")
@@ -169,7 +174,10 @@ def test_a_released_cache_serves_every_stage(settings, downloaded, tiny, nothing
     assert fit_bart(settings).record.best_epoch
     pictured = settings.updated({"picture.model": named["baseline.image_model"]})
     assert (
-        PictureEncoder(pictured).extract(load(V2 / "pictures", None, settings).memes).by_name["picture"].all()
+        PictureEncoder(pictured)
+        .extract(load(V2 / "pictures", load_task("anxiety"), settings).memes)
+        .by_name["picture"]
+        .all()
     )
 
 
@@ -181,6 +189,27 @@ def test_version_2_prepared_data_brings_its_picture_features(settings, downloade
     )
     run = train(V2 / "prepared", task="anxiety", out=tmp_path / "run", settings=seeing)
     assert run.linear.anchors["picture"].any(axis=1).tolist() == [True] * 8
+
+
+def test_version_2_cached_rows_are_read(tmp_path):
+    store = RowStore(Path(shutil.copy(V4 / "rows.sqlite", tmp_path)))
+    assert store.get(["a", "b"]) == {"a": {"ocr_text": "café"}, "b": {"vector": b"\x00\x01"}}
+
+
+def test_a_version_1_comparison_is_known_as_the_output_of_its_own_command(configure, tmp_path):
+    then, settings = (
+        json.loads((STORED / "comparison.json").read_text()),
+        configure({"classifier.head": "linear"}),
+    )
+    sources = {
+        kind: write_rows(tmp_path / f"{kind}.jsonl", source_rows(kind, 6)) for kind in ("telling", "vague")
+    }
+    (tmp_path / "out").mkdir()
+    shutil.copy(STORED / "comparison.json", tmp_path / "out")
+    compare(sources, task="anxiety", out=tmp_path / "out", settings=settings, seeds=1)
+    now = json.loads((tmp_path / "out" / "comparison.json").read_text())
+    assert now.keys() == then.keys() and now["sources"]["vague"].keys() == then["sources"]["vague"].keys()
+    assert [now[name] for name in ("request", "format_version", "n")] == [then["request"], 1, 18]
 
 
 def test_a_version_1_folder_of_models_verifies_and_serves(settings):

@@ -19,8 +19,9 @@ from benchmarks.speed.measuring import apart, as_command
 from benchmarks.speed.random_llava import write_random_llava
 from m3h_local.cli.console import route_notices
 from m3h_local.data.labels import LeftOut, resolve_labels
+from m3h_local.data.loaded import Source
 from m3h_local.data.samples import draw_samples
-from m3h_local.data.sources import Source, load
+from m3h_local.data.sources import load
 from m3h_local.features.blocks import Features
 from m3h_local.features.registry import Extractors
 from m3h_local.pipeline import Pipeline

@@ -1,5 +1,6 @@
 """Shows and clears what the stages have stored."""
 
+import errno
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,7 +9,9 @@ from pathlib import Path
 from m3h_local.errors import M3HError, suggestion
 from m3h_local.features.picture_phrases import PhraseEncoder
 from m3h_local.features.registry import EXTRACTORS
+from m3h_local.notices import log
 from m3h_local.settings import Settings, load_settings
+from m3h_local.storage.leases import alone
 
 _FEATURES = (*(kind.stage for kind in EXTRACTORS), PhraseEncoder.stage)
 # `retrieval` is listed so that what an earlier release cached there can still be cleared.
@@ -40,11 +43,22 @@ def clear_cache(stages: Sequence[str], *, settings: Settings | None = None) -> N
                 f"Use all, or one of {', '.join(STAGE_FILES)}."
             )
     for stage in STAGE_FILES if "all" in stages else stages:
-        for path in _paths(cache, stage):
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
+        with alone(cache, stage) as is_alone:
+            if not is_alone:
+                log.warning(f"The stage {stage} is kept, because a running command needs it. Clear it later.")
+            for path in _paths(cache, stage) if is_alone else ():
+                _remove(path, cache)
+
+
+def _remove(path: Path, cache: Path) -> None:
+    try:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    except OSError as error:
+        # A running command may remove or add a file meanwhile.
+        if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+            raise M3HError(
+                f"The cache {cache} cannot be cleared: {error.strerror}. Check its permissions."
+            ) from None
 
 
 def _paths(cache: Path, stage: str) -> list[Path]:

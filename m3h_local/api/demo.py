@@ -4,8 +4,8 @@ from pathlib import Path
 
 from m3h_local.api.predict import predict
 from m3h_local.api.train import train
+from m3h_local.data.loaded import Source
 from m3h_local.data.samples import draw_samples
-from m3h_local.data.sources import Source
 from m3h_local.errors import M3HError
 from m3h_local.notices import log
 from m3h_local.records import STARTER, Predictions

@@ -19,9 +19,10 @@ from m3h_local.api.models import needed_models
 from m3h_local.caching.row_store import RowStore
 from m3h_local.errors import M3HError, ModelUnavailableError
 from m3h_local.gpu import support
-from m3h_local.models.store import locate
+from m3h_local.models.store import find_model, locate
 from m3h_local.notices import count
 from m3h_local.ocr import paddle
+from m3h_local.reasoning.adapter import Adapter
 from m3h_local.records import Check
 from m3h_local.run.store import Run, load_run
 from m3h_local.runtime.devices import choose_hardware, native_precision, wants_gpu
@@ -157,6 +158,22 @@ def _models(settings: Settings, run: str | Path | Run | None) -> Iterator[Check]
                 yield Check(need.setting, "fault", f"{need.name} cannot be used", str(error))
         else:
             yield Check(need.setting, "ok", f"{need.name} at {stored.revision}")
+    yield from _adapter(settings)
+
+
+def _adapter(settings: Settings) -> Iterator[Check]:
+    if not (name := settings.reasoner.adapter):
+        return
+    try:
+        adapter = Adapter.open(name)
+        base = find_model("reasoner.model", settings, download=False)
+    except ModelUnavailableError:
+        yield Check("reasoner.adapter", "ok", f"{name} is whole; its model is not here to compare")
+    except M3HError as error:
+        yield Check("reasoner.adapter", "fault", f"{name} cannot be used", str(error))
+    else:
+        mismatch = adapter.mismatch(base)
+        yield Check("reasoner.adapter", "warning" if mismatch else "ok", f"{name} is whole", mismatch)
 
 
 def _disk(settings: Settings) -> Check:
@@ -177,7 +194,7 @@ def _check_locks(cache: Path) -> None:
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="doctor-", dir=cache) as folder:
         try:
-            RowStore(Path(folder, "rows.sqlite")).get([])
+            RowStore(Path(folder, "rows.sqlite")).put({})
         except M3HError as error:
             raise M3HError(
                 f"The cache needs file locks, which fail there ({error.__cause__}). "

@@ -12,7 +12,8 @@ from m3h_local import metrics
 from m3h_local.api.basis import predictor_for, run_and_task
 from m3h_local.classifier.baselines import baseline_labels
 from m3h_local.data.labels import LeftOut, resolve_labels
-from m3h_local.data.sources import Data, Source, load
+from m3h_local.data.loaded import Data, Source
+from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
 from m3h_local.notices import log
 from m3h_local.records import Meme, Prediction, Sections

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from m3h_local.data.images.decode import picture_fault
 from m3h_local.data.labels import LeftOut, label_counts, resolve_labels
-from m3h_local.data.sources import Data, Source, load
+from m3h_local.data.loaded import Data, Source
+from m3h_local.data.sources import load
+from m3h_local.notices import log
 from m3h_local.pipeline import Pipeline
 from m3h_local.records import LeftOutRow, Meme, checked_for_words
 from m3h_local.reports.options import Report, checked
@@ -49,6 +51,8 @@ def inspect(
     page = None if report is None else checked(report)
     loaded = load(data, task, settings)
     left_out = LeftOut()
+    if loaded.unlabelled and (not loaded.labels_from_folders or any(meme.labels for meme in loaded.memes)):
+        log.warning(str(loaded.unlabelled))
     memes = (
         resolve_labels(loaded.memes, task, loaded.name, left_out)
         if loaded.is_labelled(task)

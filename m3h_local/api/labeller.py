@@ -14,7 +14,8 @@ from m3h_local.api.report import sample_of, strata_of, write_report
 from m3h_local.classifier.predict import Predictor
 from m3h_local.data.exports import check_output_file, write_predictions
 from m3h_local.data.images.find import is_image
-from m3h_local.data.sources import Data, Picture, Source, load
+from m3h_local.data.loaded import Data, Picture, Source
+from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
 from m3h_local.features.blocks import Features, unit
 from m3h_local.features.picture import PICTURE

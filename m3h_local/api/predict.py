@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from m3h_local.api.labeller import Labeller
-from m3h_local.data.sources import Data, Source
+from m3h_local.data.loaded import Data, Source
 from m3h_local.records import Predictions
 from m3h_local.reports.options import Report
 from m3h_local.run.store import Run

@@ -5,8 +5,9 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from m3h_local.data.labels import LeftOut, resolve_labels
+from m3h_local.data.loaded import Data, Source
 from m3h_local.data.prepared import KIND, PreparedManifest, write_prepared
-from m3h_local.data.sources import Data, Source, load
+from m3h_local.data.sources import load
 from m3h_local.features.registry import Extractors
 from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
@@ -83,7 +84,7 @@ def request_digest(memes: Sequence[Meme], settings: Settings) -> str:
         stages["teacher"] = settings.teacher.model_dump(include={"model", "temperature", "top_p"})
     if settings.reasoner.engine == "comet":
         stages["comet"] = settings.comet.model_dump()
-    names = [field.name for field in fields(Meme) if field.name not in ("refused", "cost")]
+    names = [field.name for field in fields(Meme) if field.name not in ("refused", "cost", "review")]
     return digest([[[getattr(meme, name) for name in names] for meme in memes], stages])
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from m3h_local.api.basis import run_and_task
 from m3h_local.data.groups import by_id
 from m3h_local.data.images.find import ImageFolder
+from m3h_local.data.loaded import Data, Loaded, Source
 from m3h_local.data.predictions import parse_predictions, read_predictions_table, task_of
-from m3h_local.data.sources import Data, Loaded, Source, load, with_image_hashes
+from m3h_local.data.sources import load, with_image_hashes
 from m3h_local.data.strata import SUBFOLDER, column_by_place, subfolders, with_rare_joined
 from m3h_local.errors import M3HError
 from m3h_local.notices import log, some

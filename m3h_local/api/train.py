@@ -1,7 +1,7 @@
 """Trains a run, in one process or as one rank of a DeepSpeed launch."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,10 @@ from m3h_local.classifier.fit import RunFitter, learners
 from m3h_local.classifier.prior import definitions_prior, load_unlabelled
 from m3h_local.data.labelled import REPOST, check_labels, matched, not_replaced, trainable_memes
 from m3h_local.data.labels import LeftOut, label_counts
-from m3h_local.data.sources import Data, Loaded, Source, load
+from m3h_local.data.loaded import Data, Loaded, Source
+from m3h_local.data.sources import load
 from m3h_local.data.splits import split_validation
+from m3h_local.decision.styles import Style, attributed, styles_of
 from m3h_local.features.blocks import Features
 from m3h_local.features.registry import Extractors
 from m3h_local.heads.linear.learner import LinearLearner
@@ -21,6 +23,7 @@ from m3h_local.heads.training_set import TrainingSet
 from m3h_local.models.store import find_model
 from m3h_local.notices import count, log
 from m3h_local.pipeline import Pipeline
+from m3h_local.reasoning.sections import parse_sections
 from m3h_local.records import Meme
 from m3h_local.reposts import grouped
 from m3h_local.run.manifest import KIND
@@ -89,16 +92,17 @@ def fit_run(
 ) -> Run | None:
     # Every table is read and every model is found before any long work.
     left_out = LeftOut()
-    sources = [load(given, task, settings) for given in (data, validation_data) if given is not None]
+    read = _Tables(task, settings).read
+    sources = [read(given) for given in (data, validation_data) if given is not None]
     training = trainable_memes(sources[0], task, left_out)
     validation = [meme for source in sources[1:] for meme in trainable_memes(source, task, left_out)]
     earlier = set(training)
-    for addition in (load(more, task, settings) for more in add):
+    for addition in map(read, add):
         training = not_replaced(training, addition) + trainable_memes(addition, task, left_out)
         sources.append(addition)
     check_labels(training, task, sources[0].name)
     added = sum(meme not in earlier for meme in training)
-    tables = [matched(load(view, task, settings, with_labels=False), training + validation) for view in views]
+    tables = [matched(read(view, with_labels=False), training + validation) for view in views]
     off_topic = [] if background is None else [load_background(background, task, settings)]
     collection = None if unlabelled is None else load_unlabelled(unlabelled, task, settings)
     outputs, extractors = task.covering(meme.labels for meme in training + validation), Extractors(settings)
@@ -151,6 +155,26 @@ def fit_run(
     if run:
         _warn_of_weak_labels(run, rows)
     return run
+
+
+@dataclass
+class _Tables:
+    """Tables with the same columns may hold different models' reasoning, which then gets other names."""
+
+    task: Task
+    settings: Settings
+    styles: dict[str, Style] = field(default_factory=dict)
+
+    def read(self, data: Data | Source, *, with_labels: bool = True) -> Loaded:
+        loaded = load(data, self.task, self.settings, with_labels=with_labels)
+        parsed = [
+            replace(m, sections=parse_sections(m.unparsed_reasoning)) if m.unparsed_reasoning else m
+            for m in loaded.memes
+        ]
+        named = attributed(parsed, self.styles)
+        self.styles = styles_of(named) | self.styles
+        pairs = zip(loaded.memes, named, strict=True)
+        return replace(loaded, memes=[replace(m, reasoning_source=own.reasoning_source) for m, own in pairs])
 
 
 def _warn_of_weak_labels(run: Run, rows: TrainingSet) -> None:

@@ -14,7 +14,8 @@ from m3h_local.app.pool import Pool
 from m3h_local.app.reader import Reader
 from m3h_local.app.server import create_app
 from m3h_local.app.session import Session
-from m3h_local.data.sources import Data, Source, load
+from m3h_local.data.loaded import Data, Source
+from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
 from m3h_local.run.manifest import KIND
 from m3h_local.run.store import Run

@@ -1,20 +1,19 @@
 """Runs a stage as a cached `datasets` map, over a store that keeps each row as it is finished."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
-import pyarrow
 from datasets import Dataset, Features, Value
 
+from m3h_local.caching.maps import Maps
 from m3h_local.caching.retry import Attempts, Item, Outcome
 from m3h_local.caching.row_store import Result, RowStore
 from m3h_local.errors import RowError
 from m3h_local.notices import count, log
-from m3h_local.storage.atomic import staged, sweep
 from m3h_local.storage.files import digest
 
 Columns = Mapping[str, Any]
@@ -71,19 +70,17 @@ class RowStage(Generic[Item]):
         if is_cache_only():
             found = store.get(keys)
             return [found.get(key) or RowError(UNFINISHED) for key in keys]
-        file = cache / self.stage.name / "maps" / f"{self.stage.key(list(distinct))}.arrow"
-        outcomes = self._read_map(file, list(distinct)) or self._map(distinct, file, store)
+        maps, fingerprint = Maps(cache / self.stage.name / "maps"), self.stage.key(list(distinct))
+        if rows := maps.read(fingerprint):
+            log.info(f"{self.stage.name}: {count(len(rows), 'result')} from the cache.")
+            outcomes: dict[str, Outcome] = dict(zip(distinct, rows, strict=True))
+        else:
+            outcomes = self._map(distinct, fingerprint, maps, store)
         return [outcomes[key] for key in keys]
 
-    def _read_map(self, file: Path, keys: list[str]) -> dict[str, Outcome] | None:
-        # A map that is absent or damaged is made again from the store.
-        with suppress(OSError, ValueError, pyarrow.ArrowException):
-            outcomes = dict(zip(keys, Dataset.from_file(str(file)).to_list(), strict=True))
-            log.info(f"{self.stage.name}: {count(len(keys), 'result')} from the cache.")
-            return outcomes
-        return None
-
-    def _map(self, items: dict[str, Item], file: Path, store: RowStore) -> dict[str, Outcome]:
+    def _map(
+        self, items: dict[str, Item], fingerprint: str, maps: Maps, store: RowStore
+    ) -> dict[str, Outcome]:
         attempts = Attempts(self.stage.name, self.compute, self.stage.batch_size)
         failures: dict[str, RowError] = {}
 
@@ -97,21 +94,19 @@ class RowStage(Generic[Item]):
                 attempts.note(items[key], failures.get(key) or results[key])
             return {name: [results.get(key, {}).get(name) for key in keys] for name in self.stage.columns}
 
-        sweep(file.parent)
         table = Dataset.from_dict({"key": list(items)}, features=Features({"key": Value("string")}))
-        with staged(file) as draft:
-            rows = table.map(
-                add_results,
-                input_columns="key",
-                batched=True,
-                batch_size=self.stage.batch_size,
-                remove_columns="key",
-                features=Features(self.stage.columns),
-                cache_file_name=str(draft),
-                # datasets' own fingerprint would hash the model inside the function, and miss changed images.
-                new_fingerprint=file.stem,
-                desc=self.stage.name,
-            ).to_list()
-            if failures:
-                draft.unlink()  # Failures are never cached.
-        return dict(zip(items, rows, strict=True)) | failures
+        rows = table.map(
+            add_results,
+            input_columns="key",
+            batched=True,
+            batch_size=self.stage.batch_size,
+            remove_columns="key",
+            features=Features(self.stage.columns),
+            keep_in_memory=True,
+            # datasets' own fingerprint would hash the model inside the function, and miss changed images.
+            new_fingerprint=fingerprint,
+            desc=self.stage.name,
+        )
+        if not failures:  # Failures are never cached.
+            maps.write(fingerprint, rows, store.size)
+        return dict(zip(items, rows.to_list(), strict=True)) | failures

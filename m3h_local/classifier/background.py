@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from m3h_local.data.labels import LeftOut
-from m3h_local.data.sources import Data, Loaded, Source, load
+from m3h_local.data.loaded import Data, Loaded, Source
+from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
 from m3h_local.features.blocks import Features
 from m3h_local.heads.training_set import TrainingSet

@@ -13,6 +13,7 @@ from m3h_local.data.labels import LeftOut, label_counts
 from m3h_local.decision.calibration import Decision
 from m3h_local.decision.out_of_distribution import familiarity_threshold
 from m3h_local.decision.source_weights import SourceWeights
+from m3h_local.decision.styles import styles_of
 from m3h_local.features.blocks import BOTH, Features, Parts
 from m3h_local.features.retrieval import Retriever, with_neighbors
 from m3h_local.features.sentence_embedding import EMBEDDINGS, TEXT_EMBEDDING
@@ -119,6 +120,7 @@ class RunFitter:
             adapted_to=self.adapted_to,
             bart=bart.head.record if bart else None,
             libraries=library_versions(),
+            styles=styles_of(seen),
         )
         return Run(
             manifest,

@@ -11,6 +11,7 @@ from m3h_local.caching.stage import UNFINISHED, cache_only
 from m3h_local.classifier.scoring import Scorer, Verdict
 from m3h_local.classifier.screen import Screen
 from m3h_local.data.prepared import KnownVectors
+from m3h_local.decision.styles import attributed
 from m3h_local.errors import M3HError, RowError
 from m3h_local.features.blocks import TEXT, Features
 from m3h_local.features.registry import Extractors
@@ -62,6 +63,7 @@ class Predictor:
 
         Ranks share OCR and reasoning. The first does the rest, and the others get an empty list.
         """
+        memes = self._attributed(memes)
         for notice in self._source_notices(self.pipeline.reasoning_sources(memes)):
             self._warn_once(notice)
         self.extractors.prepare_for(memes, ranks)
@@ -79,6 +81,15 @@ class Predictor:
             )
             progress.report(len(predictions))
         return predictions
+
+    def _attributed(self, memes: Sequence[Meme]) -> Sequence[Meme]:
+        if not self.run.styles:
+            return memes
+        named = attributed(self.pipeline.as_supplied(memes), self.run.styles)
+        return [
+            replace(m, reasoning_source=own.reasoning_source or m.reasoning_source)
+            for m, own in zip(memes, named, strict=True)
+        ]
 
     def finished(self, memes: Sequence[Meme], known: Sequence[KnownVectors]) -> list[Meme]:
         """The memes whose slow work is cached: OCR and reasoning if they need those, else every stage."""

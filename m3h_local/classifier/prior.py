@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from m3h_local.classifier.codebook import Codebook, representatives
-from m3h_local.data.sources import Data, Loaded, Source, load
+from m3h_local.data.loaded import Data, Loaded, Source
+from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
 from m3h_local.features.blocks import TEXT
 from m3h_local.features.registry import Extractors

@@ -15,7 +15,7 @@ from m3h_local.tasks import Task, load_task
 
 LABEL = "Self-Harm"
 # Any gloomy caption matches it somewhat, so it must beat every other symptom's match, and this one.
-LEAST_RIVAL = 1.5
+LEAST_RIVAL = 2.3
 SUGGESTIVE_WORD_WEIGHT = 1.7
 TEXT_CUTOFF, PICTURE_CUTOFF = 0.12, 3.7
 _SIGHTS = (

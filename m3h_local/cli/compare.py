@@ -9,7 +9,7 @@ from m3h_local.errors import M3HError
 from m3h_local.notices import count
 
 if TYPE_CHECKING:
-    from m3h_local.data.sources import Source
+    from m3h_local.data.loaded import Source
     from m3h_local.experiments.verdicts import Comparison
 
 

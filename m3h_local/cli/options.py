@@ -13,7 +13,7 @@ from m3h_local.cli.console import is_launched
 from m3h_local.errors import M3HError
 
 if TYPE_CHECKING:
-    from m3h_local.data.sources import Source
+    from m3h_local.data.loaded import Source
     from m3h_local.reports.options import Report
     from m3h_local.settings import Settings
 
@@ -97,7 +97,7 @@ class DataFlags:
     sample: Annotated[int | None, _reading("Take a seeded draw of N rows.", metavar="N")] = None
 
     def source(self, data: Path, *, whole: bool = False) -> "Source":
-        from m3h_local.data.sources import Source
+        from m3h_local.data.loaded import Source
 
         selection = (None, None) if whole else (self.limit, self.sample)
         return Source(data, self.images, column_names(self.column), *selection)
@@ -119,7 +119,7 @@ class PageFlags:
     def report(
         self, out: Path | None, shares: ShareFlags | None = None, columns: Mapping[str, str] | None = None
     ) -> "Report | None":
-        from m3h_local.data.sources import Source
+        from m3h_local.data.loaded import Source
         from m3h_local.reports.options import Report
 
         shares = shares or ShareFlags()

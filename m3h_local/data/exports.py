@@ -35,7 +35,9 @@ def check_output_file(path: Path, data: object) -> None:
 
 def _holds_labels(path: Path) -> bool:
     try:
-        columns = read_table(path, lambda name: fold(name) in ACCEPTED_NAMES["labels"]).columns
+        columns = read_table(
+            path, lambda name: fold(name) in ACCEPTED_NAMES["labels"], lambda _: False
+        ).columns
     except M3HError:
         return False
     return PREDICTION_MARK not in columns and any(fold(name) in ACCEPTED_NAMES["labels"] for name in columns)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from m3h_local.data.groups import by_id
 from m3h_local.data.labels import LeftOut, label_counts, resolve_labels
-from m3h_local.data.sources import Loaded
+from m3h_local.data.loaded import Loaded
 from m3h_local.errors import M3HError
 from m3h_local.notices import count, log, some
 from m3h_local.records import BLIND, Meme

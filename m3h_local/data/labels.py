@@ -1,15 +1,18 @@
 """Reads label cells, and sorts rows into those that can be trained or scored on and those left out."""
 
 import ast
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from m3h_local.data.tables.cells import is_blank
+from m3h_local.data.tables.label_studio import choices
 from m3h_local.errors import M3HError, suggestion
 from m3h_local.notices import count, log, some
-from m3h_local.records import LeftOutRow, Meme
+from m3h_local.records import SOUGHT, LeftOutRow, Meme
 from m3h_local.tasks import NO_LABEL, NO_LABEL_SPELLINGS, Task, fold
 
 # Bounded, or an unclosed quotation mark in a long cell would take minutes.
@@ -21,9 +24,13 @@ _MARKS |= {"0": False, "0.0": False, "false": False, "no": False}
 @dataclass
 class LeftOut:
     by_reason: dict[str, list[Meme]] = field(default_factory=lambda: defaultdict(list))
+    _sought: dict[Meme, str] = field(default_factory=dict)
 
     def add(self, reason: str, meme: Meme) -> None:
+        reason, _, sought = reason.partition(SOUGHT)
         self.by_reason[reason].append(meme)
+        if sought:
+            self._sought[meme] = sought
 
     def keep_usable(self, memes: Iterable[Meme]) -> list[Meme]:
         usable = []
@@ -44,13 +51,20 @@ class LeftOut:
 
     def announce(self) -> None:
         for reason, memes in self.by_reason.items():
-            log.warning(
-                f"Left out {count(len(memes), 'row')}, {reason}: {some([m.reference for m in memes])}."
-            )
+            names = [
+                meme.reference
+                + (f" as '{own}'" if (own := self._sought.get(meme, meme.id)) != meme.id else "")
+                for meme in memes
+            ]
+            log.warning(f"Left out {count(len(memes), 'row')}, {reason}: {some(names)}.")
 
 
 def split_label_cell(cell: object, task: Task) -> tuple[str, ...]:
-    """The spellings in a list, a Python-style list, or separated text."""
+    """The spellings in a list, a Python-style list, separated text, or an answer from Label Studio."""
+    if isinstance(cell, str) and re.match(r"""\s*\[?\s*\{\s*["'](choices|taxonomy)["']""", cell):
+        with suppress(SyntaxError, ValueError, RecursionError):
+            cell = json.loads(cell) if '"' in cell[:8] else ast.literal_eval(cell.strip())
+    cell = choices(cell)
     if isinstance(cell, list | tuple):
         return tuple(name for item in cell for name in split_label_cell(item, task))
     if is_blank(cell):
@@ -68,6 +82,10 @@ def split_label_cell(cell: object, task: Task) -> tuple[str, ...]:
     for part in re.split(r"[;|\n]", text.strip("[]")):
         names += [part] if task.canonical(part) else part.split(",")
     return tuple(name.strip() for name in names if name.strip())
+
+
+def is_mark(cell: object) -> bool:
+    return str(cell).strip().lower() in _MARKS
 
 
 def is_marked(cell: object, where: str) -> bool:
@@ -107,8 +125,11 @@ def known_label(spelling: str, meme: Meme, task: Task, origin: str) -> str:
         return name
     if fold(spelling) in NO_LABEL_SPELLINGS:
         return NO_LABEL
+    advice = "Correct it, or use a task file that lists it under labels or ignore."
+    if spelling.isdecimal():
+        advice = f'Say what it stands for under [aliases] in a task file, as in {spelling[:9]} = "NAME".'
     raise M3HError(
         f"{origin}, {meme.place}: '{spelling[:80]}' is not a label of the task '{task.name}', which has "
         f"{', '.join(task.labels)}.{suggestion(spelling, task.labels)} "
-        "Correct it, or use a task file that lists it under labels or ignore."
+        f"{advice}"
     )

@@ -71,14 +71,14 @@ def write_prepared(
         table = pyarrow.Table.from_pylist(rows, schema=pyarrow.unify_schemas([_SCHEMA, _OPTIONAL]))
         if manifest.picture_revision:
             table = table.append_column(_PICTURE, pyarrow.array(list(blocks[_PICTURE]), _VECTOR))
-        pyarrow.parquet.write_table(table, draft / TABLE)
+        pyarrow.parquet.write_table(table, draft / TABLE, write_page_checksum=True)
         write_manifest(draft, manifest)
 
 
 def read_prepared(folder: Path) -> tuple[list[Meme], tuple[KnownVectors, ...], PreparedManifest]:
     manifest = read_manifest(folder, PreparedManifest)
     try:
-        table = pyarrow.parquet.read_table(folder / TABLE)
+        table = pyarrow.parquet.read_table(folder / TABLE, page_checksum_verification=True)
         pictures = table[_PICTURE].to_numpy() if manifest.picture_revision else ()
         table = table.select([*_SCHEMA.names, *set(_OPTIONAL.names) & set(table.column_names)])
     except (OSError, KeyError, pyarrow.ArrowException) as error:

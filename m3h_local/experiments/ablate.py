@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from m3h_local import metrics
-from m3h_local.data.sources import Data, Source
+from m3h_local.data.loaded import Data, Source
 from m3h_local.errors import M3HError, ModelUnavailableError, suggestion
 from m3h_local.experiments import paper
 from m3h_local.experiments.arms import Arm, backbone_arms, component_arms

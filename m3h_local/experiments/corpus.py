@@ -7,8 +7,9 @@ from itertools import compress
 from m3h_local.data.groups import by_id
 from m3h_local.data.labelled import check_labels, labelled_memes, without_reposts
 from m3h_local.data.labels import LeftOut
+from m3h_local.data.loaded import Data, Source
 from m3h_local.data.prepared import KnownVectors
-from m3h_local.data.sources import Data, Source, load
+from m3h_local.data.sources import load
 from m3h_local.data.splits import deal_folds, split_validation
 from m3h_local.errors import M3HError
 from m3h_local.notices import log, some

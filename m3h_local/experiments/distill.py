@@ -13,7 +13,8 @@ from tqdm import tqdm
 from m3h_local.data.images.decode import picture_fault
 from m3h_local.data.labelled import without_reposts
 from m3h_local.data.labels import LeftOut
-from m3h_local.data.sources import Data, Source, load
+from m3h_local.data.loaded import Data, Source
+from m3h_local.data.sources import load
 from m3h_local.errors import M3HError, RowError
 from m3h_local.experiments.student import Student, check_can_learn
 from m3h_local.notices import count, log
@@ -25,6 +26,7 @@ from m3h_local.reposts import grouped
 from m3h_local.runtime.distributed import ALONE
 from m3h_local.settings import Settings, TrainingSettings, load_settings
 from m3h_local.storage.atomic import staged
+from m3h_local.storage.checksums import checksums
 from m3h_local.storage.files import digest
 from m3h_local.storage.manifests import MANIFEST, check_output_folder, write_manifest
 from m3h_local.tasks import Task, load_task
@@ -118,7 +120,7 @@ def distill(
     check_output_folder(out, KIND, replace=force)
     with staged(out) as draft:
         student.save(draft)
-        write_manifest(draft, manifest)
+        write_manifest(draft, manifest.model_copy(update={"checksums": checksums(draft, but=["README.md"])}))
         shutil.copymode(draft / MANIFEST, draft / WEIGHTS_FILE)
     checkpoints.discard()
     return Distillation(out, len(training), len(held_out), before, after, left_out.counts)

@@ -6,8 +6,9 @@ from dataclasses import replace
 from m3h_local.data.groups import by_id
 from m3h_local.data.labelled import check_labels, labelled_memes
 from m3h_local.data.labels import LeftOut, resolve_labels
+from m3h_local.data.loaded import Data, Loaded, Source
 from m3h_local.data.prepared import KnownVectors
-from m3h_local.data.sources import Data, Loaded, Source, load
+from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
 from m3h_local.experiments.corpus import Corpus
 from m3h_local.pipeline import Pipeline

@@ -15,7 +15,8 @@ from sklearn.metrics import cohen_kappa_score
 
 from m3h_local.data.groups import by_id
 from m3h_local.data.labels import known_label
-from m3h_local.data.sources import Source, load
+from m3h_local.data.loaded import Source
+from m3h_local.data.sources import load
 from m3h_local.errors import M3HError, describe_invalid
 from m3h_local.metrics import known_mean
 from m3h_local.notices import count, log, some

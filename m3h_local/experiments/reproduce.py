@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from m3h_local.api.prepare import prepare
-from m3h_local.data.sources import Source
+from m3h_local.data.loaded import Source
 from m3h_local.errors import M3HError, ModelUnavailableError
 from m3h_local.experiments.ablate import ablate
 from m3h_local.experiments.results import Ablation

@@ -9,8 +9,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn import functional
 
-from m3h_local.data.images.decode import picture_of
-from m3h_local.data.images.resize import shrunk
+from m3h_local.data.images.decode import whole_picture
 from m3h_local.errors import M3HError
 from m3h_local.reasoning.adapter import WEIGHTS_FILE
 from m3h_local.reasoning.prompt import SECTION_QUESTIONS, context
@@ -60,7 +59,7 @@ class Student:
         The picture is read once: the answers follow it in one sequence, each masked from the others.
         """
         inputs, branches = self.vision.prompter.forked(
-            shrunk(picture_of(meme)), context(meme.ocr_text), SECTION_QUESTIONS
+            whole_picture(meme), context(meme.ocr_text), SECTION_QUESTIONS
         )
         inputs = self.vision.placed(inputs)
         tokens = inputs["input_ids"][0].tolist()

@@ -11,7 +11,7 @@ from datasets import Value
 
 from m3h_local.caching.row_store import Result, as_floats
 from m3h_local.caching.stage import UNFINISHED, RowStage, Stage
-from m3h_local.data.images.decode import picture_of
+from m3h_local.data.images.decode import whole_picture
 from m3h_local.data.prepared import KnownVectors
 from m3h_local.errors import RowError
 from m3h_local.features.blocks import Block, Features
@@ -98,7 +98,7 @@ class Extractor(ABC):
     def _stage(self, owners: Mapping[str, Meme]) -> RowStage[str]:
         def compute(contents: Sequence[str]) -> list[Result]:
             vectors = self.encode(
-                [picture_of(owners[own]) for own in contents] if self.reads_pictures() else contents
+                [whole_picture(owners[own]) for own in contents] if self.reads_pictures() else contents
             )
             if not np.isfinite(vectors).all():
                 raise FloatingPointError("its output is not finite. Try --set precision=fp32")

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from m3h_local.data.images.resize import shrunk
 from m3h_local.features.blocks import Block
 from m3h_local.features.extractor import Extractor
 from m3h_local.models.store import DATA_ONLY
@@ -23,7 +22,7 @@ class PictureEncoder(Extractor):
     @torch.inference_mode()
     def encode(self, inputs: Sequence[Image.Image]) -> Floats:
         processor, model = self._model
-        pixels = processor(list(map(shrunk, inputs)), return_tensors="pt").pixel_values
+        pixels = processor(list(inputs), return_tensors="pt").pixel_values
         with self.hardware.autocast():
             vectors = model(pixel_values=pixels.to(self.hardware.device)).pooler_output.flatten(1)
         return np.asarray(vectors.float().cpu())

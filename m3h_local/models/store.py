@@ -1,7 +1,8 @@
 """Turns a model's name into a folder and a revision, without loading it."""
 
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -159,7 +160,10 @@ def _content_revision(folder: Path, cache: Path) -> str:
     found = files.visible_files(folder)
     stats = [(str(path), path.stat().st_size, path.stat().st_ctime_ns) for path in found.values()]
     memo = cache / "revisions" / digest(stats)
-    if not memo.exists():
-        with staged(memo) as draft:
-            draft.write_text(digest({name: file_digest(path) for name, path in found.items()}))
-    return FOLDER_REVISION + memo.read_text()
+    with suppress(OSError, ValueError):
+        if re.fullmatch("[0-9a-f]{32}", remembered := memo.read_text()):
+            return FOLDER_REVISION + remembered
+    revision = digest({name: file_digest(path) for name, path in found.items()})
+    with suppress(OSError), staged(memo) as draft:
+        draft.write_text(revision)
+    return FOLDER_REVISION + revision

@@ -1,7 +1,8 @@
 """Chooses the engine that reads memes, and makes a stage of it."""
 
-from collections.abc import Sequence
-from itertools import islice
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from difflib import get_close_matches
 from typing import Protocol
 
 from datasets import Value
@@ -9,7 +10,7 @@ from PIL import Image
 
 from m3h_local.caching.row_store import Result
 from m3h_local.caching.stage import RowStage, Stage
-from m3h_local.data.images.decode import picture_of
+from m3h_local.data.images.decode import frames_of
 from m3h_local.data.images.resize import strips
 from m3h_local.errors import ModelAbsentError, ModelUnavailableError
 from m3h_local.notices import log
@@ -19,6 +20,10 @@ from m3h_local.records import Meme
 from m3h_local.runtime.distributed import Ranks
 from m3h_local.settings import Settings
 from m3h_local.vlm.model import VisionModel
+
+BATCH_PIXELS = 24_000_000
+# A part of a picture, after the numbers of its meme and its frame.
+Piece = tuple[int, int, Image.Image]
 
 
 class TextReader(Protocol):
@@ -56,11 +61,45 @@ def _why_not_paddle(settings: Settings) -> str:
 
 def ocr_stage(reader: TextReader) -> RowStage[Meme]:
     def compute(memes: Sequence[Meme]) -> list[Result]:
-        cut = [strips(picture_of(meme)) for meme in memes]
-        pieces = [strip for own in cut for strip in own]
-        size = len(memes)
-        texts = (text for at in range(0, len(pieces), size) for text in reader.read(pieces[at : at + size]))
-        return [{"ocr_text": "\n".join(filter(None, islice(texts, len(own))))} for own in cut]
+        pieces = (
+            (row, frame, strip)
+            for row, meme in enumerate(memes)
+            for frame, picture in enumerate(frames_of(meme))
+            for strip in strips(picture)
+        )
+        texts: list[dict[int, list[str]]] = [defaultdict(list) for _ in memes]
+        for batch in _batches(pieces, len(memes)):
+            for (row, frame, _), text in zip(batch, reader.read([strip for *_, strip in batch]), strict=True):
+                texts[row][frame] += text.splitlines()
+        return [{"ocr_text": "\n".join(_without_repeats(own.values()))} for own in texts]
 
     stage = Stage("ocr", 1, reader.identity, {"ocr_text": Value("string")}, reader.batch_size)
     return RowStage(stage, lambda meme: meme.image_hash, compute)
+
+
+def _batches(pieces: Iterable[Piece], size: int) -> Iterator[list[Piece]]:
+    """Large photographs are decoded a few at a time."""
+    batch: list[Piece] = []
+    for piece in pieces:
+        batch.append(piece)
+        if len(batch) == size or sum(image.width * image.height for *_, image in batch) >= BATCH_PIXELS:
+            yield batch
+            batch = []
+    yield from filter(None, [batch])
+
+
+def _without_repeats(frames: Iterable[list[str]]) -> list[str]:
+    """A caption stays on screen over many frames, and may grow as it is spoken."""
+    kept: list[str] = []
+    for lines in frames:
+        earlier = kept.copy()
+        for line in filter(None, lines):
+            if grown := next(
+                (own for own in earlier if own in kept and own != line and line.startswith(own)), None
+            ):
+                kept[kept.index(grown)] = line
+            elif not any(line in own for own in earlier) and not get_close_matches(
+                line, earlier, cutoff=0.85
+            ):
+                kept.append(line)
+    return kept

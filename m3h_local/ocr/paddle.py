@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -17,6 +17,7 @@ from PIL import Image
 from m3h_local.errors import ModelAbsentError, ModelUnavailableError, first_line
 from m3h_local.models.store import StoredModel, find_model
 from m3h_local.ocr.reading_order import Line, in_reading_order
+from m3h_local.ocr.second_look import Found, read_with_care
 from m3h_local.settings import OcrSettings, Settings
 
 # Each holds its own copy of the networks and their working memory.
@@ -56,27 +57,13 @@ class PaddleReader:
         def read_one(image: Image.Image) -> str:
             pipeline = idle.get()
             try:
-                return in_reading_order(self._lines(pipeline, image))
+                found = read_with_care(image, partial(_lines, pipeline), self.detection_pixels)
+                return in_reading_order([own.line for own in found if own.confidence >= self.min_confidence])
             finally:
                 idle.put(pipeline)
 
         with ThreadPoolExecutor(MOST_PIPELINES) as pool:
             return list(pool.map(read_one, images))
-
-    def _lines(self, pipeline: Any, image: Image.Image) -> list[Line]:
-        """They are found in a smaller copy, which is most of the saving, and read at full size."""
-        scale = math.sqrt(self.detection_pixels / (image.width * image.height))
-        smaller = {"text_det_limit_type": "max", "text_det_limit_side_len": round(scale * max(image.size))}
-        (page,) = pipeline.predict(
-            np.ascontiguousarray(np.asarray(image)[:, :, ::-1]),  # As BGR.
-            text_rec_score_thresh=self.min_confidence,
-            **smaller if scale < 1 else {},
-        )
-        return [
-            Line(text.strip(), [complex(*corner) for corner in corners])
-            for text, corners in zip(page["rec_texts"], page["rec_polys"], strict=True)
-            if text.strip()
-        ]
 
     @cached_property
     def _idle(self) -> SimpleQueue[Any]:
@@ -103,7 +90,7 @@ class PaddleReader:
                 text_detection_model_dir=str(self.detector.folder),
                 text_recognition_model_name=_model_name(self.recognizer),
                 text_recognition_model_dir=str(self.recognizer.folder),
-                # Memes are flat and upright, and unwarping cuts text at their edges.
+                # Few memes are turned, and unwarping cuts text at their edges.
                 use_doc_orientation_classify=False,
                 use_doc_unwarping=False,
                 use_textline_orientation=False,
@@ -114,6 +101,21 @@ class PaddleReader:
                 f"PaddleOCR does not start: {first_line(error)}. Check its model folders; if libGL is "
                 "missing, run `make install`, which needs none. Or use --ocr vlm."
             ) from error
+
+
+def _lines(pipeline: Any, image: Image.Image, pixels: float) -> list[Found]:
+    """They are found in a smaller copy, which is most of the saving, and read at full size."""
+    scale = min(1, math.sqrt(pixels / (image.width * image.height)))
+    smaller = {"text_det_limit_type": "max", "text_det_limit_side_len": round(scale * max(image.size))}
+    bgr = np.ascontiguousarray(np.asarray(image)[:, :, ::-1])
+    (page,) = pipeline.predict(bgr, text_rec_score_thresh=0, **smaller if scale < 1 else {})
+    return [
+        Found(Line(text.strip(), [complex(*corner) for corner in corners]), float(confidence))
+        for text, corners, confidence in zip(
+            page["rec_texts"], page["rec_polys"], page["rec_scores"], strict=True
+        )
+        if text.strip()
+    ]
 
 
 def _model_name(model: StoredModel) -> str:

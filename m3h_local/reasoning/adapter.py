@@ -1,14 +1,16 @@
 """The folder that `distill` writes: a peft adapter, and the questions that it learned to answer."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, JsonValue
+from safetensors import SafetensorError, safe_open
 
-from m3h_local.errors import M3HError
+from m3h_local.errors import M3HError, first_line
 from m3h_local.models.store import StoredModel
-from m3h_local.notices import log
+from m3h_local.storage.checksums import verify
 from m3h_local.storage.files import digest, file_digest
 from m3h_local.storage.manifests import read_manifest, stored_format
 from m3h_local.vlm.prompts import Question
@@ -20,7 +22,7 @@ FILES = ("adapter_config.json", WEIGHTS_FILE)
 
 class AdapterManifest(BaseModel):
     format: Literal["m3h-adapter"] = "m3h-adapter"
-    format_version: int = 1
+    format_version: int = 2
     base_model: str
     base_revision: str
     # One for each section.
@@ -32,6 +34,8 @@ class AdapterManifest(BaseModel):
     loss_before: float
     loss_after: float
     settings: dict[str, JsonValue]
+    # By file, since version 2.
+    checksums: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -40,15 +44,26 @@ class Adapter:
     manifest: AdapterManifest
 
     @classmethod
-    def open(cls, name: str, base: StoredModel) -> "Adapter":
+    def open(cls, name: str) -> "Adapter":
         folder = Path(name).expanduser().resolve()
         if stored_format(folder) != KIND or not all((folder / file).is_file() for file in FILES):
             raise M3HError(f"{folder} is no whole adapter. Give reasoner.adapter what `m3h distill` wrote.")
         manifest = read_manifest(folder, AdapterManifest)
-        if manifest.base_revision != base.revision:
-            log.warning(
-                f"The adapter was trained on {manifest.base_model} at {manifest.base_revision}. "
-                f"Results are valid only if {base.name} is a copy of it."
-            )
+        try:
+            verify(folder, manifest.checksums)
+            json.loads((folder / FILES[0]).read_bytes())
+            safe_open(folder / WEIGHTS_FILE, "numpy")
+        except (OSError, ValueError, SafetensorError) as error:
+            raise M3HError(
+                f"The adapter {folder} is damaged ({first_line(error)}). Copy it again."
+            ) from error
         revision = digest([file_digest(folder / file) for file in FILES])
         return cls(StoredModel(str(folder), revision, folder, "reasoner.adapter"), manifest)
+
+    def mismatch(self, base: StoredModel) -> str:
+        if self.manifest.base_revision == base.revision:
+            return ""
+        return (
+            f"The adapter was trained on {self.manifest.base_model} at {self.manifest.base_revision}. "
+            f"Results are valid only if {base.name} is a copy of it."
+        )

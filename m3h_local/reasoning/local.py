@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import astuple, replace
 
 from m3h_local.caching.stage import RowStage
-from m3h_local.data.images.decode import picture_of
-from m3h_local.data.images.resize import shrunk
+from m3h_local.data.images.decode import whole_picture
+from m3h_local.notices import log
 from m3h_local.reasoning.adapter import Adapter
 from m3h_local.reasoning.prompt import EFFECT, QUESTIONS, context
 from m3h_local.reasoning.sentences import is_complete, repeats, sentences
@@ -18,9 +18,11 @@ class LocalReasoner:
     def __init__(self, vision: VisionModel) -> None:
         self.vision, self.settings = vision, vision.settings.reasoner
         self.source = f"local:{vision.stored.title}"
-        self.adapter = Adapter.open(self.settings.adapter, vision.stored) if self.settings.adapter else None
+        self.adapter = Adapter.open(self.settings.adapter) if self.settings.adapter else None
         self.questions = self.adapter.manifest.questions if self.adapter else QUESTIONS
         if self.adapter:
+            if mismatch := self.adapter.mismatch(vision.stored):
+                log.warning(mismatch)
             self.source += f"+adapter-{self.adapter.stored.revision[:8]}"
 
     def stage(self) -> RowStage[Meme]:
@@ -42,7 +44,7 @@ class LocalReasoner:
         self.vision.unload()
 
     def _reason(self, memes: Sequence[Meme]) -> list[Sections]:
-        images = [shrunk(picture_of(meme)) for meme in memes]
+        images = [whole_picture(meme) for meme in memes]
         contexts = [context(meme.ocr_text) for meme in memes]
         style = untuned_style(self.settings.section_tokens)
         if not self.adapter:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from m3h_local.data.sources import Data, Source
+from m3h_local.data.loaded import Data, Source
 from m3h_local.errors import M3HError
 from m3h_local.storage.atomic import check_writable, sweep
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from m3h_local.data.labels import LeftOut, resolve_labels
-from m3h_local.data.sources import Loaded
+from m3h_local.data.loaded import Loaded
 from m3h_local.errors import M3HError
 from m3h_local.notices import count, log, some
 from m3h_local.records import PICKED, Meme, Prediction

@@ -61,6 +61,9 @@ class RunManifest(BaseModel):
     adapted_to: int = 0
     bart: BartFit | None
     libraries: dict[str, str]
+    # Since version 4: how each source that is named after a column writes, and the checksums of the files.
+    styles: dict[str, list[int]] = {}
+    checksums: dict[str, str] = {}
 
     @model_validator(mode="after")
     def _names_its_own_models(self) -> Self:

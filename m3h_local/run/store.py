@@ -2,7 +2,11 @@
 
 import json
 import shutil
-from dataclasses import dataclass, field
+import tempfile
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +14,7 @@ from typing import TYPE_CHECKING
 from safetensors import SafetensorError
 
 from m3h_local.data.labels import label_counts
+from m3h_local.decision.styles import Style, styles_of
 from m3h_local.errors import M3HError, first_line
 from m3h_local.features.picture import PICTURE
 from m3h_local.features.registry import optional_roles
@@ -27,7 +32,8 @@ from m3h_local.run.model_card import MODEL_CARD, model_card
 from m3h_local.run.seen_rows import SeenRows
 from m3h_local.settings import Settings
 from m3h_local.storage.atomic import staged
-from m3h_local.storage.manifests import read_manifest, stored_format, write_manifest
+from m3h_local.storage.checksums import checksums, verify
+from m3h_local.storage.manifests import MANIFEST, read_manifest, stored_format, write_manifest
 from m3h_local.tasks import Task
 
 if TYPE_CHECKING:
@@ -69,6 +75,8 @@ class Run:
     gate: KernelRidgeHead | None = None
     # The only head of a run that has seen no label. A linear head holds its own prior.
     definitions: DefinitionsHead | None = None
+    # BART's files as they were when the run was opened. Training may replace the folder before they are used.
+    bart_files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
 
     @cached_property
     def head_task(self) -> Task:
@@ -85,6 +93,24 @@ class Run:
     @cached_property
     def _task_with_none(self) -> Task:
         return self.manifest.task.with_none()
+
+    @cached_property
+    def _bart_copy(self) -> Path:
+        assert self.bart_folder
+        if not self.bart_files:
+            return self.bart_folder
+        folder = Path(tempfile.mkdtemp(prefix="m3h-bart-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        for name, content in self.bart_files.items():
+            (folder / name).write_bytes(content)
+        return folder
+
+    @cached_property
+    def styles(self) -> Mapping[str, Style]:
+        """Before version 4 they can be had only from the examples, if all of those have one source."""
+        if self.manifest.styles or len(sources := self.manifest.reasoning_sources) != 1:
+            return self.manifest.styles
+        return styles_of(replace(meme, reasoning_source=sources[0]) for meme in self.examples)
 
     @property
     def uses_reasoning(self) -> bool:
@@ -118,7 +144,7 @@ class Run:
         if backbone and self.bart_folder:
             from m3h_local.heads.bart.head import BartHead
 
-            heads["bart"] = BartHead(backbone, self.bart_folder)
+            heads["bart"] = BartHead(backbone, self._bart_copy)
         return heads, heads | ({"linear": self.text_linear} if self.text_linear else {})
 
     def settings_on(self, machine: Settings) -> Settings:
@@ -142,10 +168,9 @@ class Run:
         record = next((m for role, m in self.manifest.models.items() if f"{role}.model" == setting), None)
         return record.revision if record and settings.flat()[setting] == record.name else None
 
-    def save(self, folder: Path) -> None:
-        with staged(folder, parts=_OPTIONAL_PARTS) as draft:
+    def save(self, folder: str | Path) -> None:
+        with staged(Path(folder), parts=_OPTIONAL_PARTS) as draft:
             draft.mkdir()
-            write_manifest(draft, self.manifest.model_copy(update={"format_version": VERSION}))
             (draft / MODEL_CARD).write_text(model_card(self.manifest, self.examples), encoding="utf-8")
             if self.retriever:
                 _save_retriever(self.retriever, draft)
@@ -161,7 +186,10 @@ class Run:
             if self.definitions:
                 self.definitions.save(draft)
             if self.bart_folder:
-                shutil.copytree(self.bart_folder, draft / "bart")
+                shutil.copytree(self._bart_copy, draft / "bart", copy_function=shutil.copyfile)
+                shutil.copymode(draft, draft / "bart")
+            current = {"format_version": VERSION, "checksums": checksums(draft, but=[MODEL_CARD])}
+            write_manifest(draft, self.manifest.model_copy(update=current))
             # safetensors writes files that only their owner can read, and runs are shared.
             for weights in draft.rglob("*.safetensors"):
                 shutil.copymode(draft / MODEL_CARD, weights)
@@ -170,14 +198,34 @@ class Run:
 def load_run(folder: str | Path) -> Run:
     """Open a folder that `train` wrote."""
     folder = Path(folder).expanduser().resolve()
+    # If training replaces the folder meanwhile, the parts that were read may come from two runs.
+    while True:
+        before = _identity(folder)
+        try:
+            run = _read_run(folder)
+        except (M3HError, OSError):
+            if _identity(folder) == before:
+                raise
+        else:
+            if _identity(folder) == before:
+                return run
+
+
+def _identity(folder: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        return (found := (folder / MANIFEST).stat()).st_ino, found.st_mtime_ns
+    return None
+
+
+def _read_run(folder: Path) -> Run:
     if stored_format(folder) != KIND:
-        cause = "has no run's manifest.json" if folder.exists() else "does not exist"
+        cause = "has no run's manifest.json, or a damaged one" if folder.exists() else "does not exist"
         raise M3HError(f"{folder} {cause}. Give --run a folder that `m3h train` wrote.")
     manifest = read_manifest(folder, RunManifest)
     heads, migrate = manifest.decision.weights, with_named_blocks if manifest.format_version < 3 else dict
     try:
-        for name in _BART_FILES if "bart" in heads else ():
-            (folder / "bart" / name).stat()
+        verify(folder, manifest.checksums)
+        bart_files = {name: (folder / "bart" / name).read_bytes() for name in _BART_FILES if "bart" in heads}
         linear = KernelRidgeHead.load(folder / "linear", migrate) if "linear" in heads else None
         text_linear = (
             KernelRidgeHead.load(folder / "linear-text", migrate) if linear and manifest.weighing else None
@@ -194,7 +242,9 @@ def load_run(folder: str | Path) -> Run:
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
         raise M3HError(f"The run {folder} is damaged ({first_line(error)}). Copy it again.") from error
     bart_folder = folder / "bart" if "bart" in heads else None
-    return Run(manifest, retriever, linear, bart_folder, tuned_on, text_linear, viewed, gate, definitions)
+    return Run(
+        manifest, retriever, linear, bart_folder, tuned_on, text_linear, viewed, gate, definitions, bart_files
+    )
 
 
 def _save_retriever(retriever: Retriever, folder: Path) -> None:

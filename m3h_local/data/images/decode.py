@@ -4,7 +4,9 @@ import base64
 import hashlib
 import io
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -12,10 +14,11 @@ import numpy as np
 from PIL import Image, ImageFilter, ImageOps, ImageSequence, UnidentifiedImageError
 
 from m3h_local import limits
-from m3h_local.data.images.resize import shrunk
+from m3h_local.data.images.resize import LONGEST_SIDE, WHOLE_SIDE, shrunk
 from m3h_local.errors import RowError, first_line
 from m3h_local.records import Meme
 from m3h_local.storage.atomic import staged
+from m3h_local.storage.leases import hold
 
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 TOO_MANY_PIXELS = (
@@ -23,7 +26,10 @@ TOO_MANY_PIXELS = (
 )
 # A frame whose tones span less than this shows nothing yet.
 BLANK_RANGE = 32
-MOST_FRAMES = 200
+MOST_FRAMES, OPENING_FRAMES = 200, 10
+ANIMATIONS = ("GIF", "PNG", "WEBP", "AVIF")
+# The moments of an animation that are read for text, as shares of its time.
+MOMENTS = (0.35, 0.65, 0.95)
 
 
 def read_image_file(path: str | Path) -> bytes:
@@ -43,17 +49,27 @@ def content_hash(content: bytes) -> str:
 
 
 def picture_of(meme: Meme) -> Image.Image:
-    content = read_image_file(str(meme.image))
-    # Results are stored under the hash, so those of another picture must never be.
-    if content_hash(content) != meme.image_hash:
-        raise RowError("its image changed while the command ran")
-    return decode(content)
+    return decode(_content(meme))
+
+
+def whole_picture(meme: Meme) -> Image.Image:
+    return shrunk(picture_of(meme), WHOLE_SIDE)
+
+
+def frames_of(meme: Meme) -> list[Image.Image]:
+    """Its picture and, of an animation, the few other frames in which a caption may have appeared."""
+    content = _content(meme)
+    shown = decode(content)
+    with suppress(Exception), _open(io.BytesIO(content)) as image:
+        # A camera's JPEG may hold a preview or a depth map as its second frame.
+        if getattr(image, "is_animated", False) and image.format in ANIMATIONS:
+            return [shown, *(own for own in _later_frames(image) if own.tobytes() != shown.tobytes())]
+    return [shown]
 
 
 def decode(content: bytes) -> Image.Image:
     try:
-        with _open(io.BytesIO(content)) as image:
-            return _first_shown_frame(image)
+        return _decoded(content)
     except (RowError, MemoryError):
         raise
     except UnidentifiedImageError:
@@ -61,6 +77,8 @@ def decode(content: bytes) -> Image.Image:
     except Image.DecompressionBombError:
         raise RowError(TOO_MANY_PIXELS) from None
     except Exception as error:  # Each of Pillow's decoders raises its own types.
+        if whole := _lacking_only_its_end(content):
+            return whole
         raise RowError(f"the image cannot be read: {first_line(error)}") from error
 
 
@@ -90,10 +108,39 @@ def store_image(image: Image.Image | bytes, cache: Path) -> Path:
         _to_rgb(image).save(buffer, format="PNG")
         image = buffer.getvalue()
     path = cache / "images" / content_hash(image)
-    if not path.exists():
+    hold(cache, "images")
+    if not path.exists() or path.read_bytes() != image:
         with staged(path) as draft:
             draft.write_bytes(image)
     return path
+
+
+def _content(meme: Meme) -> bytes:
+    content = read_image_file(str(meme.image))
+    # Results are stored under the hash, so those of another picture must never be.
+    if content_hash(content) != meme.image_hash:
+        raise RowError("its image changed while the command ran")
+    return content
+
+
+def _decoded(content: bytes) -> Image.Image:
+    with _open(io.BytesIO(content)) as image:
+        if image.width * image.height > limits.IMAGE_PIXELS or max(image.size) > limits.IMAGE_SIDE:
+            raise RowError(TOO_MANY_PIXELS)
+        # A JPEG can be decoded at half its size or less. A tall comic is read in strips, and needs it all.
+        if (scale := LONGEST_SIDE / max(image.size)) < 1 and image.height < 2 * image.width:
+            image.draft(None, (round(scale * image.width) or 1, round(scale * image.height) or 1))
+        is_animation = getattr(image, "is_animated", False) and image.format != "MPO"
+        return _main_frame(image) if is_animation else _to_rgb(image)
+
+
+def _lacking_only_its_end(content: bytes) -> Image.Image | None:
+    """A JPEG that is cut short decodes to other pixels for other endings. One that has them all does not."""
+    if content.startswith(b"\xff\xd8"):
+        with suppress(Exception):
+            one, other = (_decoded(content + filler * 4096 + b"\xff\xd9") for filler in (b"\x00", b"\xa5"))
+            return one if one.tobytes() == other.tobytes() else None
+    return None
 
 
 def _open(file: Path | IO[bytes]) -> Image.Image:
@@ -101,33 +148,47 @@ def _open(file: Path | IO[bytes]) -> Image.Image:
         return Image.open(file, formats=FORMATS)
 
 
-def _first_shown_frame(image: Image.Image) -> Image.Image:
-    """An animation may fade in from a blank frame."""
-    first, budget = None, limits.IMAGE_PIXELS
-    for number, frame in enumerate(ImageSequence.Iterator(image)):
+def _frames(image: Image.Image) -> Iterator[tuple[Image.Image, float]]:
+    """Within the limits, each with the time for which it is shown."""
+    budget = limits.IMAGE_PIXELS
+    for frame in islice(ImageSequence.Iterator(image), MOST_FRAMES):
         budget -= frame.width * frame.height
-        if budget < 0 or max(frame.size) > limits.IMAGE_SIDE or number == MOST_FRAMES:
+        if budget < 0 or max(frame.size) > limits.IMAGE_SIDE:
+            return
+        frame.load()
+        yield frame, max(frame.info.get("duration") or 0, 1)
+
+
+def _main_frame(image: Image.Image) -> Image.Image:
+    """The first that is not blank, unless one soon after it is shown far longer."""
+    best, longest, seen = None, 0.0, 0
+    for frame, duration in _frames(image):
+        if duration > 2 * longest:
+            picture = _to_rgb(frame)
+            if np.ptp(np.asarray(picture.convert("L"))) >= BLANK_RANGE:
+                best, longest = picture, duration
+            best = best or picture
+        if (seen := seen + bool(longest)) == OPENING_FRAMES:
             break
-        picture = _to_rgb(frame)
-        if (
-            not getattr(image, "is_animated", False)
-            or np.ptp(np.asarray(picture.convert("L"))) >= BLANK_RANGE
-        ):
-            return picture
-        first = first or picture
-    if first is None:
-        raise RowError(TOO_MANY_PIXELS)
-    return first
+    assert best
+    return best
+
+
+def _later_frames(image: Image.Image) -> Iterator[Image.Image]:
+    ends = np.cumsum([duration for _, duration in _frames(image)])
+    for number in np.unique(np.searchsorted(ends, np.multiply(MOMENTS, ends[-1]))):
+        image.seek(int(number))
+        yield _to_rgb(image)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
+    image = ImageOps.exif_transpose(image)  # A copy, which outlives the file.
     if image.mode.startswith("I"):
         # Pillow's own conversion clips 16-bit values to white.
         tones = np.asarray(image)
         image = Image.fromarray((tones >> 8 if tones.max() > 255 else tones).astype(np.uint8))
     if not image.has_transparency_data:
-        return image.convert("RGB")
+        return image if image.mode == "RGB" else image.convert("RGB")
     image = image.convert("RGBA")
     return Image.alpha_composite(Image.new("RGBA", image.size, _background(image)), image).convert("RGB")
 

@@ -3,11 +3,16 @@
 import os
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from m3h_local.data.images.debris import is_debris_file, is_debris_folder
 from m3h_local.data.images.decode import holds_picture
+from m3h_local.data.images.links import as_uploaded, loose_name, spellings
 from m3h_local.errors import M3HError
-from m3h_local.notices import log, some
+from m3h_local.notices import count, log
+from m3h_local.storage.files import printable
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"}
 SIDECAR_SUFFIXES = {".json", ".jsonl", ".txt", ".csv", ".tsv", ".xml", ".db", ".ini"}
@@ -20,29 +25,46 @@ def is_image(path: Path) -> bool:
 
 
 def list_images(folder: Path) -> list[Path]:
-    """Every image at any depth, in a fixed order, without hidden files or archive debris."""
+    """Every image at any depth, in a fixed order. What is skipped is counted in a notice."""
+    images, others = list_files(folder)
+    announce_skipped(folder, others)
+    return images
+
+
+def list_files(folder: Path) -> tuple[list[Path], dict[Path, str]]:
+    """The images, and every other file with the kind under which it is counted."""
 
     def warn(error: OSError) -> None:
         log.warning(f"Skipped the folder {error.filename}: {error.strerror}.")
 
-    images: list[Path] = []
-    skipped: Counter[str] = Counter()
-    visited = set()
+    images, others, visited = [], dict[Path, str](), set()
     for parent, subfolders, names in os.walk(folder, followlinks=True, onerror=warn):
         if (real := Path(parent).resolve()) in visited:
             subfolders.clear()
             continue
         visited.add(real)
-        subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name != "__MACOSX")
-        for path in (Path(parent, name) for name in names if name[0] != "."):
-            if is_image(path):
+        for name in filter(is_debris_folder, subfolders):
+            others |= {
+                Path(at, own): f"in {name}" for at, _, files in os.walk(Path(parent, name)) for own in files
+            }
+        subfolders[:] = sorted(name for name in subfolders if not is_debris_folder(name))
+        stems = {name.rpartition(".")[0] for name in names}
+        for path in (Path(parent, name) for name in names):
+            if is_debris_file(path.name, stems):
+                others[path] = "thumbnails or system files"
+            elif is_image(path):
                 images.append(path)
-            elif path.suffix.lower() not in SIDECAR_SUFFIXES:
-                skipped[path.suffix.lower() or "no extension"] += 1
-    if skipped:
-        listed = some([f"{number:,} {suffix}" for suffix, number in skipped.most_common()])
-        log.warning(f"Skipped videos and other files that m3h does not read in {folder}: {listed}.")
-    return sorted(images)
+            else:
+                others[path] = path.suffix.lower() or "no extension"
+    return sorted(images), others
+
+
+def announce_skipped(folder: Path, others: Mapping[Path, str]) -> None:
+    if others:
+        listed = ", ".join(f"{number:,} {kind}" for kind, number in Counter(others.values()).most_common(12))
+        log.warning(
+            f"Skipped {count(len(others), 'file')} that m3h does not read in {folder}: {printable(listed)}."
+        )
 
 
 class ImageFolder:
@@ -54,7 +76,10 @@ class ImageFolder:
         self.folder = folder
         self._by_path: dict[str, list[Path]] = defaultdict(list)
         self._by_ending: dict[str, list[Path]] = defaultdict(list)
-        for path in list_images(folder):
+        self._by_upload_name: dict[str, list[Path]] = defaultdict(list)
+        # The table says which files count, so the others need no notice.
+        for path in list_files(folder)[0]:
+            self._by_upload_name[as_uploaded(path.name)].append(path)
             relative = path.relative_to(folder)
             for name in {relative, relative.with_suffix("")}:
                 endings = _endings(name.as_posix())
@@ -63,18 +88,35 @@ class ImageFolder:
                     self._by_ending[ending].append(path)
 
     def find(self, name: str) -> Path | None:
-        """One path must end with the whole of the other: `dogs/1.png` is never `cats/1.png`."""
-        whole, *shorter = _endings(name)
-        if self.folder / whole in self._by_path.get(whole, []):
-            return self.folder / whole
-        candidates = (self._by_ending.get(whole), *(self._by_path.get(ending) for ending in shorter))
-        matches = next(filter(None, candidates), [])
+        """`name` is a path or a link."""
+        matches = next(filter(None, map(self._matching, spellings(name))), [])
+        if not matches and (loose := loose_name(name)):
+            matches = self._matching(loose) or self._by_upload_name.get(as_uploaded(loose), [])
         if len(matches) > 1:
             raise M3HError(
                 f"'{name}' matches both {matches[0]} and {matches[1]}. "
                 "Remove one, or give --images a narrower folder."
             )
         return matches[0] if matches else None
+
+    def _matching(self, name: str) -> list[Path]:
+        """One path must end with the whole of the other: `dogs/1.png` is never `cats/1.png`."""
+        whole, *shorter = _endings(name)
+        # A table may name a file that the listing passed over.
+        if (
+            is_file(path := self.folder / whole.lstrip("/"))
+            and ".." not in path.relative_to(self.folder).parts
+            and is_image(path)
+        ):
+            return [path]
+        candidates = (self._by_ending.get(whole), *(self._by_path.get(ending) for ending in shorter))
+        return next(filter(None, candidates), [])
+
+
+def is_file(path: Path) -> bool:
+    with suppress(OSError, ValueError):  # A cell may hold a long address, or the image itself as text.
+        return path.is_file()
+    return False
 
 
 def _endings(name: str) -> list[str]:

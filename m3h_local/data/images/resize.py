@@ -5,6 +5,8 @@ from PIL import Image, ImageOps
 
 # No model here looks at more, and a batch of photographs would fill the memory.
 LONGEST_SIDE = 4000
+# The models that take the picture whole, as OCR does not, look at no more than this.
+WHOLE_SIDE = 2048
 SHORTEST_STRIP = 1500
 
 

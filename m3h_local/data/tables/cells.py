@@ -8,7 +8,7 @@ from typing import Any
 
 from m3h_local.errors import M3HError
 
-HEADER_SEARCH_ROWS = 20
+HEADER_SEARCH_ROWS, SAMPLE_ROWS = 20, 50
 IsField = Callable[[str], bool]
 Grid = Iterable[tuple[int, Sequence[Any]]]
 
@@ -19,6 +19,22 @@ class Table:
     columns: list[str]
     # Each row with its place in the file, for messages.
     rows: list[tuple[str, dict[str, Any]]]
+    # Where the rows hold only the columns in use: the first few with others too.
+    sample: Sequence[dict[str, Any]] = ()
+    # The columns that its schema says hold pictures.
+    pictures: Sequence[str] = ()
+
+    def cells(self, column: str) -> list[Any]:
+        """Some from the top, by which to tell what the column holds."""
+        rows = self.sample or [row for _, row in self.rows[:SAMPLE_ROWS]]
+        return [row[column] for row in rows if not is_blank(row.get(column))]
+
+
+def within(size: int, limit: int, what: object, unit: str) -> None:
+    if size > limit:
+        raise M3HError(
+            f"{what} is over the limit of {limit:,} {unit}. Split it, or drop what m3h does not read."
+        )
 
 
 def from_records(name: str, records: Iterable[tuple[str, Any]]) -> Table:

@@ -1,7 +1,9 @@
 """Tables that a program already holds: a Dataset, a DataFrame or a list of dicts."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import datasets
 import numpy as np
@@ -14,13 +16,23 @@ from m3h_local.errors import M3HError
 def from_dataset(dataset: datasets.Dataset) -> Table:
     # Arrow's own rows leave images undecoded, so that a corrupt one fails alone and later.
     records = dataset.with_format("arrow")[:].to_pylist()
-    for column, feature in dataset.features.items():
-        classes = getattr(feature, "feature", feature)
-        if isinstance(classes, datasets.ClassLabel):
-            for record in records:
-                numbers = record[column] if isinstance(record[column], list) else [record[column]]
-                record[column] = [classes.names[n] for n in numbers if n is not None and n >= 0]
-    return from_records("The dataset", numbered(records))
+    table = from_records("The dataset", numbered(with_class_names(records, dataset.features)))
+    return replace(
+        table, pictures=[name for name, own in dataset.features.items() if isinstance(own, datasets.Image)]
+    )
+
+
+def with_class_names(records: list[dict[str, Any]], features: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """In place of the numbers of a `ClassLabel`, where -1 stands for no label."""
+    for column, feature in features.items():
+        if isinstance(classes := getattr(feature, "feature", feature), datasets.ClassLabel):
+            names = dict(enumerate(classes.names)) | {-1: None}
+            for record in (own for own in records if column in own):
+                cell = record[column]
+                record[column] = (
+                    [names.get(n, n) for n in cell] if isinstance(cell, list) else names.get(cell, cell)
+                )
+    return records
 
 
 def from_frame(frame: pandas.DataFrame) -> Table:

@@ -4,18 +4,20 @@ import csv
 import json
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from functools import partial
-from itertools import accumulate, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import openpyxl
-import pyarrow.parquet
+from openpyxl.utils.escape import unescape
+from pyarrow import ArrowException
 
 from m3h_local import limits
+from m3h_local.data.tables import label_studio
 from m3h_local.data.tables.cells import (
     HEADER_SEARCH_ROWS,
     Grid,
@@ -25,31 +27,54 @@ from m3h_local.data.tables.cells import (
     from_grid,
     from_records,
     numbered,
+    within,
 )
+from m3h_local.data.tables.parquet import read_parquet
 from m3h_local.errors import M3HError, first_line
 
 DELIMITERS = ",;\t"
 
 
-def read_table(path: Path, is_field: IsField) -> Table:
-    """`is_field` recognises column names, which tells the header from a title above it."""
+def read_table(path: Path, is_field: IsField, is_used: IsField = bool) -> Table:
+    """`is_field` recognises column names, which tells the header from a title above it.
+
+    A format that can will leave out the cells of the columns that are not `is_used`.
+    """
     reader = READERS.get(path.suffix.lower())
     if reader is None:
         raise M3HError(f"{path} is neither an image nor a table. Save it as one of {', '.join(READERS)}.")
     if not path.is_file():
         raise M3HError(f"{path} is not a regular file. Save the table to one.")
-    _within(path.stat().st_size, limits.TABLE_BYTES, path, "bytes")
+    within(path.stat().st_size, limits.TABLE_BYTES, path, "bytes")
     try:
-        return reader(path, is_field)
+        return reader(path, is_used if reader is read_parquet else is_field)
+    except MemoryError:
+        raise too_large(path) from None
     except UnicodeDecodeError:
         raise M3HError(f"{path} is not UTF-8 text. Save it again as UTF-8 ('CSV UTF-8' in Excel).") from None
-    except (OSError, ValueError, LookupError, SyntaxError, csv.Error, zlib.error, BadZipFile) as error:
+    except (
+        OSError,
+        ValueError,
+        LookupError,
+        SyntaxError,
+        csv.Error,
+        zlib.error,
+        BadZipFile,
+        ArrowException,
+    ) as error:
         raise M3HError(
             f"{path} cannot be read as {path.suffix[1:]}: {first_line(error)}. Correct or export it again."
         ) from error
 
 
+def too_large(table: object) -> M3HError:
+    return M3HError(
+        f"{table} is over the limit of this machine's memory. Split it, or drop what m3h does not read."
+    )
+
+
 def _read_delimited(path: Path, is_field: IsField) -> Table:
+    _count_lines(path, header=1)
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
     top = [line for _, line in islice(_lines(path), HEADER_SEARCH_ROWS)]
 
@@ -87,21 +112,25 @@ def _read_delimited(path: Path, is_field: IsField) -> Table:
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     with path.open(encoding="utf-8-sig") as file:
         for number, line in enumerate(iter(partial(file.readline, limits.LINE_CHARACTERS + 1), ""), start=1):
-            _within(len(line), limits.LINE_CHARACTERS, f"{path}, line {number},", "characters")
-            _within(number, limits.TABLE_ROWS, path, "lines")
+            within(len(line), limits.LINE_CHARACTERS, f"{path}, line {number},", "characters")
+            within(number - 1, limits.TABLE_ROWS, path, "lines")
             yield number, line
 
 
-def _within(size: int, limit: int, what: object, unit: str) -> None:
-    if size > limit:
-        raise M3HError(
-            f"{what} is over the limit of {limit:,} {unit}. Split it, or drop what m3h does not read."
-        )
+def _count_lines(path: Path, header: int) -> None:
+    """Far quicker than finding out by parsing them."""
+    lines, is_ended = -header, True
+    with path.open(encoding="utf-8-sig") as file:
+        # A line that never ends is for `_lines` to name.
+        while (block := file.read(limits.LINE_CHARACTERS + 1)) and "\n" in block:
+            lines, is_ended = lines + block.count("\n"), block.endswith("\n")
+            within(lines, limits.TABLE_ROWS, path, "lines")
+    within(lines + (not is_ended), limits.TABLE_ROWS, path, "lines")
 
 
 def _read_xlsx(path: Path, is_field: IsField) -> Table:
     with ZipFile(path) as archive:
-        _within(
+        within(
             sum(part.file_size for part in archive.infolist()), limits.WORKBOOK_BYTES, path, "bytes unpacked"
         )
     with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as workbook:
@@ -120,57 +149,75 @@ def _read_xlsx(path: Path, is_field: IsField) -> Table:
 
 def _sheet_rows(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
     sheet.reset_dimensions()  # One formatted cell in a far corner would make billions of empty ones.
+    cells = characters = 0
     for number, row in enumerate(sheet.rows, start=1):
-        _within(number, limits.TABLE_ROWS, f"The sheet {sheet.title}", "rows")
+        within(number, limits.TABLE_ROWS, f"The sheet {sheet.title}", "rows")
         if filled := [column for column, cell in enumerate(row) if cell.value is not None]:
+            # A workbook stores a repeated text once, and no empty cell.
+            cells += filled[-1] + 1
+            characters += sum(len(own) for column in filled if isinstance(own := row[column].value, str))
+            within(cells, limits.TABLE_CELLS, f"The sheet {sheet.title}", "cells")
+            within(characters, limits.WORKBOOK_BYTES, f"The sheet {sheet.title}", "characters")
             yield number, list(map(_as_shown, row[: filled[-1] + 1]))
 
 
 def _as_shown(cell: Any) -> object:
-    """Excel keeps the id 0012 as the number 12 with the format 0000."""
+    """Excel keeps the id 0012 as the number 12 with the format 0000, and a carriage return as `_x000D_`."""
+    if isinstance(cell.value, str) and "_x" in cell.value:
+        return unescape(cell.value)
     if isinstance(cell.value, int) and set(cell.number_format) == {"0"}:
         return f"{cell.value:0{len(cell.number_format)}d}"
     return cell.value
 
 
 def _read_json(path: Path, _: IsField) -> Table:
-    records = _parse_json(path.read_text(encoding="utf-8-sig"), path)
+    text = path.read_text(encoding="utf-8-sig")
+    if text.count("{") > limits.TABLE_ROWS:  # Counted first, with none of them kept.
+        with suppress(RecursionError):
+            within(
+                len(json.loads(text, object_pairs_hook=len) or ()) if text.lstrip()[:1] == "[" else 0,
+                limits.TABLE_ROWS,
+                path,
+                "rows",
+            )
+    records = _parse_json(text, path)
     if not isinstance(records, list):
         raise M3HError(f"{path} must hold a list with an object for each meme (pandas: orient='records').")
-    _within(len(records), limits.TABLE_ROWS, path, "rows")
-    return from_records(str(path), numbered(records))
+    within(len(records), limits.TABLE_ROWS, path, "rows")
+    return _from_json(path, numbered(records))
+
+
+def _from_json(path: Path, records: Iterable[tuple[str, Any]]) -> Table:
+    table = from_records(str(path), records)
+    return (
+        from_records(table.name, label_studio.flattened(table.rows))
+        if label_studio.is_export(table.rows)
+        else table
+    )
 
 
 def _read_json_lines(path: Path, _: IsField) -> Table:
     records = []
+    _count_lines(path, header=0)
     for number, line in _lines(path):
         try:
             if line.strip():
                 records.append((f"line {number}", _parse_json(line, f"{path}, line {number},")))
         except json.JSONDecodeError as error:
             raise ValueError(f"{error.msg} on line {number}") from error
-    return from_records(str(path), records)
+    return _from_json(path, records)
 
 
 def _parse_json(text: str, what: object) -> Any:
     try:
         value = json.loads(text)
     except RecursionError:
-        _within(limits.JSON_DEPTH + 1, limits.JSON_DEPTH, what, "levels of nesting")
+        within(limits.JSON_DEPTH + 1, limits.JSON_DEPTH, what, "levels of nesting")
     level, depth = [value], 0
     while containers := [item for item in level if isinstance(item, list | dict)]:
-        _within(depth := depth + 1, limits.JSON_DEPTH, what, "levels of nesting")
+        within(depth := depth + 1, limits.JSON_DEPTH, what, "levels of nesting")
         level = [item for own in containers for item in (own.values() if isinstance(own, dict) else own)]
     return value
-
-
-def _read_parquet(path: Path, _: IsField) -> Table:
-    with pyarrow.parquet.ParquetFile(path) as file:
-        _within(file.metadata.num_rows, limits.TABLE_ROWS, path, "rows")
-        # Measured by reading: its metadata counts a repeated value once.
-        for size in accumulate(batch.nbytes for batch in file.iter_batches(batch_size=16)):
-            _within(size, limits.TABLE_BYTES, path, "bytes unpacked")
-        return from_records(str(path), numbered(file.read().to_pylist()))
 
 
 READERS: dict[str, Callable[[Path, IsField], Table]] = {
@@ -178,6 +225,6 @@ READERS: dict[str, Callable[[Path, IsField], Table]] = {
     ".tsv": _read_delimited,
     ".json": _read_json,
     ".jsonl": _read_json_lines,
-    ".parquet": _read_parquet,
+    ".parquet": read_parquet,
     ".xlsx": _read_xlsx,
 }

@@ -1,7 +1,6 @@
 """Turns a table's rows into memes."""
 
 import unicodedata
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,16 +9,15 @@ from PIL import Image
 
 from m3h_local import limits
 from m3h_local.data.images.decode import store_image
-from m3h_local.data.images.find import ImageFolder
+from m3h_local.data.images.find import ImageFolder, is_file
+from m3h_local.data.images.links import is_link, spellings
 from m3h_local.data.labels import is_marked, split_label_cell
 from m3h_local.data.tables.cells import is_blank
 from m3h_local.data.tables.columns import Columns
 from m3h_local.data.transcripts import clean_transcript
 from m3h_local.errors import M3HError
-from m3h_local.records import Meme, Sections
+from m3h_local.records import SOUGHT, SUPPLIED, Meme, Sections
 from m3h_local.tasks import NO_LABEL, Task, fold
-
-SUPPLIED = "supplied"
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class RowReader:
             return row[column] if column else None
 
         def text(field: str) -> str:
-            return self._text(cell(field), f"{place}, {field}")
+            return self._text(cell(field), f"{place}, {field}") if field in self.columns.by_field else ""
 
         image_cell = cell("image")
         caption = clean_transcript(text("text"))
@@ -57,7 +55,7 @@ class RowReader:
         # Naming the column lets a run notice reasoning from another kind of table.
         column = fold(str(self.columns.holding("reasoning", row))) if unparsed else "sections"
         meme = Meme(
-            id=text("id") or (image_cell.strip() if isinstance(image_cell, str) else "") or str(number),
+            id=text("id") or _name_of(image_cell) or str(number),
             place=place,
             labels=self._labels(place, row) if self.with_labels else (),
             review=str(row.get("review") or "") if "format_version" in row else "",
@@ -83,7 +81,7 @@ class RowReader:
         text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
         # Scrapers cut emoji in half, and no library accepts the remaining half.
         text = text.encode(errors="replace").decode()
-        return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
+        return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").replace("\r\n", "\n")
 
     def _labels(self, place: str, row: dict[str, Any]) -> tuple[str, ...]:
         """Where a meme can have several, an empty list or a row of zeros says none. A blank says nothing."""
@@ -106,19 +104,23 @@ class RowReader:
         name = meme.id if is_blank(cell) else str(cell).strip()
         if self.images and (found := self.images.find(name)):
             return replace(meme, image=str(found))
-        if not is_blank(cell) and _is_file(path := self.base / name.replace("\\", "/")):
-            return replace(meme, image=str(path))
+        for own in () if is_blank(cell) else spellings(name):
+            # A link's path is no path of this machine.
+            if is_file(path := self.base / (own.lstrip("/") if is_link(name) else own).replace("\\", "/")):
+                return replace(meme, image=str(path))
         folder = self.images.folder if self.images else self.base
-        return replace(meme, image_error=f"its image is not in {folder} (see --images)")
+        advice = (
+            "nothing is downloaded; save the pictures, and see --images" if is_link(name) else "see --images"
+        )
+        return replace(meme, image_error=f"its image is not in {folder} ({advice}){SOUGHT}{name[:200]}")
+
+
+def _name_of(picture: object) -> str:
+    name = picture.get("path") if isinstance(picture, dict) else picture
+    return name.strip() if isinstance(name, str) else ""
 
 
 def _length(cell: object) -> int:
     if isinstance(cell, list):
         return sum(1 + _length(item) for item in cell)
     return len(cell) if isinstance(cell, str) else 0
-
-
-def _is_file(path: Path) -> bool:
-    with suppress(OSError):  # The cell may hold a long address, or the image itself as text.
-        return path.is_file()
-    return False

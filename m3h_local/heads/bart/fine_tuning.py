@@ -1,6 +1,8 @@
 """Fine-tunes a backbone on prompts, unless the cache holds that very fit."""
 
+import json
 import math
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +21,9 @@ from m3h_local.runtime.devices import release_memory
 from m3h_local.runtime.distributed import ALONE, Ranks
 from m3h_local.settings import SOURCE_SETTINGS
 from m3h_local.storage.atomic import staged, sweep
+from m3h_local.storage.checksums import checksums, verify
 from m3h_local.storage.files import digest
+from m3h_local.storage.leases import alone, hold
 from m3h_local.training.batching import BatchPlan
 from m3h_local.training.checkpoints import Checkpoints
 from m3h_local.training.history import BartFit
@@ -29,6 +33,7 @@ from m3h_local.training.trainer import Rows, Trainer, validation_score
 FIT_VERSION = 1
 # Raise it as well only when a training that was begun could not be continued.
 CHECKPOINT_VERSION = 1
+CHECKSUMS, KEPT_FITS = "checksums.json", 2
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class FineTuning:
     def run(self, training: Rows, validation: Rows) -> Fitted[BartHead] | None:
         """Every rank must call this; only the first gets the result."""
         cache, ranks = self.backbone.settings.cache, self.ranks
+        hold(cache, "training")
         requests = [self._request(training, validation, own) for own in _equivalents(self.zero_config)]
         places = [
             (
@@ -59,6 +65,7 @@ class FineTuning:
             checkpoints.discard()
         if not ranks.is_first:
             return None
+        _drop_older_fits(folder, cache)
         head = BartHead(self.backbone, folder / "bart", _record(folder))
         return Fitted(head, head, load_file(folder / "validation.safetensors")["logits"])
 
@@ -87,6 +94,8 @@ class FineTuning:
     def _is_current(self, folder: Path, validation: Rows) -> bool:
         """A fit whose epoch was chosen by another score than today's is stale, whatever its version says."""
         with suppress(OSError, ValueError, SafetensorError):
+            if (folder / CHECKSUMS).exists():
+                verify(folder, json.loads((folder / CHECKSUMS).read_bytes()))
             record, logits = _record(folder), load_file(folder / "validation.safetensors")["logits"]
             score = validation_score(logits, validation.targets, self.backbone.task.multi_label)
             return math.isclose(score, record.epochs[record.best_epoch - 1].validation_macro_f1)
@@ -132,6 +141,16 @@ class FineTuning:
             model.save(draft / "bart", outcome.weights)
             save_file({"logits": outcome.validation_logits}, draft / "validation.safetensors")
             (draft / "fit.json").write_text(record.model_dump_json(), encoding="utf-8")
+            (draft / CHECKSUMS).write_text(json.dumps(checksums(draft)), encoding="utf-8")
+
+
+def _drop_older_fits(latest: Path, cache: Path) -> None:
+    """Each is in the run that it was trained for, and would else stay in the cache for ever."""
+    with suppress(OSError), alone(cache, "training") as is_alone:
+        latest.touch()
+        fits = sorted(latest.parent.glob("[!.]*"), key=lambda own: own.stat().st_mtime_ns)
+        for folder in fits[:-KEPT_FITS] if is_alone else ():
+            shutil.rmtree(folder)
 
 
 def _record(folder: Path) -> BartFit:

@@ -45,7 +45,7 @@ class BartHead:
         try:
             model.restore(self.folder)
         except SafetensorError as error:
-            raise M3HError(f"{self.folder} is damaged ({first_line(error)}). Copy the run again.") from error
+            raise M3HError(f"The run's BART is damaged ({first_line(error)}). Copy the run again.") from error
         model.settle(self.backbone.hardware)
         return model
 

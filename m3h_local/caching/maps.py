@@ -1,0 +1,55 @@
+"""The latest maps of a stage, which spare a repeated command the row store. Any of them may vanish."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow
+from datasets import Dataset
+from datasets.arrow_writer import ArrowWriter
+
+from m3h_local.caching.row_store import Result
+from m3h_local.errors import M3HError
+from m3h_local.storage.atomic import staged, sweep
+from m3h_local.storage.files import file_digest
+
+MOST_MAPS = 200
+
+
+@dataclass(frozen=True)
+class Maps:
+    """A map's name is its fingerprint and then its checksum."""
+
+    folder: Path
+
+    def read(self, fingerprint: str) -> list[Result] | None:
+        with suppress(OSError, ValueError, pyarrow.ArrowException):
+            for file in self.folder.glob(f"{fingerprint}.*.arrow"):
+                if file.name == _name(fingerprint, file):
+                    return list(Dataset.from_file(str(file), in_memory=True).to_list())
+                file.unlink()
+        return None
+
+    def write(self, fingerprint: str, rows: Dataset, most_bytes: int) -> None:
+        """Maps only repeat the row store, so the oldest go until all take no more room than it does."""
+        with suppress(OSError, M3HError):
+            sweep(self.folder)
+            with staged(self.folder / fingerprint) as draft:
+                with ArrowWriter(features=rows.features, path=str(draft), fingerprint=fingerprint) as writer:
+                    writer.write_table(rows.data.table)
+                    writer.finalize()
+                draft.replace(self.folder / _name(fingerprint, draft))
+            for file in self._surplus(most_bytes):
+                file.unlink(missing_ok=True)
+
+    def _surplus(self, most_bytes: int) -> Iterator[Path]:
+        stats = {file: file.stat() for file in self.folder.glob("*.arrow")}
+        for number, file in enumerate(sorted(stats, key=lambda own: -stats[own].st_mtime_ns)):
+            most_bytes -= stats[file].st_size
+            if most_bytes < 0 or number >= MOST_MAPS:
+                yield file
+
+
+def _name(fingerprint: str, file: Path) -> str:
+    return f"{fingerprint}.{file_digest(file)[:16]}.arrow"

@@ -1,0 +1,58 @@
+"""Data as a user names it, and the memes that come of reading it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import datasets
+import pandas
+from PIL import Image
+
+from m3h_local.data import prepared
+from m3h_local.errors import M3HError
+from m3h_local.records import Meme
+from m3h_local.tasks import Task
+
+Picture: TypeAlias = str | Path | Image.Image
+Data: TypeAlias = (
+    Picture | Sequence[Picture] | Sequence[Mapping[str, Any]] | datasets.Dataset | pandas.DataFrame
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Data, with options for reading it. `columns` maps a field to the column that holds it."""
+
+    data: Data
+    images: str | Path | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    limit: int | None = None
+    sample: int | None = None
+
+
+@dataclass(frozen=True)
+class Loaded:
+    name: str
+    memes: list[Meme]
+    # Why there are no labels, for the commands that need them.
+    unlabelled: M3HError | None = None
+    labels_from_folders: bool = False
+    vectors: tuple[prepared.KnownVectors, ...] = ()
+    # Why its ids are only row numbers, by which no table should be joined.
+    unnamed: M3HError | None = None
+    # By place, the values of the table's column that `by` named.
+    column: Mapping[str, str] | None = None
+
+    def require_ids(self) -> None:
+        if self.unnamed:
+            raise self.unnamed
+
+    def require_labels(self) -> None:
+        if self.unlabelled:
+            raise self.unlabelled
+
+    def is_labelled(self, task: Task) -> bool:
+        """Subfolders of a scrape name its origin, not its labels."""
+        names = {name for meme in self.memes for name in meme.labels}
+        return any(map(task.with_none().canonical, names)) if self.labels_from_folders else bool(names)
