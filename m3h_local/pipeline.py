@@ -116,13 +116,13 @@ class Pipeline:
     def reasoning_sources(self, memes: Sequence[Meme]) -> set[str]:
         """Where the memes' reasoning will come from, known before any is written."""
         return {
-            self._reasoner.source if self._lacks_reasoning(meme) else meme.reasoning_source or "none"
+            self._reasoner.source if self.lacks_reasoning(meme) else meme.reasoning_source or "none"
             for meme in self.as_supplied(memes)
             if not meme.error and (meme.image or meme.ocr_text or any(meme.sections))
         }
 
     def needs_model(self, meme: Meme) -> bool:
-        return _lacks_text(meme) or self._lacks_reasoning(meme)
+        return _lacks_text(meme) or self.lacks_reasoning(meme)
 
     def _run_models(self, memes: list[Meme], ranks: Ranks) -> list[Meme]:
         if ranks.size > 1 and len(set(ranks.gather(digest([(m.id, m.image_hash) for m in memes])))) > 1:
@@ -135,7 +135,7 @@ class Pipeline:
         if not hashes:
             return memes
         steps, add = self._steps(memes, ranks), ranks.counters()
-        wanting = list(filter(self._lacks_reasoning, memes))
+        wanting = list(filter(self.lacks_reasoning, memes))
         if wanting and isinstance(self._reasoner, Teacher):
             # Ahead of OCR, so that a bad key stops the command at once.
             self._reasoner.consult(wanting, ranks)
@@ -160,9 +160,9 @@ class Pipeline:
     def _steps(self, memes: Sequence[Meme], ranks: Ranks) -> list[Step]:
         """Every model is found here, so that a missing one fails before any long work."""
         steps = []
-        if any(map(self._lacks_reasoning, memes)):
+        if any(map(self.lacks_reasoning, memes)):
             fill = partial(_with_reasoning, self._reasoner.source)
-            steps.append(Step(self._reasoner.stage(), self._lacks_reasoning, fill))
+            steps.append(Step(self._reasoner.stage(), self.lacks_reasoning, fill))
         if any(map(_lacks_text, memes)):
             self._reader = self._reader or choose_reader(self.settings, self.vision, ranks)
             steps.insert(
@@ -174,7 +174,7 @@ class Pipeline:
     def _reasoner(self) -> Reasoner:
         return choose_reasoner(self.settings, self.vision)
 
-    def _lacks_reasoning(self, meme: Meme) -> bool:
+    def lacks_reasoning(self, meme: Meme) -> bool:
         has_input = (meme.ocr_text or _lacks_text(meme)) if self._reasons_from_text else meme.image
         return self.reasons and bool(has_input) and not meme.error and not any(meme.sections)
 

@@ -193,6 +193,7 @@ class Settings(Section):
     precision: Precision = "auto"
     redo: tuple[Literal["ocr", "reasoning"], ...] = ()
     reasoning_weight: float | None = Field(default=None, ge=0, le=1)
+    reason_for: Literal["all", "relevant", "unsure"] = "all"
     flag_sensitive: bool = True
     ocr: OcrSettings = OcrSettings()
     reasoner: ReasonerSettings

@@ -94,7 +94,7 @@ class Task(BaseModel):
         if self.canonical(NO_LABEL):
             return self
         labels = self.labels | {NO_LABEL: "None of the other labels applies."}
-        return Task.model_construct(**self.model_dump() | {"labels": labels})
+        return Task.model_construct(None, **self.model_dump() | {"labels": labels})
 
     def covering(self, label_sets: Iterable[Iterable[str]]) -> "Task":
         """The task, with `none` if any of these sets of labels holds it."""

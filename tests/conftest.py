@@ -52,6 +52,16 @@ def knowing(tiny, tmp_path_factory):
     return tiny | own
 
 
+@pytest.fixture
+def knowing_settings(knowing):
+    return load_settings("cpu", overrides=knowing)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "decisions.jsonl"
+
+
 @pytest.fixture(scope="session")
 def paddle():
     return {"ocr.engine": "paddle", **paddle_settings(default_cache() / "test-weights")}

@@ -26,8 +26,8 @@ from tests.invented import draw_caption, read_rows, write_rows
 
 
 @pytest.fixture
-def settings(knowing):
-    return m3h_local.load_settings("cpu", overrides=knowing)
+def settings(knowing_settings):
+    return knowing_settings
 
 
 @pytest.fixture

@@ -14,13 +14,8 @@ KEYS = {"sailing": "1", "baking": "2", "chess": "3", "none": "n"}
 
 
 @pytest.fixture
-def settings(knowing):
-    return m3h_local.load_settings("cpu", overrides=knowing)
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "decisions.jsonl"
+def settings(knowing_settings):
+    return knowing_settings
 
 
 @pytest.fixture

@@ -23,13 +23,8 @@ STORED = Path(__file__).parent / "stored"
 
 
 @pytest.fixture
-def settings(knowing):
-    return m3h_local.load_settings("cpu", overrides=knowing)
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "decisions.jsonl"
+def settings(knowing_settings):
+    return knowing_settings
 
 
 def label_next(session, labels=None):

@@ -81,6 +81,11 @@ class Labeller:
             check_output_file(Path(out).expanduser(), data.data if isinstance(data, Source) else data)
         if save_run is not None:
             check_saved_run(save_run := Path(save_run).expanduser(), self._run)
+        if finished_only and settings.reason_for != "all":
+            raise M3HError(
+                "--finished-only cannot tell which memes await reasoning. "
+                "Pass --reasoner none in place of --reason-for."
+            )
         page = None if report is None else checked(report, has_shares=True)
         ranks = join_launch(choose_hardware(settings).device, training=False) if launched else ALONE
         loaded = load(data, task, settings, with_labels=False, by=page.by if page else None)

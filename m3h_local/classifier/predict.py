@@ -10,6 +10,7 @@ from m3h_local.caching.chunks import Progress, in_chunks
 from m3h_local.caching.stage import UNFINISHED, cache_only
 from m3h_local.classifier.scoring import Scorer, Verdict
 from m3h_local.classifier.screen import Screen
+from m3h_local.classifier.triage import Triage, is_worth_reasoning
 from m3h_local.data.prepared import KnownVectors
 from m3h_local.decision.styles import attributed
 from m3h_local.errors import M3HError, RowError
@@ -67,11 +68,9 @@ class Predictor:
         for notice in self._source_notices(self.pipeline.reasoning_sources(memes)):
             self._warn_once(notice)
         self.extractors.prepare_for(memes, ranks)
-        memes = self.pipeline.complete(memes, ranks, keep_pictures=True)
+        memes = self._completed(memes, known, ranks)
         if not ranks.is_first:
             return []
-        memes = grouped(memes, self.settings.cache)
-        self._meet(memes, known)
         predictions: list[Prediction] = []
         progress = Progress("Classified", len(memes))
         for part in in_chunks(memes):
@@ -81,6 +80,25 @@ class Predictor:
             )
             progress.report(len(predictions))
         return predictions
+
+    def _completed(self, memes: Sequence[Meme], known: Sequence[KnownVectors], ranks: Ranks) -> list[Meme]:
+        def choose(read: Sequence[Meme], reason_for: str) -> list[int]:
+            outcomes = (own for part in in_chunks(read) for own in self._score(part, known))
+            return [row for row, own in enumerate(outcomes) if is_worth_reasoning(own, self.run, reason_for)]
+
+        triage = Triage(self.pipeline, ranks, choose)
+        if is_selective := self.pipeline.reasons and self.settings.reason_for != "all":
+            read = triage.read(memes)
+        else:
+            triage.announce_savings(memes)
+            read = self.pipeline.complete(memes, ranks, keep_pictures=True)
+        if ranks.is_first:
+            self._meet(read := grouped(read, self.settings.cache), known)
+        return triage.reasoned(memes, read) if is_selective else read
+
+    def _score(self, memes: Sequence[Meme], known: Sequence[KnownVectors]) -> list[Verdict | RowError]:
+        features = self.features(memes, known)  # It may bring another scorer.
+        return self.scorer.score(features)
 
     def _attributed(self, memes: Sequence[Meme]) -> Sequence[Meme]:
         if not self.run.styles:
@@ -100,7 +118,7 @@ class Predictor:
             read = self.pipeline.complete(memes, quiet=True, keep_pictures=True)
             done = [meme.error != UNFINISHED for meme in read]
             for rows in in_chunks(textual):
-                outcomes = self.scorer.score(self.features([read[row] for row in rows], known))
+                outcomes = self._score([read[row] for row in rows], known)
                 for row, outcome in zip(rows, outcomes, strict=True):
                     done[row] = isinstance(outcome, Verdict) or str(outcome) != UNFINISHED
         return list(compress(memes, done))

@@ -23,6 +23,7 @@ def evaluate(
     data: options.DataArgument,
     run: options.RunOption = None,
     task: options.DefinitionsOption = None,
+    reason_for: options.ReasonForOption = None,
     as_json: options.JsonOption = False,
     report: options.ReportOption = None,
     table: Annotated[
@@ -38,7 +39,7 @@ def evaluate(
         reading.source(data),
         run=run,
         task=task,
-        settings=flags.settings(),
+        settings=flags.settings({"reason_for": reason_for}),
         report=page.report(report),
         table=table,
     )

@@ -35,6 +35,12 @@ ForceOption = Annotated[bool, typer.Option("--force", help="Replace an earlier r
 HeadOption = Annotated[
     Literal["blend", "bart", "linear"] | None, typer.Option(help="Default: blend, or bart for paper.")
 ]
+ReasonForOption = Annotated[
+    Literal["all", "relevant", "unsure"] | None,
+    typer.Option(
+        help="Reason about all memes, those that may have a label, or those whose label it could change."
+    ),
+]
 SeedsOption = Annotated[int, typer.Option(metavar="N", help="Fit each row with N seeds, from --seed up.")]
 BackboneOption = Annotated[
     list[str] | None,

@@ -25,6 +25,7 @@ def predict(
     save_run: Annotated[
         Path | None, typer.Option(metavar="RUN", help="With --task: keep the adapted definitions as a run.")
     ] = None,
+    reason_for: options.ReasonForOption = None,
     report: options.ReportOption = None,
     local_rank: options.RankOption = None,
 ) -> None:
@@ -37,7 +38,7 @@ def predict(
         run=run,
         task=task,
         out=out,
-        settings=flags.settings(),
+        settings=flags.settings({"reason_for": reason_for}),
         finished_only=finished_only,
         launched=is_launched(),
         report=page.report(report, shares),

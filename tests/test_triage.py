@@ -1,0 +1,61 @@
+"""Reasoning about only some memes."""
+
+import pytest
+
+from m3h_local import predict, train
+from m3h_local.classifier import triage
+from tests.codebook import TASK, WORDS, rows
+from tests.invented import draw_caption
+
+
+@pytest.fixture
+def settings(knowing_settings, tmp_path):
+    return knowing_settings.updated({"cache": tmp_path / "cache", "reasoner.engine": "local"})
+
+
+def pictured(data, folder):
+    return [row | {"image": str(draw_caption(folder / f"{row['id']}.png", row["id"]))} for row in data]
+
+
+def reasoned(data):
+    return [row | {"reasoning": f"Mental State: {row['text']}"} for row in data]
+
+
+def test_only_relevant_memes_are_shown_to_the_reasoner_and_the_others_say_so(settings, tmp_path, asked):
+    data = pictured(rows(3, ("chess", "none", "none", "none"))[:12], tmp_path)
+    data = [row | {"id": str(number)} for number, row in enumerate(data)]
+    found = predict(data, task=TASK, settings=settings.updated({"reason_for": "relevant"}))
+    assert sum(map(len, asked)) == 3
+    assert [(row.labels, row.reasoning_source) for row in found] == [
+        ([row["label"]], "local:llava" if row["label"] == "chess" else "skipped") for row in data
+    ]
+    whole = predict(data, task=TASK, settings=settings)
+    assert [(row.scores, row.group) for row in found] == [(row.scores, row.group) for row in whole]
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_only_a_close_call_is_reasoned_about_and_its_reasoning_settles_it(settings, tmp_path, multi_label):
+    task = TASK.model_validate(TASK.model_dump() | {"multi_label": multi_label})
+    run = train(reasoned(rows(15, WORDS)), task=task, out=tmp_path / "run", settings=settings)
+    close = {
+        "text": "mast rook" if not multi_label else "mast tram ticket",
+        "reasoning": "Mental State: keel anchor harbour",
+    }
+    data = [
+        *reasoned(rows(2, WORDS, seed=1)),
+        close,
+        {"text": "", "reasoning": "Mental State: flour yeast dough"},
+    ]
+    found, whole = (
+        predict(data, run=run, settings=settings.updated({"reason_for": own})) for own in ("unsure", "all")
+    )
+    assert [row.reasoning_source for row in found] == ["skipped"] * 6 + ["supplied:reasoning"] * 2
+    assert [row.labels for row in found] == [row.labels for row in whole]
+
+
+def test_a_long_job_says_what_the_other_choices_would_save(settings, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(triage, "LONG_JOB", 8)
+    monkeypatch.setattr(triage, "SAMPLE_SIZE", 8)
+    with caplog.at_level("INFO", "m3h"):
+        predict(pictured(rows(2), tmp_path), task=TASK, settings=settings)
+    assert "relevant would skip 25% of them, and --reason-for unsure 100%" in caplog.text
