@@ -4,6 +4,8 @@ import pytest
 
 from m3h_local import predict, train
 from m3h_local.classifier import triage
+from m3h_local.classifier.scoring import Verdict
+from m3h_local.tasks import Task
 from tests.codebook import TASK, WORDS, rows
 from tests.invented import draw_caption
 
@@ -33,14 +35,9 @@ def test_only_relevant_memes_are_shown_to_the_reasoner_and_the_others_say_so(set
     assert [(row.scores, row.group) for row in found] == [(row.scores, row.group) for row in whole]
 
 
-@pytest.mark.parametrize("multi_label", [False, True])
-def test_only_a_close_call_is_reasoned_about_and_its_reasoning_settles_it(settings, tmp_path, multi_label):
-    task = TASK.model_validate(TASK.model_dump() | {"multi_label": multi_label})
-    run = train(reasoned(rows(15, WORDS)), task=task, out=tmp_path / "run", settings=settings)
-    close = {
-        "text": "mast rook" if not multi_label else "mast tram ticket",
-        "reasoning": "Mental State: keel anchor harbour",
-    }
+def test_only_a_close_call_is_reasoned_about_and_its_reasoning_settles_it(settings, tmp_path):
+    run = train(reasoned(rows(15, WORDS)), task=TASK, out=tmp_path / "run", settings=settings)
+    close = {"text": "mast rook", "reasoning": "Mental State: keel anchor harbour"}
     data = [
         *reasoned(rows(2, WORDS, seed=1)),
         close,
@@ -59,3 +56,14 @@ def test_a_long_job_says_what_the_other_choices_would_save(settings, tmp_path, c
     with caplog.at_level("INFO", "m3h"):
         predict(pictured(rows(2), tmp_path), task=TASK, settings=settings)
     assert "relevant would skip 25% of them, and --reason-for unsure 100%" in caplog.text
+
+
+def test_with_several_labels_a_call_is_close_if_any_score_is_near_its_threshold(settings, tmp_path):
+    task = Task.model_validate(TASK.model_dump() | {"multi_label": True})
+    run = train(reasoned(rows(4, WORDS)), task=task, out=tmp_path / "run", settings=settings)
+    thresholds = {"sailing": 0.5, "baking": 0.1, "chess": 0.5}
+    verdicts = [
+        Verdict(["sailing"], {"sailing": 0.99, "baking": own, "chess": 0.01}, None, [], thresholds=thresholds)
+        for own in (0.01, 0.08, 0.6)
+    ]
+    assert [triage.is_worth_reasoning(own, run, "unsure") for own in verdicts] == [False, True, False]
