@@ -1,51 +1,43 @@
 """Gives memes the text and reasoning that they lack. A model is loaded only when some row needs it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 
 from m3h_local.caching.chunks import Progress, queues_by_hash
 from m3h_local.caching.row_store import Result
-from m3h_local.caching.stage import CachedStage
-from m3h_local.errors import M3HError, Refusal, RowError
+from m3h_local.errors import M3HError
 from m3h_local.notices import count, log
 from m3h_local.ocr.engines import TextReader, choose_reader, ocr_stage
+from m3h_local.ocr.paddle import PaddleReader
 from m3h_local.reasoning.reasoners import Reasoner, choose_reasoner
 from m3h_local.reasoning.sections import is_refusal, parse_sections
 from m3h_local.reasoning.teacher import Teacher
 from m3h_local.records import Cost, Meme, Sections, checked_for_words
+from m3h_local.runtime.devices import wants_gpu
 from m3h_local.runtime.distributed import ALONE, Ranks
 from m3h_local.settings import Settings
+from m3h_local.steps import Onlooker, Step, Steps
 from m3h_local.storage.files import digest
 from m3h_local.vlm.model import VisionModel
 
-
-@dataclass(frozen=True)
-class Step:
-    stage: CachedStage[Meme]
-    needs: Callable[[Meme], bool]
-    fill: Callable[[Meme, Result], Meme]
-
-    def apply(self, memes: Sequence[Meme], cache: Path) -> list[Meme]:
-        found = iter(self.stage.run(list(filter(self.needs, memes)), cache))
-
-        def filled(meme: Meme) -> Meme:
-            result = next(found)
-            if isinstance(result, RowError):
-                return replace(meme, error=str(result), refused=isinstance(result, Refusal))
-            return self.fill(meme, result)
-
-        return [filled(meme) if self.needs(meme) else meme for meme in memes]
+# Enough to fill a batch of any model that reads pictures.
+FEWEST_PICTURES = 16
 
 
 class Pipeline:
     """Unless it is to keep its models, it frees them after each call, to make room for the classifier's."""
 
     def __init__(
-        self, settings: Settings, *, keep_models: bool = False, vision: VisionModel | None = None
+        self,
+        settings: Settings,
+        *,
+        keep_models: bool = False,
+        vision: VisionModel | None = None,
+        onlooker: Onlooker | None = None,
     ) -> None:
-        self.settings, self.keep_models = settings, keep_models
+        self.settings, self.keep_models, self.onlooker = settings, keep_models, onlooker
         self.vision = vision or VisionModel(settings)
         self.reasons = settings.reasoner.engine != "none"
         self._reasons_from_text = settings.reasoner.engine == "comet"
@@ -68,7 +60,7 @@ class Pipeline:
     def text_only(self) -> "Pipeline":
         """One that writes no reasoning. It shares the vision-language model, which may have to transcribe."""
         settings = self.settings.updated({"reasoner.engine": "none"})
-        return Pipeline(settings, keep_models=self.keep_models, vision=self.vision)
+        return Pipeline(settings, keep_models=self.keep_models, vision=self.vision, onlooker=self.onlooker)
 
     def _notice_gaps(self, memes: Sequence[Meme]) -> None:
         if refused := sum(meme.refused and not meme.error for meme in memes):
@@ -143,10 +135,7 @@ class Pipeline:
         progress, done = Progress("Read", len(hashes)), dict[int, Meme]()
         try:
             for rows in ranks.claim(queues, add):
-                part = [memes[row] for row in rows]
-                for step in steps:
-                    part = step.apply(part, self.settings.cache)
-                done.update(zip(rows, part, strict=True))
+                done.update(zip(rows, steps.apply([memes[row] for row in rows]), strict=True))
                 progress.report(add("done", len(rows)))
         finally:
             if not self.keep_models:
@@ -157,7 +146,7 @@ class Pipeline:
             done |= others
         return [done.get(row, meme) for row, meme in enumerate(memes)]
 
-    def _steps(self, memes: Sequence[Meme], ranks: Ranks) -> list[Step]:
+    def _steps(self, memes: Sequence[Meme], ranks: Ranks) -> Steps:
         """Every model is found here, so that a missing one fails before any long work."""
         steps = []
         if any(map(self.lacks_reasoning, memes)):
@@ -168,7 +157,10 @@ class Pipeline:
             steps.insert(
                 0, Step(ocr_stage(self._reader), _lacks_text, partial(_with_text, self._reader.source))
             )
-        return steps
+        reads_ahead = len(steps) > 1 and isinstance(self._reader, PaddleReader) and wants_gpu(self.settings)
+        batch = self.settings.reasoner.batch_size
+        window = batch * math.ceil(FEWEST_PICTURES / batch)
+        return Steps(steps, self.settings.cache, window, self.onlooker, reads_ahead)
 
     @cached_property
     def _reasoner(self) -> Reasoner:

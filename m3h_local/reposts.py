@@ -9,17 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
-# Unless torch is loaded before usearch, importing onnxruntime later crashes the process.
-import torch  # noqa: F401
-from datasets import Value
+# It loads the system's C++ library. If usearch's own copy came first, onnxruntime would crash the process.
+import scipy.special  # noqa: F401
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 from usearch.index import Index
 
+from m3h_local.caching.retry import Outcome
 from m3h_local.caching.row_store import Result
 from m3h_local.caching.stage import RowStage, Stage
 from m3h_local.data.groups import assign_groups
-from m3h_local.data.images.decode import picture_of
+from m3h_local.data.images.decode import picture_of, whole_picture
 from m3h_local.errors import RowError
 from m3h_local.records import Meme
 
@@ -28,8 +28,8 @@ THUMBNAIL_SIDE, COLOUR_SIDE, DETAIL_SIDE = 48, 2, 512
 CANDIDATES = 8
 # In levels of 255: the most that copies differ at any pixel of their thumbnails, and in detail.
 THUMBNAIL_GAP, DETAIL_GAP = 20, 30
-_THUMBNAILS = Stage("reposts", 1, {"sides": [THUMBNAIL_SIDE, COLOUR_SIDE]}, {"pixels": Value("binary")}, 64)
-_GAPS = Stage("reposts", 1, {"detail": DETAIL_SIDE}, {"gap": Value("string")}, 64)
+_THUMBNAILS = Stage("reposts", 1, {"sides": [THUMBNAIL_SIDE, COLOUR_SIDE]}, {"pixels": "binary"}, 64)
+_GAPS = Stage("reposts", 1, {"detail": DETAIL_SIDE}, {"gap": "string"}, 64)
 
 
 def grouped(memes: Sequence[Meme], cache: Path) -> list[Meme]:
@@ -46,9 +46,12 @@ def grouped(memes: Sequence[Meme], cache: Path) -> list[Meme]:
     return assign_groups(memes, copies)
 
 
+def thumbnails_of(pictures: Sequence[Meme], cache: Path) -> list[Outcome]:
+    return RowStage(_THUMBNAILS, lambda meme: meme.image_hash, _thumbnails).run(pictures, cache)
+
+
 def _candidates(pictures: Sequence[Meme], cache: Path) -> Iterator[tuple[Meme, Meme]]:
-    found = RowStage(_THUMBNAILS, lambda meme: meme.image_hash, _thumbnails).run(pictures, cache)
-    read = zip(pictures, found, strict=True)
+    read = zip(pictures, thumbnails_of(pictures, cache), strict=True)
     thumbnails = {meme: _levels(own["pixels"]) for meme, own in read if not isinstance(own, RowError)}
     # Two blank pictures show nothing by which to know them for one.
     thumbnails = {meme: own for meme, own in thumbnails.items() if np.ptp(own[: THUMBNAIL_SIDE**2]) > 2}
@@ -69,7 +72,7 @@ def _thumbnails(memes: Sequence[Meme]) -> list[Result]:
         small = picture.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR)
         return small.convert("L").tobytes() + small.reduce(THUMBNAIL_SIDE // COLOUR_SIDE).tobytes()
 
-    return [{"pixels": pixels(picture_of(meme))} for meme in memes]
+    return [{"pixels": pixels(whole_picture(meme))} for meme in memes]
 
 
 def _levels(pixels: str | bytes) -> NDArray[np.uint8]:

@@ -22,6 +22,7 @@ from m3h_local.storage.files import RESOURCES, checkout, read_toml
 
 PRESETS = ("gpu", "cpu", "paper")
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Quantization = Literal["auto", "none", "int8"]
 Head = Literal["blend", "bart", "linear"]
 # Of `training`. They act through the rows that a fit is given, and so are in no fit's key.
 SOURCE_SETTINGS = ("any_source", "reasoning_dropout")
@@ -56,10 +57,15 @@ class ReasonerSettings(Section):
     engine: Literal["local", "openai", "comet", "none"] = "local"
     model: str
     adapter: str = ""
-    quantization: Literal["none", "nf4"] = "none"
+    quantization: Quantization | Literal["nf4"] = "auto"
     tiling: bool = False
     section_tokens: int = Field(default=64, ge=1)
     batch_size: int = Field(default=24, ge=1)
+
+    @property
+    def quantization_in_keys(self) -> str:
+        """The default keeps the name under which earlier releases stored their reasoning."""
+        return "none" if self.quantization == "auto" else self.quantization
 
 
 class TeacherSettings(Section):
@@ -109,12 +115,14 @@ class DistillSettings(Section):
 class EmbedderSettings(Section):
     model: str
     batch_size: int = Field(default=16, ge=1)
+    quantization: Quantization = "auto"
 
 
 class EncoderSettings(Section):
     model: str = ""
     layers: tuple[PositiveInt, ...] = Field(default=(6, 9, 12), min_length=1)
     max_tokens: int = Field(default=256, ge=8)
+    quantization: Quantization = "auto"
 
     _split_layers = field_validator("layers", mode="before")(_split_commas)
 

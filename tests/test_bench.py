@@ -2,10 +2,11 @@
 
 import json
 
+import pytest
 import torch
 
 from benchmarks import stock_reasoning
-from benchmarks.speed import bart, reasoning
+from benchmarks.speed import bart, job, reasoning
 from benchmarks.speed.__main__ import main
 from benchmarks.speed.limits import Limits, counting_products
 from tests.invented import write_rows
@@ -53,3 +54,11 @@ def test_stock_reasoning_resumes_after_the_rows_that_it_wrote(config_file, memes
     assert kept == {"id": "a"}
     assert (written["id"], written["ocr_text"], written["labels"]) == ("b", "post b", ["Nervousness"])
     assert written["reasoning"]
+
+
+@pytest.mark.slow
+def test_the_whole_job_is_timed_with_each_way_of_reasoning(settings, memes):
+    printed = "\n".join(job.compare(memes, None, settings))
+    assert printed.count("memes an hour; 3 in") == printed.count("identical output: True") == 2
+    assert "with reasoning for 3" in printed
+    assert "with 3 labels the same" in printed

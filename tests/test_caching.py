@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 import torch
-from datasets import Value
 
 from m3h_local import M3HError, Source, predict, prepare, train
 from m3h_local.caching.row_store import RowStore
@@ -16,7 +15,7 @@ from m3h_local.heads.bart.model import BartClassifier
 from m3h_local.vlm.model import VisionModel
 from tests.invented import draw_caption, write_rows
 
-STAGE = Stage("shout", 1, {"model": "a"}, {"loud": Value("string")}, batch_size=4)
+STAGE = Stage("shout", 1, {"model": "a"}, {"loud": "string"}, batch_size=4)
 
 
 class Shouter:

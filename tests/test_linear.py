@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,9 @@ import transformers
 from hypothesis import given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
+from scipy import sparse
 from scipy.special import softmax
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
@@ -17,7 +21,7 @@ from m3h_local.features.blocks import Block, Features, Match
 from m3h_local.features.encoder_states import Encoder
 from m3h_local.features.retrieval import VOTES, with_neighbors
 from m3h_local.features.sentence_embedding import TEXT_EMBEDDING
-from m3h_local.features.tfidf import Terms
+from m3h_local.features.tfidf import CHARACTERS, WORDS, Terms
 from m3h_local.heads.linear import fitting, kernels
 from m3h_local.heads.linear.fitting import fit_head
 from m3h_local.heads.linear.kernel_ridge import KernelRidgeHead
@@ -186,3 +190,32 @@ def test_invented_examples_give_the_same_labels_with_less_confidence(configure, 
         assert modest.labels == sure.labels
         expected = np.array(list(sure.scores.values())) ** 0.4
         assert list(modest.scores.values()) == pytest.approx(expected / expected.sum(), abs=0.01)
+
+
+@examples(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.text("ab İß’_1.\n\u00a0日", max_size=20), min_size=4, max_size=8))
+def test_tfidf_equals_scikit_learns(texts):
+    memes = [Meme("x", ocr_text=text) for text in ("aa bb", *texts)]
+    kinds = {WORDS: {"ngram_range": (1, 2)}, CHARACTERS: {"analyzer": "char_wb", "ngram_range": (2, 5)}}
+    terms, fitted = Terms.fitted_to(memes[:3])
+    for block, options in kinds.items():
+        stock = TfidfVectorizer(sublinear_tf=True, **options).fit(["aa bb", *texts[:2]])
+        expected = stock.transform(["aa bb", *texts]).toarray()
+        np.testing.assert_allclose(terms.blocks(memes)[block].toarray(), expected, atol=1e-6)
+        np.testing.assert_allclose(fitted[block].toarray(), expected[:3], atol=1e-6)
+
+
+@examples(max_examples=30, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.sampled_from(["", "one", "other"]), min_size=6, max_size=30), st.booleans())
+def test_a_kernel_is_centred_within_each_source_and_blind_to_rows_without_its_block(sources, is_sparse):
+    sources, random = np.array(["one", "one", *sources]), np.random.default_rng(len(sources))
+    rows = random.normal(size=(len(sources), 40)) * (random.random((len(sources), 40)) < np.arange(40) / 39)
+    rows = (normalize(rows) * (sources != "")[:, None]).astype(np.float32)
+    block, found = Block("any", "reasoning"), np.zeros((len(rows), len(rows)), np.float32)
+    with patch.multiple(kernels, CHUNK_ROWS=7, COMMON_SHARE=0.3):
+        Vectors({block: sparse.csr_matrix(rows) if is_sparse else rows}, sources).add_centred(found, block, 2)
+    alike = sources == sources[:, None]
+    centring = (np.eye(len(rows)) - alike / alike.sum(axis=1)) * (sources != "")
+    expected = centring @ (rows @ rows.T if is_sparse else np.exp(2 * (rows @ rows.T - 1))) @ centring
+    expected *= (sources != "").sum() / expected.trace()
+    np.testing.assert_allclose(np.triu(found), np.triu(expected), atol=1e-4)

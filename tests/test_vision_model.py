@@ -15,7 +15,7 @@ from m3h_local import predict
 from m3h_local.pipeline import Pipeline
 from m3h_local.reasoning.prompt import CAUSE, FIGURATIVE, MENTAL_STATE, QUESTIONS, context
 from m3h_local.records import Meme
-from m3h_local.runtime.devices import WORKING_BYTES, batch_that_fits
+from m3h_local.runtime.memory import WORKING_BYTES, batch_that_fits
 from m3h_local.storage.files import file_digest
 from m3h_local.vlm.architecture import TREE_LANGUAGE_MODELS, TREE_MODELS
 from m3h_local.vlm.model import Style, VisionModel

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 import m3h_local
-from benchmarks.speed import bart, ocr, reasoning, repeating
+from benchmarks.speed import bart, job, ocr, reasoning
 from benchmarks.speed.limits import measure_limits
 from benchmarks.speed.measuring import apart, as_command
 from benchmarks.speed.random_llava import write_random_llava
@@ -26,10 +26,10 @@ from m3h_local.features.blocks import Features
 from m3h_local.features.registry import Extractors
 from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
-from m3h_local.runtime.devices import choose_hardware
+from m3h_local.runtime.devices import choose_hardware, uses_int8
 from m3h_local.tasks import load_task, starter_table
 
-STAGES = ("ocr", "reasoning", "training", "classifying", "repeating")
+STAGES = ("ocr", "reasoning", "training", "classifying", "job")
 
 
 class Bench:
@@ -59,7 +59,7 @@ class Bench:
 
     @cached_property
     def work(self) -> bart.Work:
-        folder = self.flags.run or self._starter_run("bart")
+        folder = self.flags.run or self._starter_run()
         run = m3h_local.load_run(folder)
         settings = run.settings_on(self.settings).updated({"classifier.head": "bart"})
         rows = Source(self.flags.rows or starter_table(run.task), limit=self.flags.row_limit)
@@ -78,7 +78,10 @@ class Bench:
         if layers := self.flags.random_llava:
             folder = apart(write_random_llava, self.folder / f"random-llava-{layers}", layers)
             settings = settings.updated({"reasoner.model": str(folder), "reasoner.quantization": "nf4"})
-        return reasoning.compare(memes, settings, self.limits, self.flags.gguf)
+        limits = self.limits
+        if uses_int8(settings.reasoner.quantization, settings):
+            limits = as_command(measure_limits, settings, int8=True)
+        return reasoning.compare(memes, settings, limits, self.flags.gguf)
 
     def training(self) -> Iterator[str]:
         return bart.compare_training(self.work, self.limits)
@@ -86,11 +89,11 @@ class Bench:
     def classifying(self) -> Iterator[str]:
         return bart.compare_classifying(self.work, self.limits)
 
-    def repeating(self) -> Iterator[str]:
-        return repeating.compare(self.images, self._starter_run("linear"), self.settings)
+    def job(self) -> Iterator[str]:
+        return job.compare(self.images, self.flags.run, self.settings)
 
-    def _starter_run(self, head: str) -> Path:
-        out, settings = self.folder / head, self.settings.updated({"classifier.head": head})
+    def _starter_run(self) -> Path:
+        out, settings = self.folder / "bart", self.settings.updated({"classifier.head": "bart"})
         m3h_local.train(starter_table(self.task), task=self.task, out=out, settings=settings, force=True)
         return out
 
@@ -100,10 +103,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--only", action="append", choices=STAGES)
     parser.add_argument("--images", type=Path, help="A folder of memes.")
     parser.add_argument("--reference", type=Path, help="Their text, as for ocr_quality.py.")
-    parser.add_argument("--run", type=Path, help="A run that has BART.")
+    parser.add_argument("--run", type=Path, help="A run. Training and classifying need it to have BART.")
     parser.add_argument("--rows", type=Path, help="A labelled table with text and reasoning, for that run.")
     parser.add_argument("--row-limit", type=int, default=200)
-    parser.add_argument("--gguf", nargs=2, type=Path, metavar=("MODEL", "MMPROJ"), help="For llama-server.")
+    parser.add_argument(
+        "--gguf",
+        nargs=2,
+        action="append",
+        default=[],
+        type=Path,
+        metavar=("MODEL", "MMPROJ"),
+        help="For llama-server.",
+    )
     parser.add_argument(
         "--random-llava",
         nargs="?",

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from benchmarks.speed.measuring import timed
 from m3h_local.runtime.devices import choose_hardware
+from m3h_local.runtime.int8 import Int8Linear
 from m3h_local.runtime.weight_packing import pack_weights
 from m3h_local.settings import Settings
 
@@ -31,12 +32,12 @@ class Limits:
 
 
 @torch.inference_mode()
-def measure_limits(settings: Settings) -> Limits:
+def measure_limits(settings: Settings, *, int8: bool = False) -> Limits:
     hardware = choose_hardware(settings)
     side = 8192 if hardware.device.type == "cuda" else 2048
     layer = nn.Linear(side, side, bias=False, device=hardware.device, dtype=hardware.dtype)
     rows = torch.randn_like(layer.weight)
-    pack_weights(layer)
+    pack_weights(layer, int8=int8)
     # Far larger than any cache.
     block = torch.ones(2**28, device=hardware.device)
     return Limits(
@@ -51,7 +52,8 @@ def counting_products() -> Iterator[Products]:
 
     def note(layer: nn.Module, inputs: tuple[Tensor, ...], output: object) -> None:
         if isinstance(layer, nn.Linear) and isinstance(output, Tensor):
-            products[2 * layer.in_features * output.numel(), layer.weight.nbytes] += 1
+            size = layer.weight.numel() if isinstance(layer, Int8Linear) else layer.weight.nbytes
+            products[2 * layer.in_features * output.numel(), size] += 1
 
     with nn.modules.module.register_module_forward_hook(note):
         yield products

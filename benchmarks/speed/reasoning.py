@@ -34,7 +34,7 @@ class Written:
 
 
 def compare(
-    memes: Sequence[Meme], settings: Settings, limits: Limits, gguf: tuple[Path, Path] | None
+    memes: Sequence[Meme], settings: Settings, limits: Limits, peers: Sequence[tuple[Path, Path]]
 ) -> Iterator[str]:
     ours = as_command(_ours, memes, settings, limits)
     tokens, floor = ours.output.tokens, ours.output.floor_seconds
@@ -45,10 +45,10 @@ def compare(
     stock = apart(_stock, memes, settings, tokens)
     yield stock.describe("stock", "meme")
     yield f"{stock.typical / ours.typical:.1f} times as fast"
-    if gguf:
-        peer = apart(llama_cpp.reason, memes, *gguf, tokens)
-        yield peer.describe("llama.cpp", "meme")
-        yield f"{peer.typical / ours.typical:.1f} times as fast as llama.cpp"
+    for model, projector in peers:
+        peer = apart(llama_cpp.reason, memes, model, projector, tokens, settings.reasoner.batch_size)
+        yield peer.describe(f"llama.cpp with {model.name} and {projector.name}", "meme")
+        yield f"{peer.output:.0f} tokens a prompt; m3h is {peer.typical / ours.typical:.2f} times as fast"
 
 
 def quality(sections: Sequence[str]) -> str:
@@ -89,7 +89,7 @@ def _ours(memes: Sequence[Meme], settings: Settings, limits: Limits) -> Timing[W
 def _stock(memes: Sequence[Meme], settings: Settings, tokens: int) -> Timing[None]:
     """It takes the meme of most ordinary cost, all three sections at once, and as many tokens as we did."""
     vision = VisionModel(settings)
-    if settings.reasoner.quantization == "none":
+    if settings.reasoner.quantization != "nf4":
         model = vision.stored.load(AutoModelForImageTextToText, dtype="float32")
         model.to(choose_hardware(settings).device)
     else:

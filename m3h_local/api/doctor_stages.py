@@ -28,8 +28,9 @@ from m3h_local.notices import log
 from m3h_local.pipeline import Pipeline
 from m3h_local.records import Check, Meme
 from m3h_local.run.store import Run
-from m3h_local.runtime.devices import Hardware, choose_hardware, is_out_of_memory, release_memory
+from m3h_local.runtime.devices import Hardware, choose_hardware
 from m3h_local.runtime.distributed import Ranks
+from m3h_local.runtime.memory import is_out_of_memory, release_memory
 from m3h_local.runtime.peak_memory import PeakMemory
 from m3h_local.settings import Settings
 from m3h_local.storage.files import file_digest

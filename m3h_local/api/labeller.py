@@ -26,8 +26,9 @@ from m3h_local.reports.gallery import Collection
 from m3h_local.reports.options import Report, checked
 from m3h_local.reports.retraining import Origin
 from m3h_local.run.store import Run
-from m3h_local.runtime.devices import choose_hardware, release_memory
+from m3h_local.runtime.devices import choose_hardware
 from m3h_local.runtime.distributed import ALONE, join_launch
+from m3h_local.runtime.memory import release_memory
 from m3h_local.settings import Settings, load_settings
 from m3h_local.tasks import Task
 

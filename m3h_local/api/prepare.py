@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
+from m3h_local.classifier.onlooker import pipeline_for
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.loaded import Data, Source
 from m3h_local.data.prepared import KIND, PreparedManifest, write_prepared
 from m3h_local.data.sources import load
 from m3h_local.features.registry import Extractors
-from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
 from m3h_local.reposts import grouped
 from m3h_local.runtime.devices import choose_hardware
@@ -50,9 +50,12 @@ def prepare(
     check_output_folder(out, KIND, replace=force or _was_prepared_by(out, request))
     if loaded.is_labelled(task):
         resolve_labels(loaded.memes, task, loaded.name, LeftOut())  # A bad label fails before the long work.
-    extractors = Extractors(settings)
+    # Its vectors are kept for any machine and run.
+    extractors = Extractors(settings.updated({"embedder.quantization": "none"}))
     extractors.prepare_for(loaded.memes, ranks)
-    memes = grouped(Pipeline(settings).complete(loaded.memes, ranks, keep_pictures=True), settings.cache)
+    memes = grouped(
+        pipeline_for(extractors).complete(loaded.memes, ranks, keep_pictures=True), settings.cache
+    )
     features = extractors.extract(memes, loaded.vectors, ranks).checked()
     memes, embedder = list(features.memes), extractors.models["embedder"]
     picture = extractors.models.get("picture")
@@ -74,6 +77,8 @@ def prepare(
 def request_digest(memes: Sequence[Meme], settings: Settings) -> str:
     """Of the input and the settings in use. One that is not in use must leave it as it is."""
     stages = settings.model_dump(include={"ocr", "reasoner", "embedder", "redo"})
+    stages["reasoner"]["quantization"] = settings.reasoner.quantization_in_keys
+    del stages["embedder"]["quantization"]
     if not settings.reasoner.adapter:
         del stages["reasoner"]["adapter"]
     if "ocr.detection_pixels" not in settings.chosen:

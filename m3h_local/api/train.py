@@ -9,6 +9,7 @@ import numpy as np
 
 from m3h_local.classifier.background import load_background, usable_background
 from m3h_local.classifier.fit import RunFitter, learners
+from m3h_local.classifier.onlooker import pipeline_for
 from m3h_local.classifier.prior import definitions_prior, load_unlabelled
 from m3h_local.data.labelled import REPOST, check_labels, matched, not_replaced, trainable_memes
 from m3h_local.data.labels import LeftOut, label_counts
@@ -28,7 +29,7 @@ from m3h_local.records import Meme
 from m3h_local.reposts import grouped
 from m3h_local.run.manifest import KIND
 from m3h_local.run.store import Run, load_run
-from m3h_local.runtime.devices import choose_hardware
+from m3h_local.runtime.devices import choose_hardware, uses_int8
 from m3h_local.runtime.distributed import ALONE, Ranks, join_launch
 from m3h_local.settings import Settings, load_settings
 from m3h_local.storage.manifests import check_output_folder
@@ -105,6 +106,9 @@ def fit_run(
     tables = [matched(read(view, with_labels=False), training + validation) for view in views]
     off_topic = [] if background is None else [load_background(background, task, settings)]
     collection = None if unlabelled is None else load_unlabelled(unlabelled, task, settings)
+    known = [vectors for source in (*sources, *tables, *off_topic) for vectors in source.vectors]
+    if not known and uses_int8(settings.embedder.quantization, settings):
+        settings = settings.updated({"embedder.quantization": "int8"}, chosen=False)
     outputs, extractors = task.covering(meme.labels for meme in training + validation), Extractors(settings)
     extractors.prepare_for(training, ranks)
     backbone = None
@@ -115,7 +119,7 @@ def fit_run(
         backbone.new_model()  # One that does not load fails now, and not after hours of reasoning.
     models = extractors.models | ({"classifier": backbone.stored} if backbone else {})
 
-    memes = Pipeline(settings).complete(training + validation, ranks, keep_pictures=True)
+    memes = pipeline_for(extractors).complete(training + validation, ranks, keep_pictures=True)
     for source in off_topic:
         memes += Pipeline(settings.updated({"redo": []})).text_only.complete(
             source.memes, ranks, keep_pictures=True
@@ -126,7 +130,6 @@ def fit_run(
     rows = rows.with_extra_views(_completed_views(tables, memes, settings, ranks))
     if not any(meme.reasoning_source for meme in rows.training.memes if not meme.error):
         rows = replace(rows, features=rows.features.without_reasoning())
-    known = [vectors for source in (*sources, *tables, *off_topic) for vectors in source.vectors]
     features = extractors.extract([*rows.memes, *others], known, ranks).checked()
     prior, adapted_to = definitions_prior(outputs, extractors, training, collection, ranks)
     extractors.unload()

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pyarrow
-from datasets import Dataset
-from datasets.arrow_writer import ArrowWriter
+import pyarrow.ipc
 
 from m3h_local.caching.row_store import Result
 from m3h_local.errors import M3HError
 from m3h_local.storage.atomic import staged, sweep
 from m3h_local.storage.files import file_digest
+
+if TYPE_CHECKING:
+    from datasets import Dataset
 
 MOST_MAPS = 200
 
@@ -27,12 +29,14 @@ class Maps:
         with suppress(OSError, ValueError, pyarrow.ArrowException):
             for file in self.folder.glob(f"{fingerprint}.*.arrow"):
                 if file.name == _name(fingerprint, file):
-                    return list(Dataset.from_file(str(file), in_memory=True).to_list())
+                    return list(pyarrow.ipc.open_stream(file.read_bytes()).read_all().to_pylist())
                 file.unlink()
         return None
 
-    def write(self, fingerprint: str, rows: Dataset, most_bytes: int) -> None:
+    def write(self, fingerprint: str, rows: "Dataset", most_bytes: int) -> None:
         """Maps only repeat the row store, so the oldest go until all take no more room than it does."""
+        from datasets.arrow_writer import ArrowWriter
+
         with suppress(OSError, M3HError):
             sweep(self.folder)
             with staged(self.folder / fingerprint) as draft:

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from m3h_local.caching.row_store import Result
 from m3h_local.errors import M3HError, RowError, first_line
 from m3h_local.notices import log
-from m3h_local.runtime.devices import is_out_of_memory, release_memory
+from m3h_local.runtime.memory import is_out_of_memory, release_memory
 
 Item = TypeVar("Item")
 Outcome = Result | RowError

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
-
-from datasets import Dataset, Features, Value
 
 from m3h_local.caching.maps import Maps
 from m3h_local.caching.retry import Attempts, Item, Outcome
@@ -16,10 +15,10 @@ from m3h_local.errors import RowError
 from m3h_local.notices import count, log
 from m3h_local.storage.files import digest
 
-Columns = Mapping[str, Any]
 Taken = TypeVar("Taken", contravariant=True)
 UNFINISHED = "not reached yet"
 _cache_only = ContextVar("cache_only", default=False)
+_is_announced = ContextVar("is_announced", default=True)
 
 
 @contextmanager
@@ -30,6 +29,22 @@ def cache_only() -> Iterator[None]:
         yield
     finally:
         _cache_only.reset(token)
+
+
+@contextmanager
+def unannounced() -> Iterator[bool]:
+    """Within it, stages neither draw bars nor log. It gives whether they would have drawn any."""
+    import datasets
+
+    token, has_bars = _is_announced.set(False), datasets.is_progress_bar_enabled()
+    if has_bars:
+        datasets.disable_progress_bars()
+    try:
+        yield has_bars
+    finally:
+        _is_announced.reset(token)
+        if has_bars:
+            datasets.enable_progress_bars()
 
 
 def is_cache_only() -> bool:
@@ -47,7 +62,8 @@ class Stage:
     version: int
     # The engine, its model's revision and the settings that change the result.
     identity: Mapping[str, object]
-    columns: Columns
+    # By name, the type of each in Arrow.
+    columns: Mapping[str, str]
     batch_size: int
 
     def key(self, content: object) -> str:
@@ -71,20 +87,29 @@ class RowStage(Generic[Item]):
             found = store.get(keys)
             return [found.get(key) or RowError(UNFINISHED) for key in keys]
         maps, fingerprint = Maps(cache / self.stage.name / "maps"), self.stage.key(list(distinct))
-        if rows := maps.read(fingerprint):
-            log.info(f"{self.stage.name}: {count(len(rows), 'result')} from the cache.")
-            outcomes: dict[str, Outcome] = dict(zip(distinct, rows, strict=True))
-        else:
+        rows = maps.read(fingerprint)
+        found = dict(zip(distinct, rows, strict=True)) if rows else store.get(list(distinct))
+        if len(found) < len(distinct):
             outcomes = self._map(distinct, fingerprint, maps, store)
-        return [outcomes[key] for key in keys]
+            return [outcomes[key] for key in keys]
+        if _is_announced.get():
+            log.info(f"{self.stage.name}: {count(len(found), 'result')} from the cache.")
+        self._attempts.note(items[-1], found[keys[-1]])
+        return [found[key] for key in keys]
+
+    @cached_property
+    def _attempts(self) -> Attempts[Item]:
+        """A smaller batch and a count of faults carry over from one part of a job to the next."""
+        return Attempts(self.stage.name, self.compute, self.stage.batch_size)
 
     def _map(
         self, items: dict[str, Item], fingerprint: str, maps: Maps, store: RowStore
     ) -> dict[str, Outcome]:
-        attempts = Attempts(self.stage.name, self.compute, self.stage.batch_size)
-        failures: dict[str, RowError] = {}
+        from datasets import Dataset, Features, Value
 
-        def add_results(keys: list[str]) -> Columns:
+        attempts, failures = self._attempts, dict[str, RowError]()
+
+        def add_results(keys: list[str]) -> dict[str, list[Any]]:
             results = store.get(keys)
             if missing := [key for key in keys if key not in results]:
                 new = dict(zip(missing, attempts.outcomes([items[key] for key in missing]), strict=True))
@@ -101,7 +126,7 @@ class RowStage(Generic[Item]):
             batched=True,
             batch_size=self.stage.batch_size,
             remove_columns="key",
-            features=Features(self.stage.columns),
+            features=Features({name: Value(kind) for name, kind in self.stage.columns.items()}),
             keep_in_memory=True,
             # datasets' own fingerprint would hash the model inside the function, and miss changed images.
             new_fingerprint=fingerprint,

@@ -19,7 +19,7 @@ def baseline_labels(run: Run, memes: Sequence[Meme], task: Task) -> dict[str, In
     counts = label_counts(memes, task) if run.definitions else run.manifest.label_counts
     found = {"Majority class": task.indicators([[max(counts, key=counts.__getitem__)]] * len(memes))}
     examples = list(map(TEXT.of, run.examples))
-    if not (terms := Terms.fit(examples)).vectorizers:
+    if not (terms := Terms.fit(examples)).names:
         log.warning("The run holds no training text, so the table has no TF-IDF baseline.")
         return found
     training, scored, truth = terms.of(examples), terms.of(memes), task.indicators(m.labels for m in examples)

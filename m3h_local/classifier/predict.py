@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from m3h_local.caching.chunks import Progress, in_chunks
 from m3h_local.caching.stage import UNFINISHED, cache_only
+from m3h_local.classifier.onlooker import pipeline_for
 from m3h_local.classifier.scoring import Scorer, Verdict
 from m3h_local.classifier.screen import Screen
 from m3h_local.classifier.triage import Triage, is_worth_reasoning
@@ -18,7 +19,6 @@ from m3h_local.features.blocks import TEXT, Features
 from m3h_local.features.registry import Extractors
 from m3h_local.models.store import StoredModel, find_model
 from m3h_local.notices import log
-from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme, Prediction, checked_for_words
 from m3h_local.reposts import grouped
 from m3h_local.run.store import Run
@@ -41,7 +41,7 @@ class Predictor:
 
     def _prepare(self, run: Run, settings: Settings, extractors: Extractors, keep_reasoner: bool) -> None:
         self.settings, self.extractors, self.screen = settings, extractors, Screen(extractors)
-        self.pipeline = Pipeline(settings, keep_models=keep_reasoner)
+        self.pipeline = pipeline_for(extractors, keep_models=keep_reasoner)
         self._warn_once, backbone = cache(log.warning), None
         if run.bart_folder:
             from m3h_local.heads.bart.backbone import Backbone

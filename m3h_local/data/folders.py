@@ -6,15 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import datasets
-
 from m3h_local.data.images.find import announce_skipped, list_files
 from m3h_local.data.loaded import Loaded
 from m3h_local.data.strata import SUBFOLDER
 from m3h_local.data.table_reader import TableReader
 from m3h_local.data.tables.cells import Table
 from m3h_local.data.tables.columns import ACCEPTED_NAMES
-from m3h_local.data.tables.in_memory import from_dataset
 from m3h_local.errors import M3HError, first_line
 from m3h_local.notices import log, some
 from m3h_local.records import Meme
@@ -129,6 +126,10 @@ def _saved_dataset(folder: Path) -> Table | None:
         raise M3HError(f"{folder} holds several splits. Give one of {splits}.")
     if not ((folder / "state.json").is_file() and (folder / "dataset_info.json").is_file()):
         return None
+    import datasets
+
+    from m3h_local.data.tables.in_memory import from_dataset
+
     try:
         return replace(from_dataset(datasets.Dataset.load_from_disk(str(folder))), name=str(folder))
     except (OSError, ValueError, KeyError) as error:

@@ -3,10 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import datasets
-import pandas
 from PIL import Image
 
 from m3h_local.data import prepared
@@ -14,10 +12,14 @@ from m3h_local.errors import M3HError
 from m3h_local.records import Meme
 from m3h_local.tasks import Task
 
+if TYPE_CHECKING:
+    from datasets import Dataset
+    from pandas import DataFrame
+else:  # They are slow to import, and `typing.get_type_hints` must still find the names.
+    Dataset, DataFrame = type("Dataset", (), {}), type("DataFrame", (), {})
+
 Picture: TypeAlias = str | Path | Image.Image
-Data: TypeAlias = (
-    Picture | Sequence[Picture] | Sequence[Mapping[str, Any]] | datasets.Dataset | pandas.DataFrame
-)
+Data: TypeAlias = Picture | Sequence[Picture] | Sequence[Mapping[str, Any]] | Dataset | DataFrame
 
 
 @dataclass(frozen=True)

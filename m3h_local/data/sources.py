@@ -8,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import datasets
-import pandas
 from PIL import Image
 from tqdm import tqdm
 
@@ -18,7 +16,6 @@ from m3h_local.data.images.decode import content_hash, read_image_file, store_im
 from m3h_local.data.images.find import ImageFolder, is_image
 from m3h_local.data.loaded import Data, Loaded, Source
 from m3h_local.data.table_reader import TableReader
-from m3h_local.data.tables.in_memory import from_dataset, from_dicts, from_frame
 from m3h_local.errors import M3HError, RowError
 from m3h_local.notices import log, some
 from m3h_local.records import STARTER, Meme
@@ -63,6 +60,11 @@ def _read(reader: TableReader) -> Loaded:
         return _read_path(
             reader, starter_table(reader.task) if _names_starter(data) else Path(data).expanduser()
         )
+    import datasets
+    import pandas
+
+    from m3h_local.data.tables.in_memory import from_dataset, from_dicts, from_frame
+
     if isinstance(data, datasets.Dataset):
         return reader.memes(from_dataset(data))
     if isinstance(data, pandas.DataFrame):

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
-from scipy.optimize import minimize
 from scipy.special import expit, log_expit, log_softmax, logit, softmax
 
 from m3h_local.decision.cutoffs import Probabilities, best_offsets, best_threshold
@@ -121,6 +120,8 @@ def logit_scaling(
         slopes = np.array([(errors * warmed).sum(), *errors.sum(axis=0)]) + values
         return float(values @ values / 2 - log_likelihood(logits, truth, multi_label)), slopes
 
+    from scipy.optimize import minimize
+
     best = minimize(cost, np.zeros(1 + labels), jac=True, bounds=[(-5, 5)] * (1 + labels)).x
     return (np.exp(best[0]) * scales).astype(np.float32), (prior + best[1:]).astype(np.float32)
 
@@ -138,6 +139,8 @@ def _likeliest_weights(
         return float(
             pull * ((weights - usual) ** 2).sum() - log_likelihood(stacked @ weights, truth, multi_label)
         )
+
+    from scipy.optimize import minimize
 
     best = minimize(cost, usual, bounds=[(0.01, 10)] * len(usual)).x
     return dict(zip(logits, map(float, best), strict=True))

@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logit, softmax
-from sklearn.linear_model import LogisticRegression
 
 from m3h_local.records import Indicators
 
@@ -50,4 +49,6 @@ def _chances(probabilities: Probabilities, truth: Indicators) -> Probabilities:
     if truth.all():
         return np.ones(len(truth))
     log_odds = logit(probabilities.clip(1e-6, 1 - 1e-6))[:, None]
+    from sklearn.linear_model import LogisticRegression
+
     return np.asarray(LogisticRegression(C=10).fit(log_odds, truth).predict_proba(log_odds)[:, 1])

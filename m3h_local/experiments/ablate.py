@@ -66,7 +66,8 @@ def ablate(
     recipe, rows_read = settings.portable(), [[meme.id, meme.labels] for meme in corpus.memes]
 
     def request_over(keys: Iterable[str]) -> str:
-        return digest([task.name, {key: recipe[key] for key in keys}, folds, corpus.splits, rows_read])
+        asked = recipe | {"reasoner.quantization": settings.reasoner.quantization_in_keys}
+        return digest([task.name, {key: asked[key] for key in keys}, folds, corpus.splits, rows_read])
 
     request = request_over(recipe)
     _check_replaceable(out, grid, request_over, force)

@@ -46,7 +46,7 @@ class Student:
         with vision.stored.loading():
             self.model: Any = get_peft_model(base, self.lora)
         self.lora.base_model_name_or_path = vision.stored.title
-        if settings.reasoner.quantization != "none" or self.hardware.device.type == "cuda":
+        if settings.reasoner.quantization == "nf4" or self.hardware.device.type == "cuda":
             base.get_decoder().activation_checkpointing_enable()
         for module in base.modules():
             # Once evaluated on such a CPU, bitsandbytes would switch to a kernel that passes no gradient.

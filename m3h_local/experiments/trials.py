@@ -14,7 +14,7 @@ from m3h_local.errors import M3HError
 from m3h_local.experiments.arms import Arm
 from m3h_local.experiments.corpus import Corpus, Partition
 from m3h_local.features.blocks import Features
-from m3h_local.features.registry import Extractors
+from m3h_local.features.registry import Extractors, quantization_in_use
 from m3h_local.heads.linear.learner import LinearLearner
 from m3h_local.heads.training_set import TrainingSet
 from m3h_local.models.store import find_model
@@ -80,7 +80,7 @@ class Trial:
             include={"classifier", "encoder", "retrieval", "training"},
             exclude={
                 "classifier": {"model"},
-                "encoder": {"model"},
+                "encoder": {"model", "quantization"},
                 "training": set(SOURCE_SETTINGS),
             },
         )
@@ -88,6 +88,7 @@ class Trial:
             # Two sources may agree word for word, and still be weighed apart.
             weighing = self.settings.training.reasoning_dropout, self.settings.reasoning_weight
             recipe["weighing"] = [self.arm.source, *weighing]
+        recipe |= {key: own for key, own in quantization_in_use(self.settings).items() if own != "none"}
         recipe["fixed_penalty"] = self.linear.fixed_penalty
         rows = [[m.id, m.labels, m.group, m.image_hash, m.ocr_text, m.sections] for m in self.memes]
         revisions, precision = list(self.revisions.values()), choose_hardware(self.settings).precision

@@ -5,13 +5,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from m3h_local.errors import M3HError
 from m3h_local.features.blocks import Block
 from m3h_local.features.extractor import Extractor
 from m3h_local.records import Floats
-from m3h_local.runtime.weight_packing import pack_weights
+from m3h_local.runtime.devices import uses_int8
 
 
 class Encoder(Extractor):
@@ -23,9 +22,12 @@ class Encoder(Extractor):
 
     @property
     def options(self) -> Mapping[str, object]:
-        return self.settings.encoder.model_dump(exclude={"model"})
+        return self.settings.encoder.model_dump(exclude={"model", "quantization"})
 
-    @torch.inference_mode()
+    @property
+    def is_int8(self) -> bool:
+        return uses_int8(self.settings.encoder.quantization, self.settings)
+
     def encode(self, inputs: Sequence[str]) -> Floats:
         """The mean over tokens of each chosen layer, joined end to end."""
         (tokenizer, model), settings = self._model, self.settings.encoder
@@ -44,20 +46,22 @@ class Encoder(Extractor):
             ).hidden_states
         shares = (mask / mask.sum(dim=1, keepdim=True))[..., None]
         means = [(states[layer].float() * shares).sum(dim=1) for layer in settings.layers]
-        return np.asarray(torch.cat(means, dim=1).cpu())
+        return np.hstack([own.cpu().numpy() for own in means])
 
     @cached_property
     def _model(self) -> tuple[Any, Any]:
+        import torch
         from transformers import AutoModel
 
+        from m3h_local.runtime.weight_packing import pack_weights
+
         tokenizer = self.stored.tokenizer()
-        with torch.inference_mode(False):
-            model = self.stored.load(AutoModel, dtype=torch.float32)
+        model = self.stored.load(AutoModel, dtype=torch.float32).requires_grad_(False)
         model = model.get_encoder() if model.config.is_encoder_decoder else model
         if max(self.settings.encoder.layers) > (depth := model.config.num_hidden_layers):
             raise M3HError(f"{self.stored.name} has no layer past {depth}. Lower the setting encoder.layers.")
         for module in model.modules():
-            if isinstance(module, torch.nn.Linear):
+            if isinstance(module, torch.nn.Linear) and not self.is_int8:
                 module.to(self.hardware.dtype)
-        pack_weights(model.to(self.hardware.device))
+        pack_weights(model.to(self.hardware.device), int8=self.is_int8)
         return tokenizer, model

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from datasets import Value
 
 from m3h_local.caching.row_store import Result, as_floats
 from m3h_local.caching.stage import UNFINISHED, RowStage, Stage
@@ -18,7 +17,7 @@ from m3h_local.features.blocks import Block, Features
 from m3h_local.models.store import StoredModel, find_model
 from m3h_local.notices import log, some
 from m3h_local.records import Floats, Meme
-from m3h_local.runtime.devices import choose_hardware
+from m3h_local.runtime.devices import Hardware, choose_hardware, chosen_precision
 from m3h_local.runtime.distributed import ALONE, Ranks
 from m3h_local.settings import Settings
 
@@ -32,7 +31,7 @@ class Extractor(ABC):
     role: ClassVar[str] = ""
 
     def __init__(self, settings: Settings, revision: str | None = None) -> None:
-        self.settings, self.hardware, self._revision = settings, choose_hardware(settings), revision
+        self.settings, self.precision, self._revision = settings, chosen_precision(settings), revision
         self.revision = self.stored.revision if self.role else ""
 
     @classmethod
@@ -53,9 +52,17 @@ class Extractor(ABC):
         """A vector for each text, or for each Pillow image."""
 
     @property
+    def is_int8(self) -> bool:
+        return False
+
+    @property
     def options(self) -> Mapping[str, object]:
         """The settings that change its vectors, and so are part of their keys in the cache."""
         return {}
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        return choose_hardware(self.settings)
 
     @cached_property
     def stored(self) -> StoredModel:
@@ -72,7 +79,10 @@ class Extractor(ABC):
         owners = {
             own: meme for each in contents.values() for own, meme in zip(each, memes, strict=True) if own
         }
-        supplied = [own.by_content for own in known if (self.role, self.revision) == (own.role, own.revision)]
+        usable = () if self.is_int8 else known
+        supplied = [
+            own.by_content for own in usable if (self.role, self.revision) == (own.role, own.revision)
+        ]
         vectors = {text: source[text] for source in supplied for text in owners if text in source}
         # Batches of like length spend little on padding.
         wanted, failures = sorted(owners.keys() - vectors.keys(), key=lambda own: (-len(own), own)), {}
@@ -95,17 +105,22 @@ class Extractor(ABC):
         )
         return Features([replace(m, error=m.error or e) for m, e in zip(memes, errors, strict=True)], blocks)
 
+    def cache_pictures(self, memes: Sequence[Meme]) -> None:
+        """Any failure is left for `extract` to report."""
+        owners = {meme.image_hash: meme for meme in memes}
+        self._stage(owners).run(list(owners), self.settings.cache)
+
     def _stage(self, owners: Mapping[str, Meme]) -> RowStage[str]:
         def compute(contents: Sequence[str]) -> list[Result]:
-            vectors = self.encode(
-                [whole_picture(owners[own]) for own in contents] if self.reads_pictures() else contents
-            )
+            inputs = [whole_picture(owners[own]) for own in contents] if self.reads_pictures() else contents
+            vectors = self.encode(inputs)
             if not np.isfinite(vectors).all():
                 raise FloatingPointError("its output is not finite. Try --set precision=fp32")
             return [{"vector": vector.tobytes()} for vector in vectors.astype("<f4")]
 
-        identity = {"revision": self.revision, "precision": self.hardware.precision, **self.options}
-        stage = Stage(self.stage, 1, identity, {"vector": Value("binary")}, self.settings.embedder.batch_size)
+        identity = {"revision": self.revision, "precision": self.precision, **self.options}
+        identity |= {"quantization": "int8"} if self.is_int8 else {}
+        stage = Stage(self.stage, 1, identity, {"vector": "binary"}, self.settings.embedder.batch_size)
         return RowStage(stage, str, compute)
 
 

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from m3h_local.features.blocks import Block
@@ -19,7 +18,6 @@ PICTURE = Block("picture", "picture", weight=2, standardised=True, head_start=12
 class PictureEncoder(Extractor):
     blocks, stage, role = (PICTURE,), "picture-features", "picture"
 
-    @torch.inference_mode()
     def encode(self, inputs: Sequence[Image.Image]) -> Floats:
         processor, model = self._model
         pixels = processor(list(inputs), return_tensors="pt").pixel_values
@@ -33,5 +31,5 @@ class PictureEncoder(Extractor):
 
         with self.stored.loading() as folder:
             processor = AutoImageProcessor.from_pretrained(folder, **DATA_ONLY)
-        model = self.stored.load(AutoModel, dtype=torch.float32)
+        model = self.stored.load(AutoModel, dtype="float32").requires_grad_(False)
         return processor, getattr(model, "vision_model", model).to(self.hardware.device)

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from m3h_local.features.blocks import Block, unit
 from m3h_local.features.extractor import Extractor
@@ -24,7 +23,6 @@ class PhraseEncoder(Extractor):
         has_tokenizer = any(any(folder.glob(pattern)) for pattern in VOCABULARIES)
         return has_tokenizer and read_config(folder).get("model_type") == "siglip"
 
-    @torch.inference_mode()
     def encode(self, inputs: Sequence[str]) -> Floats:
         tokenizer, model = self._model
         # It was trained on lower case, and pools at the last of a fixed number of positions.
@@ -43,5 +41,5 @@ class PhraseEncoder(Extractor):
     def _model(self) -> tuple[Any, Any]:
         from transformers import AutoModel
 
-        model = self.stored.load(AutoModel, dtype=torch.float32)
+        model = self.stored.load(AutoModel, dtype="float32").requires_grad_(False)
         return self.stored.tokenizer(), model.text_model.to(self.hardware.device)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 from m3h_local.data.prepared import KnownVectors
 from m3h_local.errors import ModelAbsentError
@@ -12,6 +13,7 @@ from m3h_local.features.picture_phrases import PhraseEncoder
 from m3h_local.models.store import StoredModel
 from m3h_local.notices import log
 from m3h_local.records import Meme
+from m3h_local.runtime.devices import uses_int8
 from m3h_local.runtime.distributed import ALONE, Ranks
 from m3h_local.settings import Settings
 
@@ -20,6 +22,13 @@ EXTRACTORS: list[type[Extractor]] = [
     encoder_states.Encoder,
     picture.PictureEncoder,
 ]
+QUANTIZED = ("embedder.quantization", "encoder.quantization")
+
+
+def quantization_in_use(settings: Settings) -> dict[str, Any]:
+    """What a run records in place of `auto`, so that its features are made alike on every machine."""
+    in_int8 = (settings.embedder.quantization == "int8", uses_int8(settings.encoder.quantization, settings))
+    return {key: "int8" if own else "none" for key, own in zip(QUANTIZED, in_int8, strict=True)}
 
 
 def optional_roles() -> list[str]:
@@ -67,6 +76,11 @@ class Extractors:
             more = extractor.extract(features.memes, known, ranks)
             features = Features(more.memes, {**features.blocks, **more.blocks})
         return features
+
+    def cache_pictures(self, memes: Sequence[Meme]) -> None:
+        for extractor in self.each:
+            if extractor.reads_pictures():
+                extractor.cache_pictures(memes)
 
     def for_definitions(self, memes: Sequence[Meme], known: Sequence[KnownVectors]) -> Features:
         """Only the blocks that are compared with definitions, which spares the slow encoder."""

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-# Unless torch is loaded before usearch, importing onnxruntime later crashes the process.
-import torch  # noqa: F401
+# It loads the system's C++ library. If usearch's own copy came first, onnxruntime would crash the process.
+import scipy.special  # noqa: F401
 from usearch.index import Index
 
 from m3h_local.data.groups import identity_marks

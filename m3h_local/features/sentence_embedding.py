@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 TEXT_EMBEDDING = Block("text_embedding", "text", gamma=2, head_start=12)
 EMBEDDINGS = (TEXT_EMBEDDING, Block("reasoning_embedding", "reasoning", gamma=2, head_start=12))
+# The attention scores of more texts than this do not fit a CPU's cache.
+CPU_BATCH = 4
 
 
 class Embedder(Extractor):
@@ -26,17 +28,24 @@ class Embedder(Extractor):
     def is_wanted(cls, settings: Settings) -> bool:
         return True
 
+    @property
+    def is_int8(self) -> bool:
+        """Only training turns `auto` into that, so definitions give the same labels on any machine."""
+        return self.settings.embedder.quantization == "int8"
+
     def encode(self, inputs: Sequence[str]) -> Floats:
-        model = self._model
+        model, size = self._model, CPU_BATCH if self.hardware.device.type == "cpu" else len(inputs)
         with self.hardware.autocast():
             vectors = model.encode(
-                list(inputs), batch_size=len(inputs), normalize_embeddings=True, show_progress_bar=False
+                list(inputs), batch_size=size, normalize_embeddings=True, show_progress_bar=False
             )
         return np.asarray(vectors, dtype=np.float32)
 
     @cached_property
     def _model(self) -> "SentenceTransformer":
         from sentence_transformers import SentenceTransformer
+
+        from m3h_local.runtime.weight_packing import pack_weights
 
         # A run's vectors must match those of another machine. Autocast over fp32 weights keeps the cosine
         # to fp32's above 0.9999, where bf16 weights give 0.998.
@@ -45,4 +54,6 @@ class Embedder(Extractor):
             model = SentenceTransformer(folder, device=device, **DATA_ONLY, model_kwargs={"dtype": "float32"})
             if hasattr(model.tokenizer, "get_added_vocab"):
                 check_vocabulary(model.tokenizer)
-            return model
+        if self.is_int8:
+            pack_weights(model, int8=True)
+        return model

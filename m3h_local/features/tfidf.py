@@ -1,62 +1,96 @@
-"""TF-IDF of a meme's words, its characters and its reasoning, stored as plain lists."""
+"""TF-IDF of a meme's words, its characters and its reasoning, stored as plain lists.
 
+How a text is cut into terms is part of a run's format. It equals scikit-learn's way, which is slow to import.
+"""
+
+import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.feature_extraction.text import TfidfVectorizer
 
 from m3h_local.features.blocks import Block
 from m3h_local.records import Floats, Meme
 
 WORDS, CHARACTERS = Block("text_words", "text"), Block("text_characters", "text")
-KINDS: dict[Block, dict[str, Any]] = {
-    WORDS: {"ngram_range": (1, 2)},
-    CHARACTERS: {"analyzer": "char_wb", "ngram_range": (2, 5)},
-    Block("reasoning_words", "reasoning"): {"ngram_range": (1, 2)},
-}
 MAX_TERMS = 100_000
+_WORD = re.compile(r"\b\w\w+\b")
+
+
+def _words_and_pairs(text: str) -> list[str]:
+    words = _WORD.findall(text.lower())
+    return [*words, *map(" ".join, pairwise(words))]
+
+
+def _character_grams(text: str) -> list[str]:
+    return list(chain.from_iterable(map(_grams_of_word, text.lower().split())))
+
+
+@lru_cache(20_000)
+def _grams_of_word(word: str) -> tuple[str, ...]:
+    padded = f" {word} "
+    return tuple(padded[at : at + size] for size in range(2, 6) for at in range(len(padded) - size + 1))
+
+
+KINDS: dict[Block, Callable[[str], list[str]]] = {
+    WORDS: _words_and_pairs,
+    CHARACTERS: _character_grams,
+    Block("reasoning_words", "reasoning"): _words_and_pairs,
+}
 
 
 @dataclass(frozen=True)
 class Terms:
-    vectorizers: dict[Block, TfidfVectorizer]
+    # By block, its terms in the order of their columns, and their inverse document frequencies.
+    names: Mapping[Block, list[str]]
+    idf: Mapping[Block, Floats]
 
     @classmethod
     def fit(cls, memes: Sequence[Meme]) -> "Terms":
-        vectorizers = {}
-        for block in KINDS:
-            vectorizer, texts = _vectorizer(block, max_features=MAX_TERMS), _texts(block, memes)
-            if any(map(vectorizer.build_analyzer(), texts)):
-                vectorizers[block] = vectorizer.fit(texts)
-        return cls(vectorizers)
+        return cls.fitted_to(memes)[0]
+
+    @classmethod
+    def fitted_to(cls, memes: Sequence[Meme]) -> tuple["Terms", dict[Block, Any]]:
+        """With those memes' own `blocks`."""
+        from sklearn.feature_extraction.text import TfidfVectorizer
+
+        names, idf, blocks = {}, {}, {}
+        for block, terms_in in KINDS.items():
+            if any(map(terms_in, texts := _texts(block, memes))):
+                own = TfidfVectorizer(
+                    analyzer=terms_in, max_features=MAX_TERMS, sublinear_tf=True, dtype=np.float32
+                )
+                blocks[block] = own.fit_transform(texts)
+                names[block], idf[block] = own.get_feature_names_out().tolist(), own.idf_
+        return cls(names, idf), blocks
 
     @classmethod
     def restore(cls, vocabularies: Mapping[str, list[str]], arrays: Mapping[str, Floats]) -> "Terms":
         named = {block.name: block for block in KINDS}
-        vectorizers = {named[k]: _vectorizer(named[k], vocabulary=terms) for k, terms in vocabularies.items()}
-        for block, vectorizer in vectorizers.items():
-            vectorizer.idf_ = arrays[f"idf.{block.name}"]
-        return cls(vectorizers)
+        if any(len(terms) != len(arrays[f"idf.{name}"]) for name, terms in vocabularies.items()):
+            raise ValueError("its terms do not match their weights")
+        return cls(
+            {named[name]: terms for name, terms in vocabularies.items()},
+            {named[name]: arrays[f"idf.{name}"] for name in vocabularies},
+        )
 
     @property
     def vocabularies(self) -> dict[str, list[str]]:
-        return {block.name: terms.tolist() for block, terms in self._names.items()}
+        return {block.name: terms for block, terms in self.names.items()}
 
     @property
     def arrays(self) -> dict[str, Floats]:
-        return {f"idf.{block.name}": vectorizer.idf_ for block, vectorizer in self.vectorizers.items()}
+        return {f"idf.{block.name}": own for block, own in self.idf.items()}
 
     def blocks(self, memes: Sequence[Meme]) -> dict[Block, Any]:
         """Sparse matrices, with a unit vector in each row."""
-        return {
-            block: own.transform(_texts(block, memes)) for block, own in self.vectorizers.items() if memes
-        }
+        return {block: self._weighted(block, _texts(block, memes)) for block in self.names if memes}
 
     def of(self, memes: Sequence[Meme]) -> Any:
         """The blocks side by side."""
@@ -65,28 +99,36 @@ class Terms:
 
     def by_word(self, block: Block, text: str, columns: NDArray[np.intp], values: Floats) -> dict[str, float]:
         """Shares out the values of a text's terms among the words that they are part of."""
-        totals, vectorizer = defaultdict[str, float](float), self.vectorizers[block]
-        value_of = dict(zip(self._names[block][columns], values.tolist(), strict=True))
+        totals, names = defaultdict[str, float](float), self.names[block]
+        value_of = {names[column]: value for column, value in zip(columns, values.tolist(), strict=True)}
         if block == WORDS:
             for term, value in value_of.items():
                 for word in term.split():
                     totals[word] += value / len(term.split())
             return totals
-        analyse, words_in = vectorizer.build_analyzer(), vectorizer.build_tokenizer()
-        grams = [(words_in(piece), analyse(piece)) for piece in text.lower().split()]
+        grams = [(_WORD.findall(piece), _grams_of_word(piece)) for piece in text.lower().split()]
         counts = Counter(gram for _, own in grams for gram in own)
         for words, own in grams:
             for word in words:
                 totals[word] += sum(value_of.get(gram, 0) / counts[gram] for gram in own) / len(words)
         return totals
 
+    def _weighted(self, block: Block, texts: Sequence[str]) -> Any:
+        column_of = self._columns[block]
+        rows = [[column_of[term] for term in KINDS[block](text) if term in column_of] for text in texts]
+        columns, ends = np.fromiter(chain.from_iterable(rows), np.int32), np.cumsum([0, *map(len, rows)])
+        matrix = sparse.csr_matrix(
+            (np.ones(len(columns), np.float32), columns, ends), (len(texts), len(column_of))
+        )
+        matrix.sum_duplicates()
+        matrix.data = (1 + np.log(matrix.data)) * self.idf[block][matrix.indices].astype(np.float32)
+        lengths = np.sqrt(matrix.power(2, dtype=np.float64).sum(axis=1)).A1
+        matrix.data /= np.repeat(lengths, np.diff(matrix.indptr))
+        return matrix
+
     @cached_property
-    def _names(self) -> dict[Block, Any]:
-        return {block: own.get_feature_names_out() for block, own in self.vectorizers.items()}
-
-
-def _vectorizer(block: Block, **options: Any) -> TfidfVectorizer:
-    return TfidfVectorizer(sublinear_tf=True, dtype=np.float32, **KINDS[block], **options)
+    def _columns(self) -> dict[Block, dict[str, int]]:
+        return {block: dict(zip(own, range(len(own)), strict=True)) for block, own in self.names.items()}
 
 
 def _texts(block: Block, memes: Sequence[Meme]) -> list[str]:

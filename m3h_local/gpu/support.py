@@ -1,18 +1,31 @@
 """Whether torch can use this machine's GPUs, and why not."""
 
 import os
+import shutil
+import sys
 import warnings
 from functools import cache
-
-import torch
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from m3h_local.errors import M3HError, first_line
 from m3h_local.gpu import driver
 from m3h_local.notices import log
 
+if TYPE_CHECKING:
+    import torch
+
+# Of NVIDIA's driver, WSL's and AMD's.
+DEVICE_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
+
 
 def is_usable() -> bool:
     """The first call that finds a GPU which torch cannot use says so."""
+    has_driver = shutil.which("nvidia-smi") or any(Path(file).exists() for file in DEVICE_FILES)
+    if not has_driver and "torch" not in sys.modules:  # Work that is all cached need not wait for its import.
+        return False
+    import torch
+
     if fault := unusable_gpu():
         _announce(*fault)
     return torch.cuda.is_available()
@@ -29,6 +42,8 @@ def _announce(finding: str, fix: str) -> None:
 @cache
 def unusable_gpu() -> tuple[str, str] | None:
     """The finding and its fix. Remembered, since torch gives its own warning only once."""
+    import torch
+
     with warnings.catch_warnings(record=True) as complaints:
         warnings.simplefilter("always")
         if torch.cuda.is_available() or driver.are_hidden():
@@ -50,13 +65,17 @@ def unusable_gpu() -> tuple[str, str] | None:
 
 
 def build() -> str:
+    import torch
+
     return f"torch {torch.__version__} " + (
         f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
     )
 
 
-def check_kernels(device: torch.device) -> None:
+def check_kernels(device: "torch.device") -> None:
     """Compiled kernels serve later GPUs of their own generation, and PTX serves any later one."""
+    import torch
+
     major, minor = torch.cuda.get_device_capability(device)
     built = [arch.partition("_") for arch in torch.cuda.get_arch_list()]
     versions = [(kind, int(number.rstrip("af"))) for kind, _, number in built if kind in ("sm", "compute")]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.stats import entropy
+from scipy.special import entr
 
 from m3h_local.features.blocks import Features
 from m3h_local.records import Indicators, Meme
@@ -71,7 +71,10 @@ class TrainingSet:
         """Whether the chosen rows are a minority of nearly one label, which their style could stand for."""
         if not 0 < 2 * len(set(self.origin[chosen])) < len(set(self.origin)):
             return False
-        return bool(entropy(self.truth[chosen].sum(axis=0)) <= entropy(self.truth.sum(axis=0)) / 2)
+        own, everyone = (
+            entr(truth.sum(axis=0) / truth.sum()).sum() for truth in (self.truth[chosen], self.truth)
+        )
+        return bool(own <= everyone / 2)
 
     def __len__(self) -> int:
         return len(self.origin)

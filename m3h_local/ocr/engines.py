@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from typing import Protocol
 
-from datasets import Value
 from PIL import Image
 
 from m3h_local.caching.row_store import Result
@@ -73,7 +72,7 @@ def ocr_stage(reader: TextReader) -> RowStage[Meme]:
                 texts[row][frame] += text.splitlines()
         return [{"ocr_text": "\n".join(_without_repeats(own.values()))} for own in texts]
 
-    stage = Stage("ocr", 1, reader.identity, {"ocr_text": Value("string")}, reader.batch_size)
+    stage = Stage("ocr", 1, reader.identity, {"ocr_text": "string"}, reader.batch_size)
     return RowStage(stage, lambda meme: meme.image_hash, compute)
 
 

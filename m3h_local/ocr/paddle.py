@@ -11,7 +11,6 @@ from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from m3h_local.errors import ModelAbsentError, ModelUnavailableError, first_line
@@ -67,6 +66,8 @@ class PaddleReader:
 
     @cached_property
     def _idle(self) -> SimpleQueue[Any]:
+        import torch
+
         # torch counts the cores that this process may use, and heeds OMP_NUM_THREADS.
         threads = torch.get_num_threads()
         pipelines = min(threads, MOST_PIPELINES)

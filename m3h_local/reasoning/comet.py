@@ -8,7 +8,8 @@ from m3h_local.caching.stage import RowStage
 from m3h_local.models.store import find_model, without_control_tokens
 from m3h_local.reasoning.timed import timed_stage
 from m3h_local.records import Meme, Sections
-from m3h_local.runtime.devices import choose_hardware, release_memory
+from m3h_local.runtime.devices import choose_hardware
+from m3h_local.runtime.memory import release_memory
 from m3h_local.settings import Settings
 
 # For each section, its ATOMIC relations and the words that introduce their inferences. ATOMIC has no

@@ -3,8 +3,6 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from datasets import Value
-
 from m3h_local.caching.row_store import Result
 from m3h_local.caching.stage import RowStage, Stage
 from m3h_local.records import Meme, Sections
@@ -24,5 +22,5 @@ def timed_stage(
         seconds = f"{(time.monotonic() - start) / len(memes):.4g}"
         return [{**sections._asdict(), "seconds": seconds} for sections in written]
 
-    columns = {name: Value("string") for name in (*Sections._fields, "seconds")}
+    columns = dict.fromkeys((*Sections._fields, "seconds"), "string")
     return RowStage(Stage("reasoning", 1, identity, columns, batch_size), content, compute)

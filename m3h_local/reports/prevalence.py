@@ -4,15 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import product
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-import pandas
 from numpy.typing import NDArray
 
 from m3h_local.metrics import Interval, Numbers, interval
 from m3h_local.records import Indicators, Prediction
 from m3h_local.tasks import Task
+
+if TYPE_CHECKING:
+    import pandas
 
 Unit = Literal["post", "group"]
 UNITS: tuple[Unit, ...] = ("post", "group")
@@ -51,7 +53,9 @@ class Prevalence:
     # The same for having any label but `none`. Empty if every post has one and no sample says otherwise.
     any_label: list[Share] = field(default_factory=list)
 
-    def to_pandas(self) -> pandas.DataFrame:
+    def to_pandas(self) -> "pandas.DataFrame":
+        import pandas
+
         return pandas.DataFrame(map(asdict, self.shares))
 
 

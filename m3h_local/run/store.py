@@ -17,7 +17,7 @@ from m3h_local.data.labels import label_counts
 from m3h_local.decision.styles import Style, styles_of
 from m3h_local.errors import M3HError, first_line
 from m3h_local.features.picture import PICTURE
-from m3h_local.features.registry import optional_roles
+from m3h_local.features.registry import QUANTIZED, optional_roles
 from m3h_local.features.retrieval import Retriever
 from m3h_local.features.sentence_embedding import EMBEDDINGS, TEXT_EMBEDDING
 from m3h_local.heads.definitions.head import FILE as DEFINITIONS_FILE
@@ -54,6 +54,7 @@ _BART_FILES = ("adapter_config.json", "adapter_model.safetensors", "head.safeten
 _FIXED_SETTINGS = (
     "classifier.",
     "embedder.model",
+    "embedder.quantization",
     "retrieval.examples",
     "retrieval.votes",
     "retrieval.index",
@@ -151,6 +152,7 @@ class Run:
         """The machine's settings, with those that define the model taken from the run."""
         fixed = (*_FIXED_SETTINGS, *(f"{role}." for role in optional_roles()))
         values: dict[str, object] = {f"{role}.model": "" for role in optional_roles()}
+        values |= dict.fromkeys(QUANTIZED, "none")  # As in every run that does not record them.
         values |= {key: value for key, value in self.manifest.settings.items() if key.startswith(fixed)}
         values |= {f"{role}.model": model.name for role, model in self.manifest.models.items()}
         asked = machine.flat()

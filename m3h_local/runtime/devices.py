@@ -1,32 +1,34 @@
-"""Where models run, and in which precision."""
+"""Where models run, and in which precision. On a CPU, the precision is known without importing torch."""
 
-import gc
-import math
 import os
+from contextlib import suppress
 from dataclasses import dataclass
-
-import psutil
-import torch
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from m3h_local.errors import M3HError
 from m3h_local.gpu import support
 from m3h_local.settings import Settings
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-# For a forward pass.
-WORKING_BYTES = 2 * 10**9
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclass(frozen=True)
 class Hardware:
-    device: torch.device
+    device: "torch.device"
     precision: str
 
     @property
-    def dtype(self) -> torch.dtype:
-        return DTYPES[self.precision]
+    def dtype(self) -> "torch.dtype":
+        import torch
 
-    def autocast(self) -> torch.autocast:
+        return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[self.precision]
+
+    def autocast(self) -> "torch.autocast":
+        import torch
+
         return torch.autocast(self.device.type, self.dtype, enabled=self.precision != "fp32")
 
 
@@ -35,26 +37,26 @@ def choose_hardware(settings: Settings) -> Hardware:
     return Hardware(device, native_precision(device) if settings.precision == "auto" else settings.precision)
 
 
-def release_memory() -> None:
-    gc.collect()
-    torch.cuda.empty_cache()
+def chosen_precision(settings: Settings) -> str:
+    if wants_gpu(settings):
+        return choose_hardware(settings).precision
+    return _cpu_precision() if settings.precision == "auto" else settings.precision
 
 
-def batch_that_fits(device: torch.device, bytes_each: int, items: int) -> int:
-    """The size that takes the items in the fewest even batches, in the memory that is free now."""
-    if device.type == "cuda":
-        unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        free = torch.cuda.mem_get_info(device)[0] + unused
-    else:
-        free = psutil.virtual_memory().available
-    most = max(1, (free - WORKING_BYTES) // bytes_each)
-    return math.ceil(items / math.ceil(items / most))
+def uses_int8(quantization: str, settings: Settings) -> bool:
+    """`auto` asks for it on an x86 CPU that would otherwise compute in fp32, unless a precision is named."""
+    if quantization != "auto":
+        return quantization == "int8"
+    if settings.precision != "auto" or wants_gpu(settings):
+        return False
+    return _cpu_precision() == "fp32" and "avx2" in cpu_flags()
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    # torch's CPU allocator and cuBLAS raise plain RuntimeErrors.
-    signs = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(s in str(error) for s in signs)
+@cache
+def cpu_flags() -> frozenset[str]:
+    with suppress(OSError):
+        return frozenset(Path("/proc/cpuinfo").read_text().split())
+    return frozenset()
 
 
 def wants_gpu(settings: Settings) -> bool:
@@ -63,7 +65,9 @@ def wants_gpu(settings: Settings) -> bool:
     return settings.device != "cpu"
 
 
-def _choose_device(settings: Settings) -> torch.device:
+def _choose_device(settings: Settings) -> "torch.device":
+    import torch
+
     if not wants_gpu(settings):
         return torch.device("cpu")
     named = settings.device.partition(":")[2]
@@ -76,9 +80,14 @@ def _choose_device(settings: Settings) -> torch.device:
     return device
 
 
-def native_precision(device: torch.device) -> str:
+def native_precision(device: "torch.device") -> str:
+    import torch
+
     if device.type == "cuda":
         # A V100 only emulates bf16, slowly; it is native from compute capability 8.
         return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
-    features = torch.cpu.get_capabilities()
-    return "bf16" if features.get("avx512_bf16") or features.get("amx_bf16") else "fp32"
+    return _cpu_precision()
+
+
+def _cpu_precision() -> str:
+    return "bf16" if {"avx512_bf16", "amx_bf16"} & cpu_flags() else "fp32"

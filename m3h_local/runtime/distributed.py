@@ -3,19 +3,21 @@
 import atexit
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
 import psutil
-import torch
-import torch.distributed
 
 from m3h_local.errors import M3HError
+
+if TYPE_CHECKING:
+    import torch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -39,6 +41,8 @@ class Ranks:
     def gather(self, value: Item) -> list[Item]:
         if self.size == 1:
             return [value]
+        import torch.distributed
+
         values: list[Any] = [None] * self.size
         torch.distributed.all_gather_object(values, value, _groups.get("gather"))
         return values
@@ -64,9 +68,18 @@ class Ranks:
 
     def counters(self) -> Add:
         """Fresh counters that all ranks share, and that none waits for. Every rank must call this."""
-        stores: Any = torch.distributed  # It exports them without declaring so.
-        store = stores.HashStore() if self.size == 1 else stores.group.WORLD.get_group_store()
-        prefix = self.gather(uuid4().hex)[0]
+        if self.size == 1:
+            totals = Counter[str]()
+
+            def add(name: str, amount: int) -> int:
+                totals[name] += amount
+                return totals[name]
+
+            return add
+        import torch.distributed
+
+        world: Any = torch.distributed.group.WORLD
+        store, prefix = world.get_group_store(), self.gather(uuid4().hex)[0]
         return lambda name, amount: int(store.add(f"{prefix} {name}", amount))
 
     def claim(self, queues: Sequence[Sequence[Item]], add: Add) -> Iterator[Item]:
@@ -80,8 +93,10 @@ class Ranks:
 ALONE = Ranks()
 
 
-def join_launch(device: torch.device, *, training: bool) -> Ranks:
+def join_launch(device: "torch.device", *, training: bool) -> Ranks:
     """Join the other processes that the launcher started. Only training needs DeepSpeed itself."""
+    import torch.distributed
+
     if "LOCAL_RANK" not in os.environ:
         raise M3HError(
             "This process was not started by DeepSpeed. "
@@ -108,11 +123,13 @@ def _end_gathering() -> None:
 
     DeepSpeed keeps the world group's threads alive, so gathers have a group of their own that can be ended.
     """
+    import torch.distributed
+
     if "gather" in _groups:
         torch.distributed.destroy_process_group(_groups["gather"])
 
 
-def _join_deepspeed(device: torch.device) -> None:
+def _join_deepspeed(device: "torch.device") -> None:
     os.environ.setdefault("DS_ACCELERATOR", device.type)
     try:
         import deepspeed

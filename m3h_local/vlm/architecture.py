@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from m3h_local.models.files import read_config
 
 # The tree decoder gives each token one position and a plain causal mask. tests/test_vision_model.py shows
@@ -39,6 +37,7 @@ class Architecture:
 
 def full_precision_layers(config: Any) -> list[str]:
     """All but the language model's own. Quantising these saves little memory and blurs what it sees."""
+    import torch
     from transformers import AutoModelForImageTextToText
 
     with torch.device("meta"):

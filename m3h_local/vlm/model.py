@@ -10,8 +10,8 @@ from PIL import Image
 
 from m3h_local.models.store import DATA_ONLY, StoredModel, find_model
 from m3h_local.notices import log
-from m3h_local.runtime.devices import batch_that_fits, choose_hardware, release_memory
-from m3h_local.runtime.weight_packing import pack_weights
+from m3h_local.runtime.devices import choose_hardware, uses_int8
+from m3h_local.runtime.memory import batch_that_fits, release_memory
 from m3h_local.settings import Settings
 from m3h_local.vlm.architecture import Architecture, full_precision_layers
 from m3h_local.vlm.prompts import Prompter, Question
@@ -52,10 +52,10 @@ class VisionModel:
         reasoner = self.settings.reasoner
         return {
             "revision": self.stored.revision,
-            "quantization": reasoner.quantization,
-            "tiling": reasoner.tiling,
-            # As set, so that a cache made under "auto" serves any machine.
+            # These two are as set, so that a cache made under "auto" serves any machine.
+            "quantization": reasoner.quantization_in_keys,
             "precision": self.settings.precision,
+            "tiling": reasoner.tiling,
             # A cache may hold what the tree decoder wrongly wrote for such a model, under a key without it.
             **({} if self.architecture.takes_trees else {"decoder": "generate"}),
         }
@@ -146,6 +146,7 @@ class VisionModel:
         rules: "Rules",
     ) -> Written | None:
         """None if an answer could pass the end of a sliding window, which the tree decoder does not have."""
+        from m3h_local.vlm.speedups import speed_up
         from m3h_local.vlm.tree_decoding import decode_branches
 
         forks = [self.prompter.forked(*meme, questions) for meme in zip(images, contexts, strict=True)]
@@ -154,7 +155,7 @@ class VisionModel:
         window = getattr(self.model.get_decoder().config, "sliding_window", None)
         if window and longest + rules.max_tokens > window:
             return None
-        pack_weights(self.model)
+        speed_up(self.model, int8=uses_int8(self.settings.reasoner.quantization, self.settings))
         return decode_branches(self.model, prompts, branches, rules)
 
     def _by_generate(
@@ -164,8 +165,12 @@ class VisionModel:
         questions: Sequence[Question],
         rules: "Rules",
     ) -> Written:
+        from m3h_local.runtime.weight_packing import pack_weights
         from m3h_local.vlm.stock_decoding import generate
 
+        # Not under "auto", since no real model of these kinds has been tried so.
+        if self.settings.reasoner.quantization == "int8":
+            pack_weights(self.model, int8=True)
         size = batch_that_fits(self.model.device, STOCK_BYTES_A_MEME, len(images))
         written: Written = [[] for _ in images]
         for part in (slice(start, start + size) for start in range(0, len(images), size)):

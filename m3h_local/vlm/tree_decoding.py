@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from m3h_local.runtime.devices import batch_that_fits
+from m3h_local.runtime.memory import batch_that_fits
 from m3h_local.vlm.rules import Rules
 from m3h_local.vlm.tree_attention import TRUNK, TreeAttention, bytes_a_token
 

@@ -12,8 +12,6 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-import openpyxl
-from openpyxl.utils.escape import unescape
 from pyarrow import ArrowException
 
 from m3h_local import limits
@@ -29,7 +27,6 @@ from m3h_local.data.tables.cells import (
     numbered,
     within,
 )
-from m3h_local.data.tables.parquet import read_parquet
 from m3h_local.errors import M3HError, first_line
 
 DELIMITERS = ",;\t"
@@ -47,7 +44,7 @@ def read_table(path: Path, is_field: IsField, is_used: IsField = bool) -> Table:
         raise M3HError(f"{path} is not a regular file. Save the table to one.")
     within(path.stat().st_size, limits.TABLE_BYTES, path, "bytes")
     try:
-        return reader(path, is_used if reader is read_parquet else is_field)
+        return reader(path, is_used if reader is _read_parquet else is_field)
     except MemoryError:
         raise too_large(path) from None
     except UnicodeDecodeError:
@@ -128,7 +125,15 @@ def _count_lines(path: Path, header: int) -> None:
     within(lines + (not is_ended), limits.TABLE_ROWS, path, "lines")
 
 
+def _read_parquet(path: Path, is_used: IsField) -> Table:
+    from m3h_local.data.tables.parquet import read_parquet
+
+    return read_parquet(path, is_used)
+
+
 def _read_xlsx(path: Path, is_field: IsField) -> Table:
+    import openpyxl
+
     with ZipFile(path) as archive:
         within(
             sum(part.file_size for part in archive.infolist()), limits.WORKBOOK_BYTES, path, "bytes unpacked"
@@ -164,6 +169,8 @@ def _sheet_rows(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
 def _as_shown(cell: Any) -> object:
     """Excel keeps the id 0012 as the number 12 with the format 0000, and a carriage return as `_x000D_`."""
     if isinstance(cell.value, str) and "_x" in cell.value:
+        from openpyxl.utils.escape import unescape
+
         return unescape(cell.value)
     if isinstance(cell.value, int) and set(cell.number_format) == {"0"}:
         return f"{cell.value:0{len(cell.number_format)}d}"
@@ -225,6 +232,6 @@ READERS: dict[str, Callable[[Path, IsField], Table]] = {
     ".tsv": _read_delimited,
     ".json": _read_json,
     ".jsonl": _read_json_lines,
-    ".parquet": read_parquet,
+    ".parquet": _read_parquet,
     ".xlsx": _read_xlsx,
 }

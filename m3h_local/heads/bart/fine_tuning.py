@@ -17,8 +17,8 @@ from m3h_local.heads.bart.backbone import Backbone
 from m3h_local.heads.bart.head import BartHead
 from m3h_local.heads.protocol import Fitted
 from m3h_local.notices import log
-from m3h_local.runtime.devices import release_memory
 from m3h_local.runtime.distributed import ALONE, Ranks
+from m3h_local.runtime.memory import release_memory
 from m3h_local.settings import SOURCE_SETTINGS
 from m3h_local.storage.atomic import staged, sweep
 from m3h_local.storage.checksums import checksums, verify

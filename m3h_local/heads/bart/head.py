@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from datasets import Value
 from safetensors import SafetensorError
 
 from m3h_local.caching.row_store import Result
@@ -58,7 +57,7 @@ class BartHead:
             "classifier": settings.classifier.model_dump(exclude={"model", "head"}),
             "precision": self.backbone.hardware.precision,
         }
-        columns = {"logits": Value("string")}
+        columns = {"logits": "string"}
         return Stage("classification", 1, identity, columns, settings.training.device_batch_size)
 
     def _score(self, prompts: Sequence[Tokens]) -> list[Result]:

@@ -32,8 +32,8 @@ def fit_head(
     fixed_penalty: bool = False,
 ) -> tuple[KernelRidgeHead, Floats]:
     """The head, and each row's logits from a fit without its group."""
-    terms, scaling = Terms.fit(features.memes), scaling_of(features)
-    vectors, numbers = Vectors.of(features, terms, scaling), np.unique(groups, return_inverse=True)[1]
+    (terms, tfidf), scaling = Terms.fitted_to(features.memes), scaling_of(features)
+    vectors, numbers = Vectors.joined(tfidf, features, scaling), np.unique(groups, return_inverse=True)[1]
     # At the precision in which they are stored.
     dense = {
         b: v.astype(np.float16).astype(np.float32)
@@ -69,14 +69,11 @@ def _fit(
     # More views or reposts of the same memes are no more evidence.
     penalty = recipe.penalty * max(sum(map(recipe.weight, blocks)), 1) * len(groups) / (groups.max() + 1)
     for rows in filter(len, (np.flatnonzero(groups % parts == part) for part in range(parts))):
-        own, kernel, centrings = vectors.take(rows), np.zeros((len(rows), len(rows)), np.float32), {}
-        for block in blocks:
-            centred = own.centred(block, recipe.gamma(block))
-            kernel += np.multiply(centred.kernel, recipe.weight(block), out=centred.kernel)
-            centrings[block] = (centred.scale * recipe.weight(block) / parts, centred.members, centred.means)
-            del centred
+        own, kernel = vectors.take(rows) if parts > 1 else vectors, np.zeros((len(rows),) * 2, np.float32)
+        centrings = {b: own.add_centred(kernel, b, recipe.gamma(b), recipe.weight(b)) for b in blocks}
         solution, held_out[rows] = solve(kernel, truth[rows].astype(np.float32), penalty, groups[rows])
         for block, (scale, members, means) in centrings.items():
+            scale *= recipe.weight(block) / parts
             for member in members.values():
                 weights[block][rows[member]] = scale * (solution[member] - solution[member].mean(axis=0))
             present = sum(member.sum() for member in members.values())

@@ -7,21 +7,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
+from scipy.linalg import blas
 
-from m3h_local.features.blocks import Block, Features, unit
+from m3h_local.features.blocks import Block, Features
 from m3h_local.features.tfidf import Terms
 from m3h_local.records import Floats, Indicators
 
 CHUNK_ROWS = 1000
 # A block whose kernel varies less than this is the same for every row.
 LEAST_VARIANCE = 1e-4
+# The terms that so many rows have are multiplied faster in a dense matrix.
+COMMON_SHARE = 0.04
 Arrays = Mapping[str, Floats]
 
 
-class Centred(NamedTuple):
-    """A kernel with the mean of each stratum taken out, and scaled to a mean of 1 on its diagonal."""
+class Centring(NamedTuple):
+    """How a kernel had each stratum's mean taken out, and was scaled to a mean of 1 on its diagonal."""
 
-    kernel: Floats
     scale: float
     # By stratum, its rows and their mean similarity to every row.
     members: dict[str, Indicators]
@@ -37,11 +39,18 @@ class Vectors:
 
     @classmethod
     def of(cls, features: Features, terms: Terms, scaling: Arrays) -> "Vectors":
-        blocks = terms.blocks(features.memes)
+        return cls.joined(terms.blocks(features.memes), features, scaling)
+
+    @classmethod
+    def joined(cls, tfidf: Mapping[Block, Any], features: Features, scaling: Arrays) -> "Vectors":
+        blocks = dict(tfidf)
         for block, own in sorted(features.blocks.items()):
             if own.any():
                 mean, deviation = scaling.get(block.name, np.array([0, 1], np.float32))
-                blocks[block] = unit((own - mean) / (deviation + 1e-6) * own.any(axis=1, keepdims=True))
+                scaled = np.subtract(own, mean, dtype=np.float32)
+                scaled /= deviation + 1e-6
+                lengths = np.sqrt(np.einsum("ij,ij->i", scaled, scaled)).clip(1e-9)
+                blocks[block] = np.multiply(scaled, (own.any(axis=1) / lengths)[:, None], out=scaled)
         return cls(blocks, np.array([meme.reasoning_source for meme in features.memes], dtype=str))
 
     def take(self, rows: ArrayLike) -> "Vectors":
@@ -55,26 +64,49 @@ class Vectors:
     def strata(self, block: Block) -> NDArray[np.str_]:
         return self.sources if block.reads == "reasoning" else np.full(len(self.sources), "")
 
-    def centred(self, block: Block, gamma: float) -> Centred:
-        """Neither a reasoner's style nor having a picture at all can then stand for a label."""
-        own, present, strata = self.blocks[block], self.have(block), self.strata(block)
+    def add_centred(self, total: Floats, block: Block, gamma: float, weight: float = 1) -> Centring:
+        """Adds the block's kernel to the upper triangle of `total`.
+
+        Once it is centred, neither a reasoner's style nor having a picture at all can stand for a label.
+        """
+        present, strata = self.have(block), self.strata(block)
         members = {str(name): present & (strata == name) for name in np.unique(strata[present])}
-        belongs = np.array(list(members.values()), np.float32).reshape(len(members), len(present))
+        if not members:
+            return Centring(0.0, {}, {})
+        belongs = np.array(list(members.values()), np.float32)
         averages = belongs / belongs.sum(axis=1, keepdims=True)
-        kernel = np.empty((len(present), len(present)), np.float32)
-        columns = own.T.tocsr() if sparse.issparse(own) else own.T
+        kernel = _kernel(self.blocks[block], gamma, present)
+        means = blas.ssymm(1, kernel.T, averages.T, lower=True).T
+        between = means @ averages.T
+        variance = float(kernel.trace(dtype=float) - between.diagonal() @ belongs.sum(axis=1)) / present.sum()
+        scale = float(1 / variance) if variance > LEAST_VARIANCE else 0.0
+        blas.saxpy(kernel.ravel(), total.ravel(), a=scale * weight)
+        halves = means - between @ belongs / 2
+        blas.ssyr2k(-scale * weight, belongs.T, halves.T, beta=1, c=total.T, lower=True, overwrite_c=True)
+        return Centring(scale, members, dict(zip(members, means, strict=True)))
+
+
+def _kernel(vectors: Any, gamma: float, present: Indicators) -> Floats:
+    """Only its upper triangle means anything. It is 0 for the rows that are not present."""
+    if not sparse.issparse(vectors):
+        kernel = _products(vectors, gamma)
         for rows in chunks(len(kernel)):
-            cosines = own[rows] @ columns
-            kernel[rows] = cosines.toarray() if sparse.issparse(own) else np.exp(gamma * (cosines - 1))
-        means = averages @ kernel
-        for rows in chunks(len(kernel)):
-            kernel[rows] -= belongs.T[rows] @ means
-            kernel[rows] -= kernel[rows] @ averages.T @ belongs
-            kernel[rows] *= present[rows, None] & present
-        variance = float(kernel.trace()) / max(1, present.sum())
-        scale = 1 / variance if variance > LEAST_VARIANCE else 0.0
-        kernel *= scale
-        return Centred(kernel, scale, members, dict(zip(members, means, strict=True)))
+            part = kernel[rows, rows.start :]
+            np.exp(np.subtract(part, gamma, out=part), out=part)
+        kernel[~present] = kernel[:, ~present] = 0
+        return kernel
+    is_common = vectors.getnnz(axis=0) > COMMON_SHARE * vectors.shape[0]
+    kernel, rare = _products(vectors[:, is_common].toarray(), 1), vectors[:, ~is_common]
+    for rows in chunks(len(kernel)):
+        kernel[rows, rows.start :] += (rare[rows] @ rare[rows.start :].T).toarray()
+    return kernel
+
+
+def _products(rows: Floats, factor: float) -> Floats:
+    products = np.zeros((len(rows), len(rows)), np.float32)
+    if rows.size:
+        blas.ssyrk(factor, rows.T, c=products.T, trans=True, lower=True, overwrite_c=True)
+    return products
 
 
 def scaling_of(features: Features) -> Arrays:

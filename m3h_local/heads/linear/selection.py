@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import blas
 
 from m3h_local.features.blocks import Block
 from m3h_local.heads.linear.kernels import Vectors
@@ -57,13 +58,16 @@ def choose_recipe(
 
     @cache
     def kernel(block: Block, gamma: float) -> Floats:
-        return vectors.centred(block, gamma).kernel
+        vectors.add_centred(alone := np.zeros((len(rows), len(rows)), np.float32), block, gamma)
+        return alone
 
     def merit(steps: Mapping[str, int]) -> float:
         recipe = Recipe(steps, penalty, len(firsts))
-        total = sum(recipe.weight(block) * kernel(block, recipe.gamma(block)) for block in vectors.blocks)
+        total = np.zeros((len(rows), len(rows)), np.float32)
+        for block in vectors.blocks:
+            blas.saxpy(kernel(block, recipe.gamma(block)).ravel(), total.ravel(), a=recipe.weight(block))
         ridge = recipe.penalty * sum(map(recipe.weight, vectors.blocks))
-        _, held_out = solve(np.asarray(total), targets, ridge, np.arange(len(rows)))
+        _, held_out = solve(total, targets, ridge, np.arange(len(rows)))
         # By their correlation, since calibration will set the scale.
         fit = max(0.0, float((held_out * targets).sum())) ** 2 / ((held_out**2).sum() * targets.size + 1e-9)
         likelihood = -len(rows) * max(1, varies.sum() - 1) / 2 * math.log(1.01 - fit)
