@@ -29,7 +29,8 @@ def compare(images: Path, run: Path | None, settings: Settings) -> Iterator[str]
             again = m3h(*command, "--out", out)
             yield f"again: {again.seconds:.1f} s; identical output: {out.read_bytes() == written}"
     same = sum(one == other for one, other in zip(*labels.values(), strict=True))
-    yield f"relevant is {seconds['all'] / seconds['relevant']:.2f} times as fast, with {same:,} labels the same"
+    ratio = seconds["all"] / seconds["relevant"]
+    yield f"relevant is {ratio:.2f} times as fast, with {same:,} labels the same"
 
 
 def _as_flag(value: object) -> str:

@@ -123,7 +123,9 @@ def _model_name(model: StoredModel) -> str:
     import yaml
 
     try:
-        return str(yaml.safe_load((model.folder / "inference.yml").read_bytes())["Global"]["model_name"])
+        # It lists a whole alphabet, over which the parser in Python takes a second.
+        described = yaml.load((model.folder / "inference.yml").read_bytes(), yaml.CSafeLoader)
+        return str(described["Global"]["model_name"])
     except (OSError, KeyError, TypeError, yaml.YAMLError) as error:
         raise ModelUnavailableError(
             f"{model.folder} is not a PaddleOCR model ({first_line(error)}). "
