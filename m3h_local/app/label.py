@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from importlib import import_module
 from pathlib import Path
 
 from waitress.server import BaseWSGIServer, create_server
@@ -50,6 +51,9 @@ def label(
     Each decision is written to `out`. With `blind`, the memes are a random sample and nothing is suggested.
     The page saves a run in `save_run`, by default beside `out`. `announce` is given the page's address.
     """
+    # Two threads that first enter one library by different modules may find it half imported.
+    for library in ("torch", "datasets", "sklearn.feature_extraction.text", "sklearn.linear_model"):
+        import_module(library)
     with open_session(data, out, task, run, blind, save_run, settings) as session:
         token = secrets.token_urlsafe(24)
         try:
