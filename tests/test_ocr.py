@@ -170,6 +170,11 @@ def test_a_caption_is_read_when_turned_small_or_late_and_an_ordinary_one_is_read
     monkeypatch.setattr(paddle_module, "_lines", lambda *given: readings.append(1) or lines(*given))
     stage.compute(memes[:1])
     assert (memes[0].id, readings) == ("0.png", [1])
+    comic = lettered((2000, 2000), 60)
+    for start in range(200, 1200, 6):
+        ImageDraw.Draw(comic).line([(start, 1200), (start + 300, 1800)], "black", 2)
+    assert PaddleReader(settings).read([comic]) != [""]
+    assert readings == [1, 1]
 
 
 def test_large_photographs_are_decoded_a_few_at_a_time(settings, tmp_path):

@@ -1,5 +1,6 @@
 """Sentence embeddings: unit vectors for retrieval, familiarity and the linear head."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
 
 TEXT_EMBEDDING = Block("text_embedding", "text", gamma=2, head_start=12)
 EMBEDDINGS = (TEXT_EMBEDDING, Block("reasoning_embedding", "reasoning", gamma=2, head_start=12))
-# The attention scores of more texts than this do not fit a CPU's cache.
-CPU_BATCH = 4
+# The attention scores of more text than this do not fit a CPU's cache.
+CPU_BATCH_CHARACTERS = 4000
 
 
 class Embedder(Extractor):
@@ -34,7 +35,9 @@ class Embedder(Extractor):
         return self.settings.embedder.quantization == "int8"
 
     def encode(self, inputs: Sequence[str]) -> Floats:
-        model, size = self._model, CPU_BATCH if self.hardware.device.type == "cpu" else len(inputs)
+        model, size = self._model, len(inputs)
+        if self.hardware.device.type == "cpu":
+            size = math.ceil(CPU_BATCH_CHARACTERS / max(1, *map(len, inputs)))
         with self.hardware.autocast():
             vectors = model.encode(
                 list(inputs), batch_size=size, normalize_embeddings=True, show_progress_bar=False

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from m3h_local.ocr.reading_order import Line
@@ -15,6 +16,8 @@ LEAST_CONFIDENCE = 0.9
 LARGE = 3
 # In a screenshot one tone fills much of the picture. A photograph has no small type worth the time.
 FLAT_SHARE, INK_CONTRAST = 0.3, 40
+# In a cell of this height and width, even 9-pixel type has so many edges. A drawing's outlines have fewer.
+CELL, FEWEST_EDGES = (32, 64), 100
 BAND_HEIGHT, BAND_OVERLAP, MARGIN = 400, 80, 32
 
 
@@ -110,7 +113,7 @@ def _small_type(image: Image.Image, known: Sequence[Found], read: Read) -> list[
         )
         ink[top:bottom, left:right] = False
         blanked.paste((int(counts.argmax()),) * 3, (left, top, right, bottom))
-    new = []
+    ink, new = _fine_strokes(ink), []
     for start in range(0, image.height, BAND_HEIGHT):
         top, bottom = max(0, start - BAND_OVERLAP), min(image.height, start + BAND_HEIGHT + BAND_OVERLAP)
         if not ink[start : start + BAND_HEIGHT].any():
@@ -122,3 +125,16 @@ def _small_type(image: Image.Image, known: Sequence[Found], read: Read) -> list[
             if start <= line.box().top + line.box().height / 2 < start + BAND_HEIGHT:
                 new.append(replace(own, line=line))
     return new
+
+
+def _fine_strokes(ink: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The ink in or near a cell that may hold small type. A line's short words lie beside such a cell."""
+    from scipy.ndimage import binary_opening, maximum_filter
+
+    height, width = CELL
+    edges = np.add.reduceat(np.diff(ink, axis=1, prepend=False), range(0, ink.shape[1], width), 1, np.int32)
+    # A line of type has clear rows above and below it. Hatching and photographs go on for longer.
+    edges[binary_opening(edges > 0, np.ones((height, 1)))] = 0
+    edges = np.add.reduceat(edges, range(0, len(edges), height))
+    near = maximum_filter(edges >= FEWEST_EDGES, size=(3, 7))
+    return np.asarray(ink & near.repeat(height, 0).repeat(width, 1)[: ink.shape[0], : ink.shape[1]])

@@ -28,8 +28,9 @@ class LastInput:
         if self.source is None or self.source() is not input:
             rows = _rotated(input.reshape(-1, input.shape[-1]).float())
             scales = _scales(rows, INPUT_LEVELS)
-            levels = torch.addcdiv(rows.new_full((), INPUT_ZERO + 0.5), rows, scales, out=rows)
-            self.source, self.quantised = ref(input), (levels.to(torch.uint8), scales)
+            # torch vectorises the two conversions, and not the direct one.
+            levels = rows.mul_(1 / scales).add_(INPUT_ZERO + 0.5).to(torch.int16).to(torch.uint8)
+            self.source, self.quantised = ref(input), (levels, scales)
         return self.quantised
 
 
