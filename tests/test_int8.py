@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from m3h_local import load_run, load_settings, predict, prepare, train
 from m3h_local.features.encoder_states import Encoder
 from m3h_local.features.sentence_embedding import Embedder
+from m3h_local.ocr.vlm import VlmReader
 from m3h_local.reasoning.prompt import CAUSE
 from m3h_local.runtime import devices, weight_packing
 from m3h_local.runtime.int8 import Int8Linear
@@ -98,6 +99,15 @@ def test_a_reasoner_in_8_bits_has_nearly_the_same_logits(configure, tmp_path, na
             logits.append(vision.model(**vision.prompter.encode(IMAGES[:1], CONTEXTS[:1], CAUSE)).logits[0])
     assert isinstance(vision.model.lm_head, Int8Linear)
     assert 0 < torch.nn.functional.cosine_similarity(*logits).neg().add(1).median() < 0.05
+
+
+def test_a_reasoner_that_has_to_transcribe_goes_back_to_floats(configure, cpu):
+    cpu("avx2")
+    vision = VisionModel(configure(AUTO))
+    vision.answer(IMAGES, CONTEXTS, [CAUSE], PLAIN)
+    assert isinstance(vision.model.lm_head, Int8Linear)
+    assert VlmReader(vision).read(IMAGES) == VlmReader(VisionModel(configure())).read(IMAGES)
+    assert not isinstance(vision.model.lm_head, Int8Linear)
 
 
 def test_reasoning_that_was_cached_in_floats_still_serves(configure, cpu):

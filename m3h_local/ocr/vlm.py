@@ -28,6 +28,7 @@ class VlmReader:
         self.identity = vision.identity | {"question": astuple(QUESTION), "tokens": self.max_tokens}
 
     def read(self, images: Sequence[Image.Image]) -> list[str]:
+        self.vision.stay_in_floats()  # In eight bits it loses words.
         style = Style(self.max_tokens, lambda text: bool(_COMMENTARY.search(text)), no_repeat_ngram=8)
         answers = self.vision.answer(images, [""] * len(images), [QUESTION], style)
         return [transcribed(answer) for (answer,) in answers]

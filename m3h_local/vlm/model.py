@@ -38,6 +38,7 @@ class VisionModel:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._adapted: Any = None
+        self._quantization = settings.reasoner.quantization
 
     @cached_property
     def stored(self) -> StoredModel:
@@ -105,6 +106,13 @@ class VisionModel:
     def placed(self, inputs: Any) -> Any:
         return inputs.to(self.model.device, self.model.dtype)
 
+    def stay_in_floats(self) -> None:
+        """From now on, unless eight bits were asked for."""
+        if self._quantization == "auto":
+            if uses_int8("auto", self.settings):
+                self.unload()
+            self._quantization = "none"
+
     def unload(self) -> None:
         self._adapted = None
         if self.__dict__.pop("model", None) is not None:
@@ -155,7 +163,7 @@ class VisionModel:
         window = getattr(self.model.get_decoder().config, "sliding_window", None)
         if window and longest + rules.max_tokens > window:
             return None
-        speed_up(self.model, int8=uses_int8(self.settings.reasoner.quantization, self.settings))
+        speed_up(self.model, int8=uses_int8(self._quantization, self.settings))
         return decode_branches(self.model, prompts, branches, rules)
 
     def _by_generate(
