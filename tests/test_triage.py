@@ -50,6 +50,13 @@ def test_only_a_close_call_is_reasoned_about_and_its_reasoning_settles_it(settin
     assert [row.labels for row in found] == [row.labels for row in whole]
 
 
+@pytest.mark.parametrize(("labels", "is_told"), [(WORDS, True), ((*WORDS, "none"), False)])
+def test_a_run_that_cannot_say_none_says_why_nothing_is_skipped(settings, tmp_path, caplog, labels, is_told):
+    run = train(reasoned(rows(4, labels)), task=TASK, out=tmp_path / "run", settings=settings)
+    predict(reasoned(rows(1, WORDS)), run=run, settings=settings.updated({"reason_for": "relevant"}))
+    assert ("relevant skips no meme" in caplog.text) == is_told
+
+
 def test_a_long_job_says_what_the_other_choices_would_save(settings, tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(triage, "LONG_JOB", 8)
     monkeypatch.setattr(triage, "SAMPLE_SIZE", 8)

@@ -11,7 +11,7 @@ from m3h_local.caching.stage import UNFINISHED, cache_only
 from m3h_local.classifier.onlooker import pipeline_for
 from m3h_local.classifier.scoring import Scorer, Verdict
 from m3h_local.classifier.screen import Screen
-from m3h_local.classifier.triage import Triage, is_worth_reasoning
+from m3h_local.classifier.triage import ALL_ARE_RELEVANT, Triage, is_worth_reasoning, labels_every_meme
 from m3h_local.data.prepared import KnownVectors
 from m3h_local.decision.styles import attributed
 from m3h_local.errors import M3HError, RowError
@@ -88,6 +88,8 @@ class Predictor:
 
         triage = Triage(self.pipeline, ranks, choose)
         if is_selective := self.pipeline.reasons and self.settings.reason_for != "all":
+            if self.settings.reason_for == "relevant" and labels_every_meme(self.run):
+                self._warn_once(ALL_ARE_RELEVANT)
             read = triage.read(memes)
         else:
             triage.announce_savings(memes)

@@ -20,6 +20,10 @@ SKIPPED = "skipped"
 # Below this relevance, and beyond this margin in log-odds, reasoning seldom changes the label.
 LEAST_RELEVANCE, WIDEST_MARGIN = 0.2, 1.2
 LONG_JOB, SAMPLE_SIZE = 300, 100
+ALL_ARE_RELEVANT = (
+    "This run cannot say none, so --reason-for relevant skips no meme. Pass --reason-for unsure, or train "
+    "with --background."
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Triage:
     def reasoned(self, memes: Sequence[Meme], read: Sequence[Meme]) -> list[Meme]:
         """What a table supplies for the other rows is left aside too, so that both give the same labels."""
         rows = self.ranks.from_first(lambda: self.choose(read, self.pipeline.settings.reason_for))
-        log.info(f"Reasoning about {len(rows):,} of {count(len(memes), 'meme')}. The others go without.")
+        log.info(f"Reasoning about {len(rows):,} of {count(len(memes), 'meme')}.")
         completed = (
             self.pipeline.complete([memes[row] for row in rows], self.ranks, keep_pictures=True)
             if rows
@@ -80,6 +84,10 @@ def is_worth_reasoning(outcome: Verdict | RowError, run: Run, reason_for: str) -
     if reason_for == "relevant":
         return is_labelled or may_change
     return may_change and _margin(outcome) < WIDEST_MARGIN
+
+
+def labels_every_meme(run: Run) -> bool:
+    return not (run.task.catch_all or run.task.multi_label)
 
 
 def _has_own_none(run: Run) -> bool:
