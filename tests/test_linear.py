@@ -193,13 +193,15 @@ def test_invented_examples_give_the_same_labels_with_less_confidence(configure, 
 
 
 @examples(max_examples=60, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.text("ab İß’_1.\n\u00a0日", max_size=20), min_size=4, max_size=8))
-def test_tfidf_equals_scikit_learns(texts):
+@given(st.lists(st.text("ab İß’_1.\n\u00a0日", max_size=20), min_size=4, max_size=8), st.integers(3, 60))
+def test_tfidf_equals_scikit_learns(texts, most):
     memes = [Meme("x", ocr_text=text) for text in ("aa bb", *texts)]
     kinds = {WORDS: {"ngram_range": (1, 2)}, CHARACTERS: {"analyzer": "char_wb", "ngram_range": (2, 5)}}
-    terms, fitted = Terms.fitted_to(memes[:3])
+    with patch("m3h_local.features.tfidf.MAX_TERMS", most):
+        terms, fitted = Terms.fitted_to(memes[:3])
     for block, options in kinds.items():
-        stock = TfidfVectorizer(sublinear_tf=True, **options).fit(["aa bb", *texts[:2]])
+        stock = TfidfVectorizer(sublinear_tf=True, max_features=most, dtype=np.float32, **options)
+        assert terms.names[block] == stock.fit(["aa bb", *texts[:2]]).get_feature_names_out().tolist()
         expected = stock.transform(["aa bb", *texts]).toarray()
         np.testing.assert_allclose(terms.blocks(memes)[block].toarray(), expected, atol=1e-6)
         np.testing.assert_allclose(fitted[block].toarray(), expected[:3], atol=1e-6)

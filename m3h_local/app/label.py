@@ -52,7 +52,7 @@ def label(
     The page saves a run in `save_run`, by default beside `out`. `announce` is given the page's address.
     """
     # Two threads that first enter one library by different modules may find it half imported.
-    for library in ("torch", "datasets", "sklearn.feature_extraction.text", "sklearn.linear_model"):
+    for library in ("torch", "datasets", "sklearn.linear_model"):
         import_module(library)
     with open_session(data, out, task, run, blind, save_run, settings) as session:
         token = secrets.token_urlsafe(24)

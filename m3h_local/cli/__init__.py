@@ -1,5 +1,6 @@
 """The `m3h` command."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ COMMANDS = (
 )  # fmt: skip
 # torch reads it once. On CPUs, faulting in each large tensor page by page takes an eighth of the time.
 HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
+# At Python's 700, the collector keeps walking the objects of the libraries that are being imported.
+ALLOCATIONS_BEFORE_COLLECTING = 50_000
 
 app = typer.Typer(
     help="Label memes with the anxiety or depression symptoms they express. "
@@ -45,6 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if arguments and arguments[0].startswith("--local_rank="):
         arguments.append(arguments.pop(0))  # DeepSpeed's launcher puts it before the command's name.
     os.environ.setdefault(HUGE_PAGES, "1")
+    gc.set_threshold(ALLOCATIONS_BEFORE_COLLECTING)
     route_notices()
     try:
         app(arguments, prog_name="m3h")

@@ -1,14 +1,14 @@
 """TF-IDF of a meme's words, its characters and its reasoning, stored as plain lists.
 
-How a text is cut into terms is part of a run's format. It equals scikit-learn's way, which is slow to import.
+How a text is cut into terms is part of a run's format. It equals scikit-learn's way, which is slower.
 """
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain, pairwise
+from itertools import chain, count, pairwise
 from typing import Any
 
 import numpy as np
@@ -58,16 +58,12 @@ class Terms:
     @classmethod
     def fitted_to(cls, memes: Sequence[Meme]) -> tuple["Terms", dict[Block, Any]]:
         """With those memes' own `blocks`."""
-        from sklearn.feature_extraction.text import TfidfVectorizer
-
         names, idf, blocks = {}, {}, {}
         for block, terms_in in KINDS.items():
             if any(map(terms_in, texts := _texts(block, memes))):
-                own = TfidfVectorizer(
-                    analyzer=terms_in, max_features=MAX_TERMS, sublinear_tf=True, dtype=np.float32
-                )
-                blocks[block] = own.fit_transform(texts)
-                names[block], idf[block] = own.get_feature_names_out().tolist(), own.idf_
+                names[block], counts = _commonest_terms(map(terms_in, texts))
+                idf[block] = np.log((1 + len(texts)) / (1 + counts.getnnz(axis=0)), dtype=np.float32) + 1
+                blocks[block] = _unit_tfidf(counts, idf[block])
         return cls(names, idf), blocks
 
     @classmethod
@@ -116,19 +112,36 @@ class Terms:
     def _weighted(self, block: Block, texts: Sequence[str]) -> Any:
         column_of = self._columns[block]
         rows = [[column_of[term] for term in KINDS[block](text) if term in column_of] for text in texts]
-        columns, ends = np.fromiter(chain.from_iterable(rows), np.int32), np.cumsum([0, *map(len, rows)])
-        matrix = sparse.csr_matrix(
-            (np.ones(len(columns), np.float32), columns, ends), (len(texts), len(column_of))
-        )
-        matrix.sum_duplicates()
-        matrix.data = (1 + np.log(matrix.data)) * self.idf[block][matrix.indices].astype(np.float32)
-        lengths = np.sqrt(matrix.power(2, dtype=np.float64).sum(axis=1)).A1
-        matrix.data /= np.repeat(lengths, np.diff(matrix.indptr))
-        return matrix
+        return _unit_tfidf(_counts(rows, len(column_of)), self.idf[block])
 
     @cached_property
     def _columns(self) -> dict[Block, dict[str, int]]:
         return {block: dict(zip(own, range(len(own)), strict=True)) for block, own in self.names.items()}
+
+
+def _commonest_terms(texts: Iterable[list[str]]) -> tuple[list[str], Any]:
+    """In alphabetical order, with their counts in each text."""
+    column_of = defaultdict[str, int](count().__next__)
+    rows = [list(map(column_of.__getitem__, terms)) for terms in texts]
+    counts, names = _counts(rows, len(column_of)), list(column_of)
+    columns = np.array(sorted(range(len(names)), key=names.__getitem__))
+    columns = columns[np.sort(np.argsort(-counts.sum(axis=0).A1[columns])[:MAX_TERMS])]
+    return [names[column] for column in columns.tolist()], counts[:, columns]
+
+
+def _counts(rows: Sequence[list[int]], width: int) -> Any:
+    columns, ends = np.fromiter(chain.from_iterable(rows), np.int32), np.cumsum([0, *map(len, rows)])
+    counts = sparse.csr_matrix((np.ones(len(columns), np.float32), columns, ends), (len(rows), width))
+    counts.sum_duplicates()
+    return counts
+
+
+def _unit_tfidf(counts: Any, idf: Floats) -> Any:
+    """It overwrites the counts."""
+    counts.data = (1 + np.log(counts.data)) * idf[counts.indices].astype(np.float32)
+    lengths = np.sqrt(counts.power(2, dtype=np.float64).sum(axis=1)).A1
+    counts.data /= np.repeat(lengths, np.diff(counts.indptr))
+    return counts
 
 
 def _texts(block: Block, memes: Sequence[Meme]) -> list[str]:
