@@ -134,6 +134,7 @@ def forward_on_torchs_fake_tensors(settings):
 
 
 @pytest.mark.parametrize("decoder", ["cue", "stock"])
+@pytest.mark.slow
 def test_bart_takes_cudas_own_autocast(configure, decoder):
     # Apart, since torch's fake tensors change how the process treats CUDA for good.
     assert apart(forward_on_torchs_fake_tensors, configure({"classifier.decoder": decoder})) == (GPU, (2, 6))

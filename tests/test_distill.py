@@ -72,6 +72,7 @@ def test_a_long_section_is_cut_at_a_sentence(configure):
     assert student.vision.prompter.tokenizer.decode(tokens).strip() == "It is late.</s>"
 
 
+@pytest.mark.slow
 def test_an_adapter_writes_what_it_was_taught_and_leaves_transcription_alone(
     m3h, configure, lessons, run, tmp_path
 ):

@@ -140,9 +140,8 @@ def test_a_cache_that_cannot_be_written_is_named(configure, run, table, tmp_path
         predict(table, run=run, settings=configure({"cache": tmp_path / "file" / "cache"}))
 
 
-@pytest.mark.parametrize(
-    ("head", "rounds"), [("linear", 20), pytest.param("blend", 6, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("head", "rounds"), [("linear", 20), ("blend", 6)])
+@pytest.mark.slow
 def test_retraining_does_not_fill_the_cache(configure, tmp_path, head, rounds):
     settings, sizes = configure({"classifier.head": head}), []
     for more in range(rounds):

@@ -111,6 +111,7 @@ def test_undo_takes_back_labels_and_skips_even_after_a_reload(tab, settings, out
         assert (tab.inner_text("#name"), on_disk(out)) == (first, {})
 
 
+@pytest.mark.slow
 def test_it_learns_shows_its_curve_doubts_a_slip_and_saves_a_run(tab, settings, out, tmp_path):
     with session_for(rows(15), out, settings, TASK) as session, served(session) as address:
         tab.goto(address)

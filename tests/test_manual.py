@@ -99,6 +99,7 @@ def check_what_it_wrote(arguments, printed):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_a_page_works_from_top_to_bottom_and_prints_what_it_shows(page, desk, run, capsys):
     if not re.search(r"--out runs/anxiety\s", page.read_text()):
         shutil.copytree(run, "runs/anxiety")

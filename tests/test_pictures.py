@@ -128,6 +128,7 @@ def captioned(template, caption, size=22):
     return picture
 
 
+@pytest.mark.slow
 def test_resized_copies_join_their_picture_and_other_captions_stay_apart(settings, tmp_path):
     (folder := tmp_path / "memes").mkdir()
     captions = [

@@ -58,6 +58,7 @@ def test_intervals_are_wilsons_and_reposts_do_not_narrow_them():
     assert nervousness(prevalence(single * 5, ANXIETY, {})).interval == expected
 
 
+@pytest.mark.slow
 def test_corrected_intervals_cover_the_truth_and_uncorrected_ones_do_not():
     rates = coverage(memes=400, labelled=80, reposting=0.4, trials=150)
     for unit in ("post", "group"):

@@ -145,6 +145,7 @@ def test_a_refusal_is_a_status_and_is_asked_again_only_on_request(ask, teacher, 
 
 
 @pytest.mark.parametrize(("concurrency", "says_how_long"), [(4, True), (32, True), (4, False)])
+@pytest.mark.slow
 def test_the_lowest_rate_tier_slows_the_command_and_loses_no_row(
     configure, teacher, tmp_path, monkeypatch, caplog, concurrency, says_how_long
 ):
