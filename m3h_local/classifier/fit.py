@@ -15,7 +15,7 @@ from m3h_local.decision.out_of_distribution import familiarity_threshold
 from m3h_local.decision.source_weights import SourceWeights
 from m3h_local.decision.styles import styles_of
 from m3h_local.features.blocks import BOTH, Features, Parts
-from m3h_local.features.registry import quantization_in_use
+from m3h_local.features.registry import recorded_settings
 from m3h_local.features.retrieval import Retriever, with_neighbors
 from m3h_local.features.sentence_embedding import EMBEDDINGS, TEXT_EMBEDDING
 from m3h_local.heads.linear.learner import LinearLearner
@@ -94,13 +94,11 @@ class RunFitter:
         seen, views = given.training.memes, given.where(given.view == "extra")
         data = {"training": training.memes, "validation": validation.memes, "views": views.memes}
         data["background"] = background.memes if background else ()
-        unused = {} if "picture" in self.models else {"picture.model": ""}
-        used = quantization_in_use(self.settings) | {"retrieval.index": is_indexed}
         linear, bart = fits.get("linear"), fits.get("bart")
         manifest = RunManifest(
             task=self.task,
             seed=self.settings.seed,
-            settings=self.settings.portable() | unused | used,
+            settings=recorded_settings(self.settings, self.models, is_indexed=is_indexed),
             models={role: ModelRecord(name=m.name, revision=m.revision) for role, m in self.models.items()},
             data={name: _record(memes) for name, memes in data.items() if memes},
             label_counts=label_counts(training.memes, outputs),

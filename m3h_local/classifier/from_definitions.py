@@ -11,7 +11,7 @@ from m3h_local.data.prepared import KnownVectors
 from m3h_local.decision.calibration import Decision
 from m3h_local.decision.out_of_distribution import familiarity_threshold
 from m3h_local.features.blocks import Features
-from m3h_local.features.registry import Extractors, quantization_in_use
+from m3h_local.features.registry import Extractors, recorded_settings
 from m3h_local.features.retrieval import Retriever
 from m3h_local.features.sentence_embedding import TEXT_EMBEDDING
 from m3h_local.heads.definitions.head import DefinitionsHead
@@ -71,13 +71,11 @@ class DefinitionsPredictor(Predictor):
 
     def _run(self, head: DefinitionsHead, adapted_to: int) -> Run:
         settings, models = self._codebook.extractors.settings, self._codebook.extractors.models
-        unused = {} if "picture" in models else {"picture.model": ""}
-        used = quantization_in_use(settings) | {"retrieval.index": self._retriever is not None}
         thresholds = [0.5] * len(self._outputs.labels) if self._task.multi_label else None
         manifest = RunManifest(
             task=self._task,
             seed=settings.seed,
-            settings=settings.portable() | unused | used,
+            settings=recorded_settings(settings, models, is_indexed=self._retriever is not None),
             models={role: ModelRecord(name=m.name, revision=m.revision) for role, m in models.items()},
             data={},
             label_counts=label_counts(self._codebook.starter, self._outputs),

@@ -31,6 +31,14 @@ def quantization_in_use(settings: Settings) -> dict[str, Any]:
     return {key: "int8" if own else "none" for key, own in zip(QUANTIZED, in_int8, strict=True)}
 
 
+def recorded_settings(
+    settings: Settings, models: Mapping[str, StoredModel], *, is_indexed: bool
+) -> dict[str, Any]:
+    """For a run's manifest: what was used, where that differs from what was set."""
+    unused = {} if "picture" in models else {"picture.model": ""}
+    return settings.portable() | unused | quantization_in_use(settings) | {"retrieval.index": is_indexed}
+
+
 def optional_roles() -> list[str]:
     """The models that only the linear head reads. Setting one to nothing leaves its blocks out."""
     return [kind.role for kind in EXTRACTORS if kind.role not in ("", "embedder")]
