@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import m3h_local as m3h
 from m3h_local.data.sources import load
+from m3h_local.data.task_files import load_task
 from m3h_local.reports.posts import is_veiled
-from m3h_local.tasks import load_task
 
 if __name__ == "__main__":
     settings = m3h.load_settings("cpu")

@@ -18,9 +18,9 @@ from PIL import Image, ImageDraw, ImageFont
 from m3h_local import load_settings
 from m3h_local.data.sources import load
 from m3h_local.data.splits import split_validation
+from m3h_local.data.task_files import load_task
 from m3h_local.experiments.corpus import Corpus
 from m3h_local.records import Meme
-from m3h_local.tasks import load_task
 
 SIDE, MARGIN = 640, 30
 BACKGROUNDS = ("#ffffff", "#f1ead8", "#dcebf5", "#e3f0dc", "#e9e9e9")

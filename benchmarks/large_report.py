@@ -15,7 +15,7 @@ from playwright.sync_api import sync_playwright
 
 from m3h_local import Neighbor, Prediction, Report, load_settings, report
 from m3h_local.data.sources import load
-from m3h_local.tasks import load_task
+from m3h_local.data.task_files import load_task
 
 ROWS, PICTURES = 50_000, 1000
 

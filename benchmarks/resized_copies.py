@@ -13,8 +13,8 @@ from PIL import Image, ImageDraw, ImageFont
 from m3h_local import Source, load_settings
 from m3h_local.data.images.decode import picture_of
 from m3h_local.data.sources import load
+from m3h_local.data.task_files import load_task
 from m3h_local.reposts import grouped
-from m3h_local.tasks import load_task
 
 # They differ in one word.
 CAPTIONS = ("me on a monday", "me on a friday")

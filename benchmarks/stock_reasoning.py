@@ -17,10 +17,10 @@ from transformers import AutoProcessor
 from m3h_local import load_settings
 from m3h_local.data.images.decode import picture_of
 from m3h_local.data.sources import load
+from m3h_local.data.task_files import load_task
 from m3h_local.reasoning.prompt import TEACHER_PROMPT, context
 from m3h_local.records import Meme
 from m3h_local.runtime.weight_packing import pack_weights
-from m3h_local.tasks import load_task
 from m3h_local.vlm.model import VisionModel
 
 

@@ -13,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
 from m3h_local import Settings, load_settings, metrics
+from m3h_local.data.task_files import load_task
 from m3h_local.decision.calibration import Decision
 from m3h_local.experiments.arms import NO_RETRIEVAL, Arm
 from m3h_local.experiments.corpus import Corpus
@@ -21,7 +22,7 @@ from m3h_local.experiments.trials import Trial
 from m3h_local.features.blocks import TEXT
 from m3h_local.features.tfidf import Terms
 from m3h_local.records import Indicators
-from m3h_local.tasks import Task, load_task
+from m3h_local.tasks import Task
 
 FOLDS, SEEDS = 5, (0, 1, 2)
 

@@ -1,19 +1,17 @@
 """A task: the labels to choose among, and whether a meme can have several."""
 
-import json
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from m3h_local.errors import M3HError, describe_invalid
+from m3h_local.errors import M3HError
 from m3h_local.storage.files import RESOURCES, read_toml
 
 BUILT_IN = ("anxiety", "depression")
@@ -113,26 +111,13 @@ class Task(BaseModel):
         return np.array(rows, dtype=bool).reshape(-1, len(self.labels))
 
 
-def load_task(task: str | Path | Task) -> Task:
-    """Load `anxiety`, `depression`, a TOML file, or the task of the run in a folder."""
-    if isinstance(task, Task):
-        return task
-    path = RESOURCES / "tasks" / f"{task}.toml" if task in BUILT_IN else Path(task)
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        return Task.model_validate(json.loads((path / "manifest.json").read_bytes())["task"])
-    if not path.is_file():
-        raise M3HError(f"There is no task '{task}'. Use {', '.join(BUILT_IN)} or the path of a TOML file.")
-    try:
-        return Task.model_validate(read_toml(path))
-    except ValidationError as error:
-        raise M3HError(
-            f"{path} is not a valid task ({describe_invalid(error)}). "
-            "It needs a name and a [labels] table of at least two names with descriptions."
-        ) from None
+@cache
+def built_in_task(name: str) -> Task:
+    return Task.model_validate(read_toml(RESOURCES / "tasks" / f"{name}.toml"))
 
 
 def has_starter(task: Task) -> bool:
-    return task.name in BUILT_IN and task.labels.keys() - {NO_LABEL} == load_task(task.name).labels.keys()
+    return task.name in BUILT_IN and task.labels.keys() - {NO_LABEL} == built_in_task(task.name).labels.keys()
 
 
 def starter_table(task: Task) -> Path:

@@ -1,7 +1,7 @@
 """Invented predictions, and ways to read a report as a person would."""
 
+from m3h_local.data.task_files import load_task
 from m3h_local.records import Neighbor, Prediction
-from m3h_local.tasks import load_task
 
 ANXIETY = load_task("anxiety")
 

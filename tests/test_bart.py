@@ -8,10 +8,10 @@ import transformers
 from safetensors.torch import load_file
 
 from m3h_local import load_run, predict, train
+from m3h_local.data.task_files import load_task
 from m3h_local.heads.bart.backbone import Backbone
 from m3h_local.models.store import find_model
 from m3h_local.settings import TrainingSettings
-from m3h_local.tasks import load_task
 from m3h_local.training.batching import BatchPlan
 from m3h_local.training.trainer import learning_rate
 from tests.invented import anxiety_rows, write_rows

@@ -10,13 +10,13 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 import m3h_local
 from m3h_local.data.sources import load
+from m3h_local.data.task_files import load_task
 from m3h_local.experiments.backbones import AnyBackbone
 from m3h_local.features.picture import PictureEncoder
 from m3h_local.features.sentence_embedding import Embedder
 from m3h_local.heads.bart.backbone import Backbone
 from m3h_local.models.store import find_model
 from m3h_local.runtime.devices import Hardware
-from m3h_local.tasks import load_task
 from tests import invented, tiny_models
 from tests.fake_cuda import GPU, fake_v100, v100_facts
 from tests.processes import apart

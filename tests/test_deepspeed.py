@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from m3h_local import load_run, load_settings, predict, train
+from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError
 from m3h_local.heads.bart.backbone import Backbone
 from m3h_local.heads.bart.fine_tuning import FineTuning
@@ -16,7 +17,6 @@ from m3h_local.models.store import find_model
 from m3h_local.runtime.devices import Hardware, choose_hardware
 from m3h_local.runtime.distributed import ALONE
 from m3h_local.settings import OcrSettings
-from m3h_local.tasks import load_task
 from m3h_local.training.batching import BatchPlan
 from m3h_local.training.engines import TorchEngine, complete_zero_config, read_zero_config
 from m3h_local.training.trainer import Rows

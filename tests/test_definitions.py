@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import m3h_local
 from m3h_local import Labeller, M3HError, evaluate, load_run, predict, train
 from m3h_local.data.predictions import parse_predictions, read_predictions_table
+from m3h_local.data.task_files import load_task
 from m3h_local.features.blocks import Features, unit
 from m3h_local.features.picture import PICTURE
 from m3h_local.features.sentence_embedding import TEXT_EMBEDDING
@@ -19,7 +20,7 @@ from m3h_local.heads.definitions.adaptation import adapted
 from m3h_local.heads.definitions.fitting import Background, fit_definitions
 from m3h_local.heads.definitions.wording import directions
 from m3h_local.records import Meme
-from m3h_local.tasks import Task, load_task
+from m3h_local.tasks import Task
 from tests import tiny_models
 from tests.codebook import JARGON, OTHER, TASK, WORDS, rows
 from tests.invented import draw_caption, read_rows, write_rows

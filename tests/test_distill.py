@@ -7,10 +7,10 @@ from torch.nn import functional
 from m3h_local import M3HError, distill, predict
 from m3h_local.data.images.decode import picture_of
 from m3h_local.data.sources import load
+from m3h_local.data.task_files import load_task
 from m3h_local.experiments.student import Student
 from m3h_local.pipeline import Pipeline
 from m3h_local.reasoning.prompt import SECTION_QUESTIONS, context
-from m3h_local.tasks import load_task
 from m3h_local.training.engines import TorchEngine
 from m3h_local.vlm.model import VisionModel
 from tests import tiny_models

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from m3h_local import M3HError, Source, inspect, predict
 from m3h_local.data.images.links import loose_name, spellings
 from m3h_local.data.sources import load
-from m3h_local.tasks import load_task
+from m3h_local.data.task_files import load_task
 from tests.invented import draw_caption, write_rows
 
 LABELS = ["Nervousness", "Impending Doom"]

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import m3h_local
+from m3h_local.data.task_files import load_task
 from m3h_local.reports import thumbnails
-from m3h_local.tasks import load_task
 from tests import invented
 from tests.reporting import failure, prediction, saved, shown_ids
 

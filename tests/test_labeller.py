@@ -17,9 +17,9 @@ from PIL import Image
 from m3h_local import Labeller, M3HError, Source, evaluate, load_settings, predict, train
 from m3h_local.classifier import codebook
 from m3h_local.data.sources import load
+from m3h_local.data.task_files import load_task
 from m3h_local.features.sentence_embedding import Embedder
 from m3h_local.models.store import StoredModel
-from m3h_local.tasks import load_task
 from m3h_local.vlm.model import VisionModel
 from tests.invented import anxiety_rows, depression_rows, draw_caption, write_rows
 

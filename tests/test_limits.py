@@ -10,7 +10,7 @@ import pytest
 
 from m3h_local import M3HError, inspect, limits, load_settings, predict
 from m3h_local.data.sources import load
-from m3h_local.tasks import load_task
+from m3h_local.data.task_files import load_task
 from tests.invented import anxiety_rows, write_rows
 
 

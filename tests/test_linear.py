@@ -16,6 +16,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import KernelCenterer, StandardScaler, normalize
 
 from m3h_local import M3HError, predict, train
+from m3h_local.data.task_files import load_task
 from m3h_local.decision.calibration import Decision
 from m3h_local.features.blocks import Block, Features, Match
 from m3h_local.features.encoder_states import Encoder
@@ -30,7 +31,7 @@ from m3h_local.heads.linear.ridge import solve
 from m3h_local.heads.linear.selection import Recipe, choose_recipe
 from m3h_local.metrics import calibration_error
 from m3h_local.records import Meme
-from m3h_local.tasks import load_task, starter_table
+from m3h_local.tasks import starter_table
 from tests.invented import anxiety_rows, read_rows
 
 STATES = Encoder.blocks[0]

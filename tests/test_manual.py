@@ -16,7 +16,7 @@ from m3h_local import Evaluation, Prediction, load_run, load_settings
 from m3h_local import settings as settings_module
 from m3h_local.cli import app, main
 from m3h_local.data.predictions import parse_predictions, read_predictions_table
-from m3h_local.tasks import load_task
+from m3h_local.data.task_files import load_task
 from tests import invented, tiny_models
 from tests.processes import ROOT
 

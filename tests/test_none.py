@@ -7,7 +7,8 @@ import pandas
 import pytest
 
 from m3h_local import M3HError, Report, evaluate, inspect, predict, report, train
-from m3h_local.tasks import Task, background_table, load_task
+from m3h_local.data.task_files import load_task
+from m3h_local.tasks import Task, background_table
 from tests.invented import FILLERS, SYMPTOMS, anxiety_rows, depression_rows, read_rows, write_rows
 from tests.reporting import cells, saved
 

@@ -9,12 +9,12 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from m3h_local import M3HError, predict
 from m3h_local.data.sources import load
+from m3h_local.data.task_files import load_task
 from m3h_local.ocr import paddle as paddle_module
 from m3h_local.ocr.engines import ocr_stage
 from m3h_local.ocr.paddle import PaddleReader
 from m3h_local.ocr.reading_order import Line, in_reading_order
 from m3h_local.ocr.vlm import transcribed
-from m3h_local.tasks import load_task
 from tests.invented import draw_caption
 
 

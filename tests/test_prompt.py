@@ -4,10 +4,10 @@ from hypothesis import settings as property_settings
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
+from m3h_local.data.task_files import load_task
 from m3h_local.heads.bart.prompt import PromptBuilder, fair_shares
 from m3h_local.records import Meme, Sections
 from m3h_local.settings import ClassifierSettings
-from m3h_local.tasks import load_task
 
 texts = st.lists(st.sampled_from(["worry", "</s>", "\nText:", "é", "night"]), max_size=60).map(" ".join)
 any_meme = st.builds(

@@ -12,13 +12,13 @@ from m3h_local.api.prepare import request_digest
 from m3h_local.caching.retry import Attempts
 from m3h_local.caching.row_store import RowStore
 from m3h_local.data.sources import load
+from m3h_local.data.task_files import load_task
 from m3h_local.features.picture import PictureEncoder
 from m3h_local.heads.bart import fine_tuning
 from m3h_local.heads.bart.backbone import Backbone
 from m3h_local.models.store import find_model
 from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
-from m3h_local.tasks import load_task
 from m3h_local.training.trainer import Rows
 from tests import tiny_models
 from tests.invented import anxiety_rows, draw_caption, read_rows, source_rows, write_rows

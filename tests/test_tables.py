@@ -15,7 +15,7 @@ from PIL import Image
 from m3h_local import M3HError, Source, inspect, load_run
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.sources import load
-from m3h_local.tasks import load_task
+from m3h_local.data.task_files import load_task
 from tests.invented import anxiety_rows, draw_caption, write_rows
 
 HEADER = ["id", "text", "label"]

@@ -6,11 +6,12 @@ from m3h_local.api.predict import predict
 from m3h_local.api.train import train
 from m3h_local.data.loaded import Source
 from m3h_local.data.samples import draw_samples
+from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError
 from m3h_local.notices import log
 from m3h_local.records import STARTER, Predictions
 from m3h_local.settings import Settings, load_settings
-from m3h_local.tasks import load_task, starter_table
+from m3h_local.tasks import starter_table
 
 MARKER = ".m3h-demo"
 # The first rows, which come with reasoning.

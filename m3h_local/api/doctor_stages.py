@@ -17,6 +17,7 @@ from rich.filesize import decimal
 
 from m3h_local.classifier.predict import Predictor
 from m3h_local.data.samples import SAMPLES, draw_samples
+from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, ModelAbsentError, RowError, first_line
 from m3h_local.features.blocks import Features
 from m3h_local.features.extractor import Extractor
@@ -34,7 +35,6 @@ from m3h_local.runtime.memory import is_out_of_memory, release_memory
 from m3h_local.runtime.peak_memory import PeakMemory
 from m3h_local.settings import Settings
 from m3h_local.storage.files import file_digest
-from m3h_local.tasks import load_task
 from m3h_local.training.batching import BatchPlan
 
 if TYPE_CHECKING:

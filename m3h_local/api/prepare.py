@@ -9,6 +9,7 @@ from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.loaded import Data, Source
 from m3h_local.data.prepared import KIND, PreparedManifest, write_prepared
 from m3h_local.data.sources import load
+from m3h_local.data.task_files import load_task
 from m3h_local.features.registry import Extractors
 from m3h_local.records import Meme
 from m3h_local.reposts import grouped
@@ -17,7 +18,7 @@ from m3h_local.runtime.distributed import ALONE, join_launch
 from m3h_local.settings import Settings, load_settings
 from m3h_local.storage.files import digest
 from m3h_local.storage.manifests import check_output_folder, read_manifest, stored_format
-from m3h_local.tasks import Task, load_task
+from m3h_local.tasks import Task
 
 _BATCH_IN_STORED_DIGESTS = {"cpu": 8, "gpu": 2, "paper": 4}
 

@@ -16,6 +16,7 @@ from m3h_local.data.labels import LeftOut, label_counts
 from m3h_local.data.loaded import Data, Loaded, Source
 from m3h_local.data.sources import load
 from m3h_local.data.splits import split_validation
+from m3h_local.data.task_files import load_task
 from m3h_local.decision.styles import Style, attributed, styles_of
 from m3h_local.features.blocks import Features
 from m3h_local.features.registry import Extractors
@@ -33,7 +34,7 @@ from m3h_local.runtime.devices import choose_hardware, uses_int8
 from m3h_local.runtime.distributed import ALONE, Ranks, join_launch
 from m3h_local.settings import Settings, load_settings
 from m3h_local.storage.manifests import check_output_folder
-from m3h_local.tasks import Task, load_task
+from m3h_local.tasks import Task
 from m3h_local.training.tensorboard import check_tensorboard
 
 FEWEST_ROWS = 10

@@ -5,13 +5,14 @@ from functools import cached_property
 import numpy as np
 
 from m3h_local.classifier.codebook import Codebook
+from m3h_local.data.task_files import load_task
 from m3h_local.features.blocks import Features
 from m3h_local.features.picture import PICTURE
 from m3h_local.features.registry import Extractors
 from m3h_local.features.sentence_embedding import TEXT_EMBEDDING
 from m3h_local.records import Indicators
 from m3h_local.sensitive_words import is_suggestive, names_self_harm
-from m3h_local.tasks import Task, load_task
+from m3h_local.tasks import Task
 
 LABEL = "Self-Harm"
 # Any gloomy caption matches it somewhat, so it must beat every other symptom's match, and this one.

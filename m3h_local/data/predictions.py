@@ -11,9 +11,10 @@ from m3h_local.data.exports import as_written
 from m3h_local.data.labels import split_label_cell
 from m3h_local.data.tables.cells import Table, is_blank
 from m3h_local.data.tables.read import read_table
+from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, describe_invalid
 from m3h_local.records import SCORE_PREFIX, Prediction, Sections
-from m3h_local.tasks import BUILT_IN, Task, fold, load_task
+from m3h_local.tasks import BUILT_IN, Task, fold
 
 _FIELDS = [field.name for field in fields(Prediction)]
 _REQUIRED = ("id", "status", "labels", "unfamiliar", "group")

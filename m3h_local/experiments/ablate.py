@@ -9,6 +9,7 @@ from typing import Literal
 
 from m3h_local import metrics
 from m3h_local.data.loaded import Data, Source
+from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, ModelUnavailableError, suggestion
 from m3h_local.experiments import paper
 from m3h_local.experiments.arms import Arm, backbone_arms, component_arms
@@ -20,7 +21,7 @@ from m3h_local.notices import log
 from m3h_local.settings import Settings, load_settings
 from m3h_local.storage.atomic import check_writable
 from m3h_local.storage.files import digest
-from m3h_local.tasks import BUILT_IN, Task, load_task
+from m3h_local.tasks import BUILT_IN, Task
 
 Grid = Literal["components", "backbones"]
 PROTOCOLS = {

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from m3h_local import metrics
 from m3h_local.data.labels import label_counts
+from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, suggestion
 from m3h_local.experiments.ablate import PROTOCOLS, seed_numbers
 from m3h_local.experiments.arms import Arm
@@ -24,7 +25,7 @@ from m3h_local.reports.rating_page import write_rating_page
 from m3h_local.settings import Settings, load_settings
 from m3h_local.storage.atomic import check_writable, staged
 from m3h_local.storage.files import digest
-from m3h_local.tasks import Task, load_task
+from m3h_local.tasks import Task
 
 RESULT, PAGE, RATING_PAGE = "comparison.json", "comparison.html", "ratings.html"
 

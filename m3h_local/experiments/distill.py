@@ -15,6 +15,7 @@ from m3h_local.data.labelled import without_reposts
 from m3h_local.data.labels import LeftOut
 from m3h_local.data.loaded import Data, Source
 from m3h_local.data.sources import load
+from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, RowError
 from m3h_local.experiments.student import Student, check_can_learn
 from m3h_local.notices import count, log
@@ -29,7 +30,7 @@ from m3h_local.storage.atomic import staged
 from m3h_local.storage.checksums import checksums
 from m3h_local.storage.files import digest
 from m3h_local.storage.manifests import MANIFEST, check_output_folder, write_manifest
-from m3h_local.tasks import Task, load_task
+from m3h_local.tasks import Task
 from m3h_local.training.checkpoints import Checkpoints
 from m3h_local.training.engines import TorchEngine
 from m3h_local.training.trainer import learning_rate
