@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import make_dataclass
 from pathlib import Path
 
 import numpy as np
@@ -85,10 +86,11 @@ def test_a_version_4_run_keeps_its_definitions(settings, name):
         assert (row.labels, row.basis) == (then["labels"], then["basis"])
 
 
-def test_prepare_still_knows_its_version_1_output():
-    assert (
-        request_digest([Meme("a", ocr_text="me")], load_settings("cpu")) == "9fb8576d75fe5fa616e961e27ec118d1"
-    )
+def test_prepare_still_knows_its_version_1_output_though_memes_gain_a_field(monkeypatch):
+    wider = make_dataclass("Meme", [("novelty", str, "new")], bases=(Meme,), frozen=True)
+    monkeypatch.setattr("m3h_local.api.prepare.Meme", wider)
+    found = request_digest([wider("a", ocr_text="me")], load_settings("cpu"))
+    assert found == "9fb8576d75fe5fa616e961e27ec118d1"
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -1,7 +1,7 @@
 """Runs the costly stages ahead of training or prediction, and stores their results."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 from m3h_local.classifier.onlooker import pipeline_for
@@ -21,6 +21,22 @@ from m3h_local.storage.manifests import check_output_folder, read_manifest, stor
 from m3h_local.tasks import Task
 
 _BATCH_IN_STORED_DIGESTS = {"cpu": 8, "gpu": 2, "paper": 4}
+# Of `Meme`. Stored digests rest on this list, so a new field never joins it.
+_FIELDS_IN_DIGESTS = (
+    "id",
+    "place",
+    "labels",
+    "image",
+    "image_hash",
+    "ocr_text",
+    "ocr_source",
+    "unparsed_reasoning",
+    "sections",
+    "reasoning_source",
+    "group",
+    "image_error",
+    "error",
+)
 
 
 @dataclass(frozen=True)
@@ -90,8 +106,7 @@ def request_digest(memes: Sequence[Meme], settings: Settings) -> str:
         stages["teacher"] = settings.teacher.model_dump(include={"model", "temperature", "top_p"})
     if settings.reasoner.engine == "comet":
         stages["comet"] = settings.comet.model_dump()
-    names = [field.name for field in fields(Meme) if field.name not in ("refused", "cost", "review")]
-    return digest([[[getattr(meme, name) for name in names] for meme in memes], stages])
+    return digest([[[getattr(meme, name) for name in _FIELDS_IN_DIGESTS] for meme in memes], stages])
 
 
 def _was_prepared_by(folder: Path, request: str) -> bool:
