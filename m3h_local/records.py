@@ -64,6 +64,8 @@ class Meme:
     cost: Cost = field(default_factory=Cost)
     # In a table of corrections, how it came to be labelled: one of `PICKED`, `random` or `BLIND`.
     review: str = ""
+    # Why its label was not read: the tool that it was labelled in marks the work as rejected or skipped.
+    rejection: str = ""
 
     @property
     def is_invented(self) -> bool:

@@ -23,6 +23,7 @@ def png_claiming(width, height):
 
 def sparse_file(path, size):
     with path.open("wb") as file:
+        file.write(b"text")
         file.truncate(size)
     return path
 

@@ -20,10 +20,13 @@ if TYPE_CHECKING:
 DataArgument = Annotated[
     Path, typer.Argument(metavar="DATA", help="An image, a folder, a table or the output of prepare.")
 ]
-TaskOption = Annotated[str, typer.Option("--task", help="anxiety, depression or a TOML file.")]
+TaskOption = Annotated[
+    str, typer.Option("--task", help="anxiety, depression, a TOML file or a table of definitions.")
+]
 RunOption = Annotated[Path | None, typer.Option("--run", metavar="RUN", help="What train wrote.")]
 DefinitionsOption = Annotated[
-    str | None, typer.Option("--task", help="With no run: anxiety, depression or a TOML file of definitions.")
+    str | None,
+    typer.Option("--task", help="With no run: anxiety, depression, or a TOML file or table of definitions."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 # DeepSpeed's launcher passes it. The environment says the same, under torchrun too.

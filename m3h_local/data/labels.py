@@ -4,11 +4,11 @@ import ast
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from m3h_local.data.tables.cells import is_blank
+from m3h_local.data.tables.cells import as_code, as_text, is_missing, mark_of
 from m3h_local.data.tables.label_studio import choices
 from m3h_local.errors import M3HError, suggestion
 from m3h_local.notices import count, log, some
@@ -17,8 +17,10 @@ from m3h_local.tasks import NO_LABEL, NO_LABEL_SPELLINGS, Task, fold
 
 # Bounded, or an unclosed quotation mark in a long cell would take minutes.
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.){0,200}+'|"(?:[^"\\]|\\.){0,200}+\"""")
-_MARKS = {"1": True, "1.0": True, "true": True, "yes": True, "x": True}
-_MARKS |= {"0": False, "0.0": False, "false": False, "no": False}
+_SEPARATORS = re.compile(r"[;|,#\n\t]")
+# These are as often part of a misspelt name, so they separate only names that the task knows.
+_LOOSE_SEPARATORS = re.compile(r"[/+& ]")
+MOST_PARTS_IN_A_NAME = 12
 
 
 @dataclass
@@ -67,11 +69,12 @@ def split_label_cell(cell: object, task: Task) -> tuple[str, ...]:
     cell = choices(cell)
     if isinstance(cell, list | tuple):
         return tuple(name for item in cell for name in split_label_cell(item, task))
-    if is_blank(cell):
+    if not (text := as_text(cell)):
         return ()
-    text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
     if task.canonical(text):
         return (text,)
+    if task.canonical(as_code(text)) and not task.canonical(text.partition(",")[2]):
+        return (as_code(text),)
     # Quoted items first: numpy prints its lists without commas.
     if text[0] in "[({" and (quoted := _QUOTED.findall(text)):
         try:
@@ -79,17 +82,29 @@ def split_label_cell(cell: object, task: Task) -> tuple[str, ...]:
         except (SyntaxError, ValueError):
             return (text,)
     names: list[str] = []
-    for part in re.split(r"[;|\n]", text.strip("[]")):
-        names += [part] if task.canonical(part) else part.split(",")
-    return tuple(name.strip() for name in names if name.strip())
+    for name in () if _is_unlabelled(text, task) else _names_in(text.strip("[]"), _SEPARATORS, task):
+        parts = [name] if task.canonical(name) else list(_names_in(name, _LOOSE_SEPARATORS, task))
+        names += parts if parts and all(map(task.canonical, parts)) else [name]
+    return tuple(name for name in names if not _is_unlabelled(name, task))
 
 
-def is_mark(cell: object) -> bool:
-    return str(cell).strip().lower() in _MARKS
+def _is_unlabelled(text: str, task: Task) -> bool:
+    return is_missing(text) and not task.canonical(text) and fold(text) not in NO_LABEL_SPELLINGS
+
+
+def _names_in(text: str, separators: re.Pattern[str], task: Task) -> Iterator[str]:
+    """The parts between separators, except that the longest name that the task knows is kept whole."""
+    cuts, at = [-1, *(found.start() for found in separators.finditer(text)), len(text)], 0
+    while ends := cuts[at + 1 : at + 1 + MOST_PARTS_IN_A_NAME]:
+        spans = [text[cuts[at] + 1 : end].strip() for end in ends]
+        longest = max((n for n, span in enumerate(spans) if task.canonical(span)), default=0)
+        if name := spans[longest]:
+            yield name if task.canonical(name) else as_code(name)
+        at += longest + 1
 
 
 def is_marked(cell: object, where: str) -> bool:
-    mark = False if is_blank(cell) else _MARKS.get(str(cell).strip().lower())
+    mark = False if is_missing(cell) else mark_of(cell)
     if mark is None:
         raise M3HError(f"{where}: expected 0 or 1 in a label's column, but found '{cell}'. Correct the cell.")
     return mark
@@ -110,8 +125,10 @@ def resolve_labels(memes: Sequence[Meme], task: Task, origin: str, left_out: Lef
             labels = (NO_LABEL,)
         if labels:
             labelled.append(replace(meme, labels=labels))
+        elif names:
+            left_out.add(f"ignored label {', '.join(sorted(names))}", meme)
         else:
-            left_out.add(f"ignored label {', '.join(sorted(names))}" if names else "no label", meme)
+            left_out.add(meme.rejection or "no label", meme)
     return labelled
 
 

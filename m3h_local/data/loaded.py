@@ -57,4 +57,6 @@ class Loaded:
     def is_labelled(self, task: Task) -> bool:
         """Subfolders of a scrape name its origin, not its labels."""
         names = {name for meme in self.memes for name in meme.labels}
-        return any(map(task.with_none().canonical, names)) if self.labels_from_folders else bool(names)
+        if self.labels_from_folders:
+            return any(map(task.with_none().canonical, names))
+        return bool(names) or any(meme.rejection for meme in self.memes)

@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from m3h_local.data.exports import as_written
 from m3h_local.data.labels import split_label_cell
 from m3h_local.data.tables.cells import Table, is_blank
-from m3h_local.data.tables.read import read_table
+from m3h_local.data.tables.read import read_table, table_format
 from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, describe_invalid
 from m3h_local.records import SCORE_PREFIX, Prediction, Sections
@@ -33,7 +33,7 @@ def read_predictions_table(path: Path) -> Table:
     names = {name: fold(name) if fold(name) in _FIELDS else name for name in table.columns}
     if missing := [name for name in _REQUIRED if name not in names.values()]:
         raise M3HError(f"{path} has no {', '.join(missing)} column. Give the file that `m3h predict` wrote.")
-    restore = as_written if path.suffix.lower() in (".csv", ".tsv", ".xlsx") else lambda cell: cell
+    restore = as_written if table_format(path) in (".csv", ".tsv", ".xlsx") else lambda cell: cell
     rows = [(at, {names[k]: restore(cell) for k, cell in row.items() if k}) for at, row in table.rows]
     return Table(table.name, list(names.values()), rows)
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from typing import IO
 
 import numpy as np
 from PIL import Image, ImageFilter, ImageOps, ImageSequence, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
 from m3h_local import limits
 from m3h_local.data.images.resize import LONGEST_SIDE, WHOLE_SIDE, shrunk
@@ -21,7 +23,17 @@ from m3h_local.records import Meme
 from m3h_local.storage.atomic import staged
 from m3h_local.storage.leases import hold
 
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+register_heif_opener(thumbnails=False)
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
+# By how their files begin.
+UNREAD_FORMATS = {
+    "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    "JPEG 2000": rb"\0\0\0\x0cjP  ",
+    "a video": rb"....ftyp(iso|mp4|M4V|qt|avc|dash|3g)|\x1a\x45\xdf\xa3|RIFF....AVI ",
+    "SVG": rb"\s*(<\?xml.{0,300})?<svg",
+    "PDF": rb"%PDF",
+    "a Photoshop document": rb"8BPS",
+}
 TOO_MANY_PIXELS = (
     f"the image is over the limit of {limits.IMAGE_PIXELS:,} pixels, or {limits.IMAGE_SIDE:,} a side"
 )
@@ -93,6 +105,11 @@ def decode(content: bytes) -> Image.Image:
     except (RowError, MemoryError):
         raise
     except UnidentifiedImageError:
+        for kind, start in UNREAD_FORMATS.items():
+            if re.match(start, content, re.DOTALL):
+                raise RowError(
+                    f"the file is {kind}, which m3h does not read; save it as PNG or JPEG"
+                ) from None
         raise RowError("the file is empty or not an image") from None
     except Image.DecompressionBombError:
         raise RowError(TOO_MANY_PIXELS) from None
@@ -150,7 +167,7 @@ def _decoded(content: bytes) -> Image.Image:
         # A JPEG can be decoded at half its size or less. A tall comic is read in strips, and needs it all.
         if (scale := LONGEST_SIDE / max(image.size)) < 1 and image.height < 2 * image.width:
             image.draft(None, (round(scale * image.width) or 1, round(scale * image.height) or 1))
-        is_animation = getattr(image, "is_animated", False) and image.format != "MPO"
+        is_animation = getattr(image, "is_animated", False) and image.format not in ("MPO", "HEIF")
         return _main_frame(image) if is_animation else _to_rgb(image)
 
 

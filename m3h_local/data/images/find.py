@@ -3,8 +3,9 @@
 import os
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from m3h_local.data.images.debris import is_debris_file, is_debris_folder
@@ -15,6 +16,9 @@ from m3h_local.notices import count, log
 from m3h_local.storage.files import printable
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"}
+# People convert these, and keep the original beside its copy.
+_ORIGINALS = {".heic", ".heif", ".jxl"}
+IMAGE_SUFFIXES |= _ORIGINALS
 SIDECAR_SUFFIXES = {".json", ".jsonl", ".txt", ".csv", ".tsv", ".xml", ".db", ".ini"}
 
 
@@ -71,6 +75,10 @@ class ImageFolder:
     """Looks images up by the end of their path, with or without the extension."""
 
     def __init__(self, folder: Path) -> None:
+        if is_file(folder):
+            raise M3HError(
+                f"{folder} is a file, and --images takes a folder. If it is an archive, unpack it."
+            )
         if not folder.is_dir():
             raise M3HError(f"The image folder {folder} does not exist. Check --images.")
         self.folder = folder
@@ -78,11 +86,15 @@ class ImageFolder:
         self._by_ending: dict[str, list[Path]] = defaultdict(list)
         self._by_upload_name: dict[str, list[Path]] = defaultdict(list)
         # The table says which files count, so the others need no notice.
-        for path in list_files(folder)[0]:
+        images, others = list_files(folder)
+        # A video or a document is found too, so that its row says what it is.
+        self._others = {path for path, kind in others.items() if kind == path.suffix.lower()}
+        for path in (*images, *sorted(self._others)):
             self._by_upload_name[as_uploaded(path.name)].append(path)
             relative = path.relative_to(folder)
-            for name in {relative, relative.with_suffix("")}:
-                endings = _endings(name.as_posix())
+            is_sidecar = path.suffix.lower() in SIDECAR_SUFFIXES
+            for name in {relative} if is_sidecar else {relative, relative.with_suffix("")}:
+                endings = _endings(name.as_posix().casefold())
                 self._by_path[endings[0]].append(path)
                 for ending in endings:
                     self._by_ending[ending].append(path)
@@ -92,25 +104,71 @@ class ImageFolder:
         matches = next(filter(None, map(self._matching, spellings(name))), [])
         if not matches and (loose := loose_name(name)):
             matches = self._matching(loose) or self._by_upload_name.get(as_uploaded(loose), [])
-        if len(matches) > 1:
-            raise M3HError(
-                f"'{name}' matches both {matches[0]} and {matches[1]}. "
-                "Remove one, or give --images a narrower folder."
-            )
-        return matches[0] if matches else None
+        pictures = [own for own in matches if own not in self._others]
+        copies = [own for own in pictures if own.suffix.lower() not in _ORIGINALS]
+        return _only(name, copies or pictures or matches[:1])
 
     def _matching(self, name: str) -> list[Path]:
         """One path must end with the whole of the other: `dogs/1.png` is never `cats/1.png`."""
-        whole, *shorter = _endings(name)
+        exact = _endings(name)
         # A table may name a file that the listing passed over.
         if (
-            is_file(path := self.folder / whole.lstrip("/"))
+            is_file(path := self.folder / exact[0].lstrip("/"))
             and ".." not in path.relative_to(self.folder).parts
             and is_image(path)
         ):
             return [path]
+        whole, *shorter = _endings(name.casefold())
         candidates = (self._by_ending.get(whole), *(self._by_path.get(ending) for ending in shorter))
-        return next(filter(None, candidates), [])
+        matches: list[Path] = next(filter(None, candidates), [])
+        if len(matches) < 2:
+            return matches
+        # Letter case counts only where it tells files apart.
+        alike = {
+            own: len({*exact} & {*_endings(str(own)), *_endings(str(own.with_suffix("")))}) for own in matches
+        }
+        most = max(alike.values())
+        return [own for own in matches if alike[own] == most]
+
+
+class LoosePaths:
+    """Finds a file as the system that wrote its path would have: macOS and Windows ignore letter case."""
+
+    def __init__(self) -> None:
+        self._entries = cache(_entries)
+
+    def find(self, base: Path, name: str) -> Path | None:
+        written = Path(name.replace("\\", "/"))
+        if is_file(base / written):
+            return base / written
+        matches = [base]
+        for part in written.parts:
+            if part in ("..", written.anchor):
+                matches = [own / part for own in matches]
+            else:
+                matches = [entry for own in matches for entry in self._entries(own).get(_loosely(part), ())]
+        return _only(name, list(filter(is_file, matches)))
+
+
+def _entries(folder: Path) -> dict[str, list[Path]]:
+    entries = defaultdict(list)
+    with suppress(OSError):
+        for entry in sorted(folder.iterdir()):
+            entries[_loosely(entry.name)].append(entry)
+    return entries
+
+
+def _loosely(name: str) -> str:
+    return unicodedata.normalize("NFC", name.casefold())
+
+
+def _only(name: str, matches: Sequence[Path]) -> Path | None:
+    if len(matches) > 1:
+        raise M3HError(
+            f"'{name}' matches both {matches[0]} and {matches[1]}. "
+            "Remove one, or give --images a narrower folder."
+        )
+    return matches[0] if matches else None
 
 
 def is_file(path: Path) -> bool:

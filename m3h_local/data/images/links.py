@@ -9,11 +9,24 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 # Label Studio puts it before the name of each upload.
 _UPLOAD = re.compile(r"/upload/(?:\d+/)?[0-9a-f]{8}-([^/]+)$")
+_DATA = re.compile(r"\s*data:[\w/+.;=-]*,")
 LONGEST = 4096
 
 
 def is_link(cell: str) -> bool:
     return bool(re.match(r"(?!file:)[a-zA-Z][\w+.-]+://", cell))
+
+
+def holds_its_picture(cell: object) -> bool:
+    """Whether it is a `data:` address."""
+    return isinstance(cell, str) and bool(_DATA.match(cell))
+
+
+def held_picture(address: str) -> bytes:
+    """Empty if the address is damaged, so that its row fails as that of an empty file does."""
+    with suppress(ValueError):
+        return base64.b64decode(unquote(address.partition(",")[2]) + "==")
+    return b""
 
 
 def spellings(cell: str) -> list[str]:

@@ -1,8 +1,10 @@
 """A table as rows of named cells, built from records or from a grid with a header near its top."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,13 @@ from m3h_local.errors import M3HError
 HEADER_SEARCH_ROWS, SAMPLE_ROWS = 20, 50
 IsField = Callable[[str], bool]
 Grid = Iterable[tuple[int, Sequence[Any]]]
+Row = tuple[str, dict[str, Any]]
+# What a spreadsheet shows for a formula that failed. Any caption that begins with = or - may become one.
+_ERROR = r"#(N/A|NV|NAME\?|NOM\?|¿NOMBRE\?|(REF|VALUE|WERT|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)|Err:\d{3}"
+_FORMULA_ERROR = re.compile(_ERROR, re.IGNORECASE)
+# What R, pandas, SAS, databases and people write for no value.
+_NO_VALUE = re.compile(rf"{_ERROR}|N/?A|N\.A\.|<NA>|NaN|NaT|NULL|None|undefined|\\N|\.", re.IGNORECASE)
+_MARKS = dict.fromkeys(("1", "true", "yes", "y", "x"), True) | dict.fromkeys(("0", "false", "no", "n"), False)
 
 
 @dataclass(frozen=True)
@@ -18,7 +27,7 @@ class Table:
     name: str
     columns: list[str]
     # Each row with its place in the file, for messages.
-    rows: list[tuple[str, dict[str, Any]]]
+    rows: list[Row]
     # Where the rows hold only the columns in use: the first few with others too.
     sample: Sequence[dict[str, Any]] = ()
     # The columns that its schema says hold pictures.
@@ -26,8 +35,8 @@ class Table:
 
     def cells(self, column: str) -> list[Any]:
         """Some from the top, by which to tell what the column holds."""
-        rows = self.sample or [row for _, row in self.rows[:SAMPLE_ROWS]]
-        return [row[column] for row in rows if not is_blank(row.get(column))]
+        cells = (row.get(column) for row in self.sample or (row for _, row in self.rows))
+        return list(islice(filterfalse(is_missing, cells), SAMPLE_ROWS))
 
 
 def within(size: int, limit: int, what: object, unit: str) -> None:
@@ -55,6 +64,36 @@ def is_blank(cell: object) -> bool:
         or (isinstance(cell, str) and not cell.strip())
         or (isinstance(cell, float) and cell != cell)
     )
+
+
+def is_missing(cell: object) -> bool:
+    """Blank, or a word such as NA. Where it could be a caption or a label, the caller decides."""
+    return is_blank(cell) or (isinstance(cell, str) and bool(_NO_VALUE.fullmatch(cell.strip())))
+
+
+def is_formula_error(text: str) -> bool:
+    return bool(_FORMULA_ERROR.fullmatch(text))
+
+
+def as_text(cell: object) -> str:
+    if is_blank(cell):
+        return ""
+    # A larger float has lost digits, and keeps the exponent that shows it.
+    is_whole = isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53
+    text = f"{cell:.0f}" if is_whole else str(cell).strip()
+    # Scrapers cut emoji in half, and no library accepts the remaining half.
+    text = text.encode(errors="replace").decode()
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").replace("\r\n", "\n")
+
+
+def as_code(text: str) -> str:
+    """Once a column of codes has a blank, pandas writes 1 as 1.0."""
+    return whole[1] if (whole := re.fullmatch(r"(-?\d+)[.,]0+", text)) else text
+
+
+def mark_of(cell: object) -> bool | None:
+    """What a cell such as 1, 0 or TRUE says; None for any other."""
+    return _MARKS.get(as_code(str(cell).strip().lower()))
 
 
 def fields_in(row: Sequence[Any], is_field: IsField) -> int:

@@ -1,14 +1,18 @@
 """Decides which of a table's columns holds which field."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
+from shlex import quote
 
+from m3h_local.data.labels import split_label_cell
 from m3h_local.data.tables.cells import Table
-from m3h_local.data.tables.guesses import as_flags, guessed_columns, holds_marks, resembled_label
+from m3h_local.data.tables.guesses import as_flags, guessed_columns, holds_marks, is_label, resembled_label
+from m3h_local.data.tables.labelling_tools import is_verdict_column
 from m3h_local.errors import M3HError, suggestion
 from m3h_local.notices import log
-from m3h_local.records import Sections
+from m3h_local.records import SCORE_PREFIX, Prediction, Sections
 from m3h_local.tasks import Task, fold
 
 # Where a table has several names for one field, the earliest here wins.
@@ -27,6 +31,13 @@ ACCEPTED_NAMES = {
     **{name: (name,) for name in (*Sections._fields, "ocr_source", "reasoning_source")},
 }
 CONTENT_FIELDS = ("image", "text", "reasoning", *Sections._fields)
+# Columns by which to know Label Studio's and Prodigy's exports, and our own predictions.
+_EXPORT_MARKS = {"annotation_id", "lead_time", "_input_hash", "_task_hash", "unfamiliar"}
+_BOOKKEEPING = re.compile(
+    "|".join(
+        (r"(.*_)?id|annotator|lead_time|_.*", f"{SCORE_PREFIX}.*", *(own.name for own in fields(Prediction)))
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -38,9 +49,11 @@ class Columns:
     # By field, the unrecognised column that seems to hold it; and the flags that would name them all.
     guesses: dict[str, str]
     flags: str
+    # Those in which a labelling tool says whether the work counts.
+    verdicts: list[str]
 
-    def missing(self, table: Table, field: str, alternative: str = "") -> M3HError:
-        advice = f"Rename it or pass --column {field}=NAME{alternative}"
+    def missing(self, table: Table, field: str, advice: str = "") -> M3HError:
+        advice = advice or f"Rename it or pass --column {field}=NAME"
         if field in self.guesses or (field == "text" and "image" in self.guesses):
             advice = f"It seems to need {self.flags}"
         return M3HError(
@@ -63,9 +76,9 @@ def field_names(chosen: Mapping[str, str]) -> set[str]:
 
 
 def match_columns(
-    table: Table, chosen: Mapping[str, str], task: Task, *, has_images: bool, base: Path | None = None
+    table: Table, chosen: Mapping[str, str], task: Task, *, has_images: bool, base: Path | None
 ) -> Columns:
-    """`base` is where to look for the pictures' folder, if the user is to be told of one."""
+    """`base` is where to look for the pictures' folder. It is None if the user has named that folder."""
     by_field = {}
     for field, accepted in ACCEPTED_NAMES.items():
         if field in chosen:
@@ -84,12 +97,40 @@ def match_columns(
     guesses = guessed_columns(
         table, task, known, taken=set(table.columns) - set(others) | set(by_label.values())
     )
-    columns = Columns(by_field, by_label, guesses, as_flags(table, guesses, base))
+    if base is None and "image" in guesses:
+        by_field["image"] = [guesses["image"]]
+    verdicts = [name for name in others if is_verdict_column(name) and name not in by_label.values()]
+    columns = Columns(by_field, by_label, guesses, as_flags(table, guesses, base), verdicts)
     if not by_field.keys() & set(CONTENT_FIELDS) and not (has_images and "id" in by_field):
-        raise columns.missing(
-            table, "text", "; or name the pictures with an image column, or ids and --images"
+        advice = (
+            "Name the pictures with an image column, or with ids and --images. "
+            "If a column holds the words on the pictures, pass --column text=NAME"
         )
+        raise columns.missing(table, "text", advice)
     return columns
+
+
+def check_one_answer(table: Table, columns: Columns, task: Task) -> None:
+    """A tool exports the labels that were imported into it beside those that a person then gave."""
+    if "labels" not in columns.by_field or _EXPORT_MARKS.isdisjoint(table.columns):
+        return
+    first, *later = columns.by_field["labels"]
+    rows = table.sample or [row for _, row in table.rows]
+
+    def names(cell: object) -> set[str | None]:
+        return set(map(task.with_none().canonical, split_label_cell(cell, task)))
+
+    for other in (*later, *(name for name in table.columns if not _BOOKKEEPING.fullmatch(fold(name)))):
+        cells = table.cells(other)
+        holds_labels = 2 * sum(is_label(cell, task) for cell in cells) > len(cells)
+        if holds_labels and any(names(row.get(first)) != names(row.get(other)) for row in rows):
+            # `labels` is what our own predictions bring in.
+            ordered = sorted((other, first), key="labels".__eq__)
+            flags = " or ".join(f"--column {quote(f'labels={name}')}" for name in ordered)
+            raise M3HError(
+                f"{table.name} has labels in both '{first}' and '{other}', and they differ. "
+                f"Pass {flags}, whichever holds a person's answers, or remove the other column."
+            )
 
 
 def check_label_columns(table: Table, columns: Columns, task: Task) -> None:

@@ -7,10 +7,10 @@ from difflib import SequenceMatcher
 from pathlib import Path, PurePosixPath
 from statistics import fmean
 
-from m3h_local.data.images.find import IMAGE_SUFFIXES
-from m3h_local.data.images.links import spellings
-from m3h_local.data.labels import is_mark, split_label_cell
-from m3h_local.data.tables.cells import Table, is_blank
+from m3h_local.data.images.find import IMAGE_SUFFIXES, is_file
+from m3h_local.data.images.links import holds_its_picture, is_link, spellings
+from m3h_local.data.labels import split_label_cell
+from m3h_local.data.tables.cells import Table, is_missing, mark_of
 from m3h_local.tasks import Task, fold
 
 _HINTS = {
@@ -18,6 +18,8 @@ _HINTS = {
     "labels": r"label|class|categor|choice|tag|target|symptom|annotation|sentiment",
     "id": r"(^|_)id$",
 }
+# What a scraper calls the words that were posted with a meme. They are not the words on it.
+_POST = re.compile(r"title|body|content|description|message|comment|tweet|post|flair|(self|full|alt)_?text")
 NEAR_MISS = 0.8
 
 
@@ -30,18 +32,22 @@ def guessed_columns(
     def share(name: str, fits: Callable[[object], bool]) -> float:
         return fmean(map(fits, cells[name])) if cells[name] else 0.0
 
-    def is_label(cell: object) -> bool:
-        names = split_label_cell(cell, task) if len(str(cell)) < 1000 else ()
-        return bool(names) and all(map(task.with_none().canonical, names))
-
     def hint(name: str, field: str) -> bool:
         return bool(re.search(_HINTS[field], fold(name)))
 
+    def as_caption(name: str) -> float:
+        """Text that is supplied turns OCR off, so where there may be pictures its name must say so."""
+        found = {*known, *guesses}
+        is_post = _POST.search(fold(name)) and "ocr" not in fold(name)
+        if (is_post and found & {"id", "image"}) or ("image" in found and not hint(name, "text")):
+            return 0
+        return share(name, _is_prose) + 0.6 * hint(name, "text")
+
     merits: dict[str, Callable[[str], float]] = {
         "image": lambda name: max(name in table.pictures, share(name, _is_picture)),
-        "labels": lambda name: share(name, is_label) + 0.6 * hint(name, "labels"),
-        "text": lambda name: share(name, _is_prose) + 0.6 * hint(name, "text"),
+        "labels": lambda name: share(name, lambda cell: is_label(cell, task)) + 0.6 * hint(name, "labels"),
         "id": lambda name: hint(name, "id") and "image" not in {*known, *guesses},
+        "text": as_caption,
     }
     guesses: dict[str, str] = {}
     for field, merit in merits.items():
@@ -51,14 +57,20 @@ def guessed_columns(
     return guesses
 
 
+def is_label(cell: object, task: Task) -> bool:
+    names = split_label_cell(cell, task) if len(str(cell)) < 1000 else ()
+    return bool(names) and all(map(task.with_none().canonical, names))
+
+
 def as_flags(table: Table, guesses: Mapping[str, str], base: Path | None) -> str:
-    """With `--images` too, if the pictures lie in some folder under `base`."""
-    words = [word for field, name in guesses.items() for word in ("--column", f"{field}={name}")]
+    """With `--images` too, if the pictures lie in some folder under `base`. Links need no other flag."""
     first = next(iter(table.cells(guesses.get("image", ""))), None)
-    if base and isinstance(first, str) and len(first) < 255 and not (base / first).is_file():
+    named = {field: name for field, name in guesses.items() if field != "image" or not is_link(str(first))}
+    words = [word for field, name in named.items() for word in ("--column", f"{field}={name}")]
+    if base and isinstance(first, str) and not holds_its_picture(first) and not is_file(base / first):
         folders = [base, *sorted(base.glob("*/")), *sorted(base.glob("*/*/"))]
         name = PurePosixPath(spellings(first)[-1]).name
-        words += ["--images", str(next((own for own in folders if (own / name).is_file()), "DIR"))]
+        words += ["--images", str(next((own for own in folders if is_file(own / name)), "DIR"))]
     return shlex.join(words)
 
 
@@ -77,12 +89,14 @@ def resembled_label(column: str, labels: Collection[str]) -> str | None:
 
 
 def holds_marks(table: Table, column: str) -> bool:
-    return all(is_blank(row.get(column)) or is_mark(row[column]) for _, row in table.rows)
+    return all(is_missing(row.get(column)) or mark_of(row[column]) is not None for _, row in table.rows)
 
 
 def _is_picture(cell: object) -> bool:
     if isinstance(cell, dict):
         return cell.keys() == {"bytes", "path"}
+    if holds_its_picture(cell):
+        return True
     names = spellings(cell) if isinstance(cell, str) else ()
     return any(PurePosixPath(name).suffix.lower() in IMAGE_SUFFIXES for name in names)
 

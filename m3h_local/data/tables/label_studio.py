@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-Row = tuple[str, dict[str, Any]]
+from m3h_local.data.tables.cells import Row
+
 _CHOICE_KINDS = ("choices", "taxonomy")
 
 
@@ -16,12 +17,15 @@ def is_export(rows: Sequence[Row]) -> bool:
 def flattened(rows: Sequence[Row]) -> list[Row]:
     """A row for each annotation. If it asks only one question, that is also the `label`."""
     flat = [(place, own) for place, row in rows for own in _annotated(row)]
-    questions = {name for _, (_, answers) in flat for name in answers}
+    questions = dict.fromkeys(name for _, (_, answers) in flat for name in answers)
     only = next(iter(questions)) if len(questions) == 1 else None
-    return [
-        (place, {**data, **answers, **({"label": answers.get(only)} if only else {})})
-        for place, (data, answers) in flat
-    ]
+    merged = []
+    for place, (data, answers) in flat:
+        # Of several answers, the user may have to say which is the label, as in the flat exports.
+        more = {"label": answers.get(only)} if only else {"annotation_id": None}
+        # An imported column under a question's name is no answer to it.
+        merged.append((place, {**data, **questions, **answers, **more}))
+    return merged
 
 
 def choices(cell: object) -> object:
@@ -38,4 +42,8 @@ def _annotated(task: dict[str, Any]) -> Iterator[tuple[dict[str, Any], dict[str,
         for result in annotation.get("result") or ():
             if isinstance(result, dict) and result.get("type") in _CHOICE_KINDS:
                 answers.setdefault(str(result.get("from_name")), []).append(result.get("value"))
-        yield {"id": task.get("id"), **task["data"]}, answers
+        verdict = {
+            "last_action": annotation.get("last_action"),
+            "was_cancelled": bool(task["annotations"]) and not kept,
+        }
+        yield {"id": task.get("id"), **task["data"], **verdict}, answers

@@ -1,7 +1,12 @@
 """Reads CSV, TSV, JSON, JSON Lines, Parquet and xlsx into rows, changing no value."""
 
+import bz2
 import csv
+import gzip
+import io
 import json
+import lzma
+import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +17,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-from pyarrow import ArrowException
+from pyarrow import ArrowException, input_stream
 
 from m3h_local import limits
 from m3h_local.data.tables import label_studio
@@ -27,9 +32,23 @@ from m3h_local.data.tables.cells import (
     numbered,
     within,
 )
+from m3h_local.data.tables.labelling_tools import from_prodigy
 from m3h_local.errors import M3HError, first_line
 
-DELIMITERS = ",;\t"
+DELIMITERS = ",;\t|"
+DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": input_stream,
+}
+ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar", *DECOMPRESSORS)
+
+
+def table_format(path: Path) -> str:
+    """Its extension; of a compressed table of text, the one before that."""
+    outer, inner = path.suffix.lower(), Path(path.stem).suffix.lower()
+    return inner if outer in DECOMPRESSORS and inner in _TEXT_READERS else outer
 
 
 def read_table(path: Path, is_field: IsField, is_used: IsField = bool) -> Table:
@@ -37,13 +56,15 @@ def read_table(path: Path, is_field: IsField, is_used: IsField = bool) -> Table:
 
     A format that can will leave out the cells of the columns that are not `is_used`.
     """
-    reader = READERS.get(path.suffix.lower())
+    reader = READERS.get(table_format(path))
     if reader is None:
-        raise M3HError(f"{path} is neither an image nor a table. Save it as one of {', '.join(READERS)}.")
+        raise M3HError(f"{path} {_why_unread(path)}")
     if not path.is_file():
         raise M3HError(f"{path} is not a regular file. Save the table to one.")
     within(path.stat().st_size, limits.TABLE_BYTES, path, "bytes")
     try:
+        if path.suffix.lower() in DECOMPRESSORS:
+            _count_unpacked_bytes(path)
         return reader(path, is_used if reader is _read_parquet else is_field)
     except MemoryError:
         raise too_large(path) from None
@@ -51,10 +72,12 @@ def read_table(path: Path, is_field: IsField, is_used: IsField = bool) -> Table:
         raise M3HError(f"{path} is not UTF-8 text. Save it again as UTF-8 ('CSV UTF-8' in Excel).") from None
     except (
         OSError,
+        EOFError,
         ValueError,
         LookupError,
         SyntaxError,
         csv.Error,
+        lzma.LZMAError,
         zlib.error,
         BadZipFile,
         ArrowException,
@@ -62,6 +85,36 @@ def read_table(path: Path, is_field: IsField, is_used: IsField = bool) -> Table:
         raise M3HError(
             f"{path} cannot be read as {path.suffix[1:]}: {first_line(error)}. Correct or export it again."
         ) from error
+
+
+def _why_unread(path: Path) -> str:
+    if path.suffix.lower() in ARCHIVES:
+        return "is an archive. Unpack it, and give the folder or the table that it holds."
+    if path.suffix.lower() == ".xml":
+        return (
+            "is XML, which m3h does not read. From CVAT, export 'ImageNet 1.0' with the images, unpack it, "
+            "and give the folder. From another tool, export CSV or JSON."
+        )
+    return f"is neither an image nor a table. Save it as one of {', '.join(READERS)}."
+
+
+def _unpacked(path: Path) -> Any:
+    decompressor = DECOMPRESSORS.get(path.suffix.lower())
+    return decompressor(path) if decompressor else path.open("rb")
+
+
+def _count_unpacked_bytes(path: Path) -> None:
+    size = 0
+    with _unpacked(path) as file:
+        while block := file.read(2**20):
+            within(size := size + len(block), limits.TABLE_BYTES, path, "bytes unpacked")
+
+
+def _as_text(path: Path) -> io.TextIOWrapper:
+    """In UTF-8, or in what its byte-order mark says."""
+    with _unpacked(path) as file:
+        encoding = json.detect_encoding(file.read(4))
+    return io.TextIOWrapper(_unpacked(path), encoding)
 
 
 def too_large(table: object) -> M3HError:
@@ -92,7 +145,7 @@ def _read_delimited(path: Path, is_field: IsField) -> Table:
     def unquoted() -> Grid:
         return ((n, line.removesuffix("\n").split("\t")) for n, line in _lines(path) if line != "\n")
 
-    delimiter = max("\t,;" if path.suffix.lower() == ".tsv" else DELIMITERS, key=fields_named)
+    delimiter = max(DELIMITERS if table_format(path) == ".csv" else "\t" + DELIMITERS, key=fields_named)
     if (
         delimiter == "\t"
         and len(widths := Counter(len(row) for _, row in unquoted())) == 1
@@ -107,7 +160,7 @@ def _read_delimited(path: Path, is_field: IsField) -> Table:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    with path.open(encoding="utf-8-sig") as file:
+    with _as_text(path) as file:
         for number, line in enumerate(iter(partial(file.readline, limits.LINE_CHARACTERS + 1), ""), start=1):
             within(len(line), limits.LINE_CHARACTERS, f"{path}, line {number},", "characters")
             within(number - 1, limits.TABLE_ROWS, path, "lines")
@@ -117,7 +170,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 def _count_lines(path: Path, header: int) -> None:
     """Far quicker than finding out by parsing them."""
     lines, is_ended = -header, True
-    with path.open(encoding="utf-8-sig") as file:
+    with _as_text(path) as file:
         # A line that never ends is for `_lines` to name.
         while (block := file.read(limits.LINE_CHARACTERS + 1)) and "\n" in block:
             lines, is_ended = lines + block.count("\n"), block.endswith("\n")
@@ -147,7 +200,7 @@ def _read_xlsx(path: Path, is_field: IsField) -> Table:
         ]
         if len(with_memes) > 1:
             raise M3HError(
-                f"{path} has memes on several sheets ({', '.join(with_memes)}). Save one on its own."
+                f"{path} has tables on several sheets ({', '.join(with_memes)}). Save one on its own."
             )
         return from_grid(path, _sheet_rows(sheets[(with_memes or list(sheets))[0]]), is_field, "row")
 
@@ -177,8 +230,11 @@ def _as_shown(cell: Any) -> object:
     return cell.value
 
 
-def _read_json(path: Path, _: IsField) -> Table:
-    text = path.read_text(encoding="utf-8-sig")
+def _read_json(path: Path, is_field: IsField) -> Table:
+    with _as_text(path) as file:
+        text = file.read()
+    if re.match(r"\s*\{.*\}\s*\n\{", text):  # Pandas and datasets write JSON Lines under this name too.
+        return _read_json_lines(path, is_field)
     if text.count("{") > limits.TABLE_ROWS:  # Counted first, with none of them kept.
         with suppress(RecursionError):
             within(
@@ -196,11 +252,11 @@ def _read_json(path: Path, _: IsField) -> Table:
 
 def _from_json(path: Path, records: Iterable[tuple[str, Any]]) -> Table:
     table = from_records(str(path), records)
-    return (
-        from_records(table.name, label_studio.flattened(table.rows))
-        if label_studio.is_export(table.rows)
-        else table
-    )
+    if label_studio.is_export(table.rows):
+        return from_records(table.name, label_studio.flattened(table.rows))
+    if "meta" in table.columns:
+        return from_records(table.name, ((place, from_prodigy(row)) for place, row in table.rows))
+    return table
 
 
 def _read_json_lines(path: Path, _: IsField) -> Table:
@@ -227,11 +283,9 @@ def _parse_json(text: str, what: object) -> Any:
     return value
 
 
-READERS: dict[str, Callable[[Path, IsField], Table]] = {
-    ".csv": _read_delimited,
-    ".tsv": _read_delimited,
+_TEXT_READERS: dict[str, Callable[[Path, IsField], Table]] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), _read_delimited),
     ".json": _read_json,
-    ".jsonl": _read_json_lines,
-    ".parquet": _read_parquet,
-    ".xlsx": _read_xlsx,
+    **dict.fromkeys((".jsonl", ".ndjson"), _read_json_lines),
 }
+READERS = _TEXT_READERS | {".parquet": _read_parquet, ".xlsx": _read_xlsx}
