@@ -246,6 +246,11 @@ def test_rounded_ids_find_no_picture_and_join_no_table(read, settings, tmp_path,
     assert "rounded" in read([{"id": "1234567890123450000"}], images=tmp_path / "pics")[0].image_error
 
 
+def test_an_id_that_pandas_wrote_with_a_point_finds_its_picture(read, tmp_path):
+    picture = draw_caption(tmp_path / "pics" / "12.png", "a")
+    assert read([{"id": "12.0"}], images=picture.parent)[0].image == str(picture)
+
+
 @pytest.mark.parametrize("with_folder", [False, True])
 def test_case_and_accents_count_only_where_they_tell_files_apart(read, tmp_path, with_folder):
     names = [unicodedata.normalize("NFD", "Pics/Café.PNG"), "Pics/ab.png", "Pics/AB.png"]

@@ -32,7 +32,7 @@ def test_a_table_of_labels_and_definitions_is_a_task(tmp_path, suffix, header):
 
 
 def test_a_codebook_s_codes_stand_for_its_labels(task_from):
-    task = task_from("Our codebook\n\ncode,label,definition\n1,cat,NA\n2,dog,NA\n", "pets.csv")
+    task = task_from("Our codebook\n\ncode,label,definition\n1.0,cat,NA\n2,dog,NA\n", "pets.csv")
     assert (task.labels, task.aliases) == ({"cat": "", "dog": ""}, {"1": "cat", "2": "dog"})
 
 
@@ -91,7 +91,7 @@ def test_a_line_that_is_not_toml_is_shown_as_it_should_be(task_from, line, label
 
 @pytest.mark.parametrize("line", ['dog = "Again"', 'cat = "Goes on\nin the next line"'])
 def test_no_line_is_proposed_that_would_not_mend_the_file(task_from, line):
-    with pytest.raises(M3HError, match=r"Line 4 is: .*\nGive each name once"):
+    with pytest.raises(M3HError, match=r"Line 4 is: .*\nRemove or correct it"):
         task_from(f'name = "t"\n[labels]\ndog = "Dogs"\n{line}\n')
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from m3h_local.data.tables.cells import as_text, is_missing
+from m3h_local.data.tables.cells import as_code, as_text, is_missing
 from m3h_local.data.tables.read import READERS, read_table, table_format
 from m3h_local.errors import M3HError, describe_invalid
 from m3h_local.storage.files import read_toml
@@ -66,12 +66,13 @@ def _read_codebook(path: Path) -> dict[str, Any]:
         )
     labels, aliases, places = {}, {}, dict[str, str]()
     for place, row in table.rows:
-        if not (name := as_text(row.get(label))):
+        if not (name := as_code(as_text(row.get(label)))):
             raise M3HError(f"{path}, {place}: its {label} is blank. Name the label, or remove the row.")
         if (first := places.setdefault(fold(name), place)) != place:
             raise M3HError(f"{path} defines '{name}' twice, in {first} and {place}. Keep one.")
         labels[name] = "" if is_missing(row.get(definition)) else as_text(row[definition])
-        if "code" in columns and fold(code := as_text(row.get(columns["code"]))) not in ("", fold(name)):
+        code = as_code(as_text(row.get(columns["code"]))) if "code" in columns else ""
+        if not is_missing(code) and fold(code) != fold(name):
             aliases[code] = None if code in aliases else name
     # A code that several labels share is a heading, and stands for none of them.
     aliases = {code: name for code, name in aliases.items() if name}

@@ -53,7 +53,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         advice = (
             f"Write it as: {mended}"
             if mended and mended != line
-            else 'Give each name once, and write each on one line, as in: "name" = "text"'
+            else 'Remove or correct it. Give each name once, on one line with its text: "name" = "text"'
         )
         raise M3HError(f"{path} is not TOML: {error}. Line {number} is: {line[:200]}\n{advice}") from None
 

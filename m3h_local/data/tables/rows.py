@@ -12,7 +12,7 @@ from m3h_local.data.images.decode import store_image
 from m3h_local.data.images.find import ImageFolder, LoosePaths
 from m3h_local.data.images.links import held_picture, holds_its_picture, is_link, spellings
 from m3h_local.data.labels import is_marked, split_label_cell
-from m3h_local.data.tables.cells import as_text, is_blank, is_formula_error, is_missing
+from m3h_local.data.tables.cells import as_code, as_text, is_blank, is_formula_error, is_missing
 from m3h_local.data.tables.columns import Columns
 from m3h_local.data.tables.labelling_tools import rejection
 from m3h_local.data.transcripts import clean_transcript
@@ -114,7 +114,8 @@ class RowReader:
             return meme
         name = meme.id if is_blank(cell) else as_text(cell) if isinstance(cell, float) else str(cell).strip()
         # A scraper saves a picture under the name in its link, or under the post's id.
-        for own in (name, meme.id) if "image" in self.columns.guesses else (name,):
+        others = (meme.id,) if "image" in self.columns.guesses else ()
+        for own in dict.fromkeys((name, as_code(name), *others)):
             if self.images and (found := self.images.find(own)):
                 return replace(meme, image=str(found))
         for own in () if is_blank(cell) else spellings(name):
