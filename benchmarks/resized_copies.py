@@ -4,6 +4,7 @@ python -m benchmarks.resized_copies memes/
 """
 
 import argparse
+import random
 import tempfile
 import time
 from pathlib import Path
@@ -20,11 +21,22 @@ from m3h_local.reposts import grouped
 CAPTIONS = ("me on a monday", "me on a friday")
 
 
+def draw_crowd(folder: Path, copies: int) -> None:
+    chance = random.Random(0)
+    for version in range(len(CAPTIONS)):
+        with Image.open(folder / f"0-caption{version}.jpg") as picture:
+            for number in range(copies):
+                scale = chance.uniform(0.6, 1)
+                copy = picture.resize((round(scale * picture.width), round(scale * picture.height)))
+                copy.save(folder / f"crowd{version}-{number}.jpg", quality=chance.randint(60, 95))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--sample", type=int, default=300)
     parser.add_argument("--quality", type=int, default=60)
+    parser.add_argument("--crowd", type=int, default=0, help="Copies of each caption on the first picture.")
     flags, task = parser.parse_args(), load_task("anxiety")
     with tempfile.TemporaryDirectory() as scratch:
         settings, folder = load_settings("cpu", overrides={"cache": scratch}), Path(scratch, "memes")
@@ -41,6 +53,7 @@ def main() -> None:
                     (10, 10), caption, "white", font, stroke_width=1, stroke_fill="black"
                 )
                 captioned.save(folder / f"{number}-caption{version}.jpg", quality=85)
+        draw_crowd(folder, flags.crowd)
         memes, start = load(folder, task, settings).memes, time.perf_counter()
         group = {meme.id: meme.group for meme in grouped(memes, settings.cache)}
         seconds = time.perf_counter() - start
@@ -50,6 +63,9 @@ def main() -> None:
     ):
         joined = sum(group[f"{n}-{one}"] == group[f"{n}-{other}"] for n in range(len(originals)))
         print(f"{title}: {joined} of {len(originals)}")
+    for version in range(len(CAPTIONS) if flags.crowd else 0):
+        groups = {own for name, own in group.items() if name.startswith(f"crowd{version}")}
+        print(f"Groups among {flags.crowd} copies of '{CAPTIONS[version]}': {len(groups)}")
     print(f"{1000 * seconds / len(memes):.0f} ms a picture")
 
 

@@ -1,15 +1,19 @@
 from collections import Counter
+from itertools import product
 
 import numpy as np
 import pytest
 
-from m3h_local import M3HError
+from m3h_local import M3HError, reposts
 from m3h_local.data.groups import assign_groups
+from m3h_local.data.sources import load
 from m3h_local.data.splits import split_validation
+from m3h_local.data.task_files import load_task
 from m3h_local.features.blocks import Features
 from m3h_local.features.retrieval import Retriever
 from m3h_local.features.sentence_embedding import EMBEDDINGS
 from m3h_local.records import Meme
+from tests.test_pictures import captioned
 
 
 def test_reposts_are_linked_by_picture_or_long_caption():
@@ -24,6 +28,25 @@ def test_reposts_are_linked_by_picture_or_long_caption():
     assert a == b == c
     assert len({a, d, e}) == 3
     assert [meme.group for meme in assign_groups(memes[::-1])] == [e, d, c, b, a]
+
+
+def test_a_crowd_of_copies_is_one_group_for_each_caption_at_a_few_comparisons_a_copy(
+    settings, tmp_path, monkeypatch
+):
+    (folder := tmp_path / "memes").mkdir()
+    for day in ("monday", "friday"):
+        picture = captioned(0, f"me on {day}")
+        # Copies of one size are nearer to each other than to any of another size.
+        for width, quality in product((200, 232, 264), range(78, 90)):
+            copy = picture.resize((width, width * 7 // 8))
+            copy.save(folder / f"{day}-{width}-{quality}.jpg", quality=quality)
+    compared, gap = [], reposts._gap
+    monkeypatch.setattr(reposts, "_gap", lambda *pair: compared.append(pair) or gap(*pair))
+    memes = load(folder, load_task("anxiety"), settings).memes
+    found = reposts.grouped(memes, settings.cache)
+    assert len({meme.group for meme in found}) == len({(meme.id[:6], meme.group) for meme in found}) == 2
+    assert len(compared) < reposts.CANDIDATES * len(memes)
+    assert reposts.grouped(memes[::-1], settings.cache) == found[::-1]
 
 
 @pytest.mark.parametrize("seed", range(3))
