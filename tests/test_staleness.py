@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from m3h_local import predict
 from m3h_local.caching.retry import Attempts
+from m3h_local.caching.row_store import RowStore
 from m3h_local.reasoning import local
 from m3h_local.vlm.prompts import Question
 from tests.invented import draw_caption
@@ -102,6 +103,16 @@ def test_the_cache_command_shows_sizes_and_clears_one_stage(m3h, computed, tmp_p
     assert_refused(m3h("cache", "--clear", "embeddings"), "Did you mean 'embedding'?")
     assert "holds 0 bytes" in m3h("cache", "--clear", "all").out
     assert (tmp_path / "cache" / "ocr" / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("named", [["teacher"], ["all", "teacher"]])
+def test_the_teachers_replies_are_cleared_only_by_name(m3h, tmp_path, named):
+    store = RowStore(tmp_path / "cache" / "teacher" / "rows.sqlite")
+    paid = store.put({"a": {"mental_state": "Calm."}})
+    assert "The teacher's replies are kept" in m3h("cache", "--clear", "all").err
+    assert store.get(["a"]) == paid
+    assert "kept" not in m3h("cache", *(f"--clear={stage}" for stage in named)).err
+    assert store.get(["a"]) == {}
 
 
 def test_a_damaged_map_is_rebuilt_from_the_rows(computed, tmp_path):

@@ -33,7 +33,10 @@ def cache_sizes(*, settings: Settings | None = None) -> dict[str, int]:
 
 
 def clear_cache(stages: Sequence[str], *, settings: Settings | None = None) -> None:
-    """Delete what the named stages, or `all`, have stored. Runs and prepared data do not depend on it."""
+    """Delete what the named stages have stored. Runs and prepared data do not depend on it.
+
+    `all` stands for every stage but `teacher`, whose replies were paid for.
+    """
     cache = (settings or load_settings()).cache
     stages = [stages] if isinstance(stages, str) else stages
     for stage in stages:
@@ -42,7 +45,13 @@ def clear_cache(stages: Sequence[str], *, settings: Settings | None = None) -> N
                 f"The cache has no stage '{stage}'.{suggestion(stage, STAGE_FILES)} "
                 f"Use all, or one of {', '.join(STAGE_FILES)}."
             )
-    for stage in STAGE_FILES if "all" in stages else stages:
+    if "all" in stages:
+        if "teacher" not in stages and _paths(cache, "teacher"):
+            log.warning(
+                "The teacher's replies are kept, as they were paid for. Name `teacher` to clear them."
+            )
+        stages = [stage for stage in STAGE_FILES if stage != "teacher" or stage in stages]
+    for stage in stages:
         with alone(cache, stage) as is_alone:
             if not is_alone:
                 log.warning(f"The stage {stage} is kept, because a running command needs it. Clear it later.")

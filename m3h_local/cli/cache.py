@@ -11,7 +11,8 @@ from m3h_local.cli import options
 def cache(
     flags: options.SettingFlags,
     clear: Annotated[
-        list[str] | None, typer.Option(metavar="STAGE", help="Delete what this stage, or all, has stored.")
+        list[str] | None,
+        typer.Option(metavar="STAGE", help="Delete what this stage has stored; all means all but teacher."),
     ] = None,
     as_json: options.JsonOption = False,
 ) -> None:
