@@ -149,14 +149,13 @@ class Pipeline:
     def _steps(self, memes: Sequence[Meme], ranks: Ranks) -> Steps:
         """Every model is found here, so that a missing one fails before any long work."""
         steps = []
+        # The reader comes first: if the reasoner's model is to transcribe, that settles its precision.
+        if any(map(_lacks_text, memes)):
+            self._reader = self._reader or choose_reader(self.settings, self.vision, ranks)
+            steps.append(Step(ocr_stage(self._reader), _lacks_text, partial(_with_text, self._reader.source)))
         if any(map(self.lacks_reasoning, memes)):
             fill = partial(_with_reasoning, self._reasoner.source)
             steps.append(Step(self._reasoner.stage(), self.lacks_reasoning, fill))
-        if any(map(_lacks_text, memes)):
-            self._reader = self._reader or choose_reader(self.settings, self.vision, ranks)
-            steps.insert(
-                0, Step(ocr_stage(self._reader), _lacks_text, partial(_with_text, self._reader.source))
-            )
         reads_ahead = len(steps) > 1 and isinstance(self._reader, PaddleReader) and wants_gpu(self.settings)
         batch = self.settings.reasoner.batch_size
         window = batch * math.ceil(FEWEST_PICTURES / batch)

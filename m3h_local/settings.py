@@ -63,8 +63,8 @@ class ReasonerSettings(Section):
     batch_size: int = Field(default=24, ge=1)
 
     @property
-    def quantization_in_keys(self) -> str:
-        """The default keeps the name under which earlier releases stored their reasoning."""
+    def quantization_in_earlier_keys(self) -> str:
+        """Earlier releases stored the work of `auto` under `none`, in whichever precision it was done."""
         return "none" if self.quantization == "auto" else self.quantization
 
 

@@ -103,20 +103,11 @@ def test_a_reasoner_in_8_bits_has_nearly_the_same_logits(configure, tmp_path, na
 
 def test_a_reasoner_that_has_to_transcribe_goes_back_to_floats(configure, cpu):
     cpu("avx2")
-    vision = VisionModel(configure(AUTO))
+    vision = VisionModel(configure(AUTO | {"ocr.engine": "auto"}))
     vision.answer(IMAGES, CONTEXTS, [CAUSE], PLAIN)
     assert isinstance(vision.model.lm_head, Int8Linear)
     assert VlmReader(vision).read(IMAGES) == VlmReader(VisionModel(configure())).read(IMAGES)
     assert not isinstance(vision.model.lm_head, Int8Linear)
-
-
-def test_reasoning_that_was_cached_in_floats_still_serves(configure, cpu):
-    cpu("avx2")
-    auto, floats, int8 = (
-        VisionModel(configure(AUTO | {"reasoner.quantization": own})).identity
-        for own in ("auto", "none", "int8")
-    )
-    assert auto == floats != int8
 
 
 def test_a_run_keeps_the_precision_of_its_features_on_any_machine(configure, cpu, tmp_path):

@@ -137,28 +137,27 @@ def test_stored_ratings_are_read(folder):
 
 @pytest.fixture
 def nothing_computed(monkeypatch):
+    """But for the text, which those releases read less well."""
     outcomes = Attempts.outcomes
 
     def only_new_stages(self, items):
-        assert self.name == "reposts"
+        assert self.name in ("reposts", "ocr")
         return outcomes(self, items)
 
     monkeypatch.setattr(Attempts, "outcomes", only_new_stages)
     monkeypatch.setattr(fine_tuning.FineTuning, "_train", lambda *_: pytest.fail("It was trained again."))
 
 
-def test_version_1_cached_text_and_reasoning_are_found_by_todays_stages(
-    settings, downloaded, nothing_computed
-):
+def test_version_1_cached_reasoning_is_found_by_todays_stage(settings, downloaded, nothing_computed):
     ocr, reasoning = json.loads((STORED / "cached.json").read_text()).values()
     shutil.copytree(STORED / "cache", settings.cache, dirs_exist_ok=True)
     then = downloaded("reasoner.model", ocr["identity"]["revision"]) | {
         "precision": "auto",
         "ocr.engine": "vlm",
     }
-    then |= {"ocr.max_tokens": 4, "reasoner.section_tokens": 4}
-    (meme,) = Pipeline(settings.updated(then)).complete([Meme("a", image="a.png", image_hash=ocr["content"])])
-    assert {"ocr_text": meme.ocr_text, **meme.sections._asdict()} == ocr["result"] | reasoning["result"]
+    read = Meme("a", image="a.png", image_hash=ocr["content"], ocr_source="supplied", **ocr["result"])
+    (meme,) = Pipeline(settings.updated(then | {"reasoner.section_tokens": 4})).complete([read])
+    assert meme.sections._asdict() == reasoning["result"]
 
 
 def test_a_released_cache_serves_every_stage(settings, downloaded, tiny, nothing_computed, tmp_path):

@@ -13,7 +13,7 @@ from m3h_local.data.task_files import load_task
 from m3h_local.features.registry import Extractors
 from m3h_local.records import Meme
 from m3h_local.reposts import grouped
-from m3h_local.runtime.devices import choose_hardware
+from m3h_local.runtime.devices import choose_hardware, reasoner_precision
 from m3h_local.runtime.distributed import ALONE, join_launch
 from m3h_local.settings import Settings, load_settings
 from m3h_local.storage.files import digest
@@ -64,7 +64,8 @@ def prepare(
     ranks = join_launch(choose_hardware(settings).device, training=False) if launched else ALONE
     loaded = load(data, task, settings)
     request = request_digest(loaded.memes, settings)
-    check_output_folder(out, KIND, replace=force or _was_prepared_by(out, request))
+    ours = (request, request_digest(loaded.memes, settings, as_earlier=True))
+    check_output_folder(out, KIND, replace=force or _was_prepared_by(out, ours))
     if loaded.is_labelled(task):
         resolve_labels(loaded.memes, task, loaded.name, LeftOut())  # A bad label fails before the long work.
     # Its vectors are kept for any machine and run.
@@ -86,15 +87,17 @@ def prepare(
         request=request,
     )
     if ranks.is_first:
-        check_output_folder(out, KIND, replace=force or _was_prepared_by(out, request))  # Hours have passed.
+        check_output_folder(out, KIND, replace=force or _was_prepared_by(out, ours))  # Hours have passed.
         write_prepared(out, memes, features.by_name, manifest)
     return Preparation(out, len(memes), {meme.id: meme.error for meme in memes if meme.error})
 
 
-def request_digest(memes: Sequence[Meme], settings: Settings) -> str:
+def request_digest(memes: Sequence[Meme], settings: Settings, *, as_earlier: bool = False) -> str:
     """Of the input and the settings in use. One that is not in use must leave it as it is."""
     stages = settings.model_dump(include={"ocr", "reasoner", "embedder", "redo"})
-    stages["reasoner"]["quantization"] = settings.reasoner.quantization_in_keys
+    stages["reasoner"]["quantization"] = settings.reasoner.quantization_in_earlier_keys
+    if not as_earlier and settings.reasoner.engine == "local" and any(meme.image for meme in memes):
+        stages["reasoner"] |= reasoner_precision(settings)
     del stages["embedder"]["quantization"]
     if not settings.reasoner.adapter:
         del stages["reasoner"]["adapter"]
@@ -109,6 +112,6 @@ def request_digest(memes: Sequence[Meme], settings: Settings) -> str:
     return digest([[[getattr(meme, name) for name in _FIELDS_IN_DIGESTS] for meme in memes], stages])
 
 
-def _was_prepared_by(folder: Path, request: str) -> bool:
+def _was_prepared_by(folder: Path, requests: Sequence[str]) -> bool:
     """Repeating a command is how its failed rows are tried again, so that needs no --force."""
-    return stored_format(folder) == KIND and read_manifest(folder, PreparedManifest).request == request
+    return stored_format(folder) == KIND and read_manifest(folder, PreparedManifest).request in requests

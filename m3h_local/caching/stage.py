@@ -1,16 +1,16 @@
 """Runs a stage as a cached `datasets` map, over a store that keeps each row as it is finished."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from m3h_local.caching.maps import Maps
 from m3h_local.caching.retry import Attempts, Item, Outcome
-from m3h_local.caching.row_store import Result, RowStore
+from m3h_local.caching.row_store import FORMATS, Result, RowStore
 from m3h_local.errors import RowError
 from m3h_local.notices import count, log
 from m3h_local.storage.files import digest
@@ -55,16 +55,26 @@ class CachedStage(Protocol[Taken]):
     def run(self, items: Sequence[Taken], cache: Path) -> list[Outcome]: ...
 
 
+class Earlier(NamedTuple):
+    """How an earlier release keyed results that still serve. They are read there, and never copied."""
+
+    version: int
+    identity: Mapping[str, object]
+    # Only rows in these formats of the store serve. That tells apart releases that shared a key.
+    formats: Collection[int] = FORMATS
+
+
 @dataclass(frozen=True)
 class Stage:
     name: str
-    # Raise it when the same input and identity would give another result.
+    # Raise it, and drop `earlier`, when the same input and identity would give another result.
     version: int
     # The engine, its model's revision and the settings that change the result.
     identity: Mapping[str, object]
     # By name, the type of each in Arrow.
     columns: Mapping[str, str]
     batch_size: int
+    earlier: Earlier | None = None
 
     def key(self, content: object) -> str:
         """The one source of keys, for whole maps and single rows alike."""
@@ -84,11 +94,13 @@ class RowStage(Generic[Item]):
             return []
         store = RowStore(cache / self.stage.name / "rows.sqlite")
         if is_cache_only():
-            found = store.get(keys)
+            found = self._stored(distinct, store)
             return [found.get(key) or RowError(UNFINISHED) for key in keys]
-        maps, fingerprint = Maps(cache / self.stage.name / "maps"), self.stage.key(list(distinct))
+        # A map may hold rows from an earlier key, which a stage without that key must not get.
+        asked = [repr(self.stage.earlier), *distinct] if self.stage.earlier else list(distinct)
+        maps, fingerprint = Maps(cache / self.stage.name / "maps"), self.stage.key(asked)
         rows = maps.read(fingerprint)
-        found = dict(zip(distinct, rows, strict=True)) if rows else store.get(list(distinct))
+        found = dict(zip(distinct, rows, strict=True)) if rows else self._stored(distinct, store)
         if len(found) < len(distinct):
             outcomes = self._map(distinct, fingerprint, maps, store)
             return [outcomes[key] for key in keys]
@@ -96,6 +108,14 @@ class RowStage(Generic[Item]):
             log.info(f"{self.stage.name}: {count(len(found), 'result')} from the cache.")
         self._attempts.note(items[-1], found[keys[-1]])
         return [found[key] for key in keys]
+
+    def _stored(self, items: Mapping[str, Item], store: RowStore) -> dict[str, Result]:
+        found = store.get(list(items))
+        if (earlier := self.stage.earlier) and len(found) < len(items):
+            then = replace(self.stage, version=earlier.version, identity=earlier.identity)
+            keys = {then.key(self.content(item)): key for key, item in items.items() if key not in found}
+            found |= {keys[key]: row for key, row in store.get(list(keys), earlier.formats).items()}
+        return found
 
     @cached_property
     def _attempts(self) -> Attempts[Item]:
@@ -110,7 +130,7 @@ class RowStage(Generic[Item]):
         attempts, failures = self._attempts, dict[str, RowError]()
 
         def add_results(keys: list[str]) -> dict[str, list[Any]]:
-            results = store.get(keys)
+            results = self._stored({key: items[key] for key in keys}, store)
             if missing := [key for key in keys if key not in results]:
                 new = dict(zip(missing, attempts.outcomes([items[key] for key in missing]), strict=True))
                 failures.update({key: error for key, error in new.items() if isinstance(error, RowError)})

@@ -1,7 +1,7 @@
 """Runs one of the paper's grids."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,9 @@ from m3h_local.experiments.corpus import Corpus, NotRun
 from m3h_local.experiments.results import Ablation, AblationRow, Measurement
 from m3h_local.experiments.table_formats import write_tables
 from m3h_local.experiments.trials import Trial
+from m3h_local.features.registry import quantization_in_use
 from m3h_local.notices import log
+from m3h_local.runtime.devices import reasoner_precision
 from m3h_local.settings import Settings, load_settings
 from m3h_local.storage.atomic import check_writable
 from m3h_local.storage.files import digest
@@ -66,12 +68,18 @@ def ablate(
         corpora[name] = corpus.with_reasoning(name, [t for own, t in sources if own == name], task, settings)
     recipe, rows_read = settings.portable(), [[meme.id, meme.labels] for meme in corpus.memes]
 
-    def request_over(keys: Iterable[str]) -> str:
-        asked = recipe | {"reasoner.quantization": settings.reasoner.quantization_in_keys}
-        return digest([task.name, {key: asked[key] for key in keys}, folds, corpus.splits, rows_read])
+    def requests_over(keys: Collection[str]) -> list[str]:
+        """Today's, which names the precisions in use, and that of earlier releases."""
+        used = reasoner_precision(settings)
+        today = {"reasoner.quantization": used["quantization"], "precision": used["precision"]}
+        earlier = {"reasoner.quantization": settings.reasoner.quantization_in_earlier_keys}
+        return [
+            digest([task.name, {key: asked[key] for key in keys}, folds, corpus.splits, rows_read])
+            for asked in (recipe | today | quantization_in_use(settings), recipe | earlier)
+        ]
 
-    request = request_over(recipe)
-    _check_replaceable(out, grid, request_over, force)
+    request = requests_over(recipe)[0]
+    _check_replaceable(out, grid, requests_over, force)
 
     scored = [corpus.memes[row] for row in corpus.scored]
     truth, groups = (
@@ -153,12 +161,12 @@ def _blank_row(arm: Arm, task: Task) -> AblationRow:
 
 
 def _check_replaceable(
-    out: Path, grid: str, request_over: Callable[[Iterable[str]], str], force: bool
+    out: Path, grid: str, requests_over: Callable[[Collection[str]], list[str]], force: bool
 ) -> None:
     with suppress(OSError, ValueError, KeyError, TypeError):
         stored = json.loads((out / f"{grid}.json").read_bytes())
         # Over the settings that it knew: a later release has more.
-        force = force or stored["request"] == request_over(stored["settings"])
+        force = force or stored["request"] in requests_over(stored["settings"])
     if not force and any((out / f"{grid}.{suffix}").exists() for suffix in ("json", "md", "tex")):
         raise M3HError(
             f"{out} holds a {grid} table of other data or settings. Choose another --out, or add --force."

@@ -89,7 +89,7 @@ def distill(
         before = _mean_loss(student, held_out)
         rows = [[meme.image_hash, meme.ocr_text, meme.sections] for meme in training]
         recipe = [settings.distill.model_dump(), settings.reasoner.section_tokens, settings.seed]
-        key = digest([DISTILL_VERSION, vision.identity, student.hardware.precision, recipe, rows])
+        key = digest([DISTILL_VERSION, vision.earlier_identity, student.hardware.precision, recipe, rows])
         checkpoints = Checkpoints(settings.cache / "distill-checkpoints" / key, ALONE)
         with checkpoints.owned():
             _train(student, training, checkpoints, settings)

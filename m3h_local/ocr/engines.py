@@ -8,7 +8,7 @@ from typing import Protocol
 from PIL import Image
 
 from m3h_local.caching.row_store import Result
-from m3h_local.caching.stage import RowStage, Stage
+from m3h_local.caching.stage import Earlier, RowStage, Stage
 from m3h_local.data.images.decode import frames_of
 from m3h_local.data.images.resize import strips
 from m3h_local.errors import ModelAbsentError, ModelUnavailableError
@@ -28,6 +28,7 @@ Piece = tuple[int, int, Image.Image]
 class TextReader(Protocol):
     source: str
     identity: dict[str, object]
+    earlier_identity: dict[str, object]
     batch_size: int
 
     def read(self, images: Sequence[Image.Image]) -> list[str]: ...
@@ -72,7 +73,9 @@ def ocr_stage(reader: TextReader) -> RowStage[Meme]:
                 texts[row][frame] += text.splitlines()
         return [{"ocr_text": "\n".join(_without_repeats(own.values()))} for own in texts]
 
-    stage = Stage("ocr", 1, reader.identity, {"ocr_text": "string"}, reader.batch_size)
+    # The release that first read as version 2 does still called it 1. Only its rows have checksums.
+    earlier = Earlier(1, reader.earlier_identity, formats=[2])
+    stage = Stage("ocr", 2, reader.identity, {"ocr_text": "string"}, reader.batch_size, earlier)
     return RowStage(stage, lambda meme: meme.image_hash, compute)
 
 

@@ -48,6 +48,7 @@ class PaddleReader:
         # Left out by default, so that text which an earlier release cached still serves.
         if self.detection_pixels != OcrSettings().detection_pixels:
             self.identity["detection_pixels"] = self.detection_pixels
+        self.earlier_identity = self.identity
 
     def read(self, images: Sequence[Image.Image]) -> list[str]:
         """Several at once: the networks' layers are too small to share well among threads."""

@@ -21,14 +21,15 @@ _COMMENTARY = re.compile(
 
 class VlmReader:
     def __init__(self, vision: VisionModel) -> None:
+        vision.stay_in_floats()  # In eight bits it loses words.
         self.vision = vision
         self.max_tokens = vision.settings.ocr.max_tokens
         self.batch_size = vision.settings.reasoner.batch_size
         self.source = f"vlm:{vision.stored.title}"
-        self.identity = vision.identity | {"question": astuple(QUESTION), "tokens": self.max_tokens}
+        asked = {"question": astuple(QUESTION), "tokens": self.max_tokens}
+        self.identity, self.earlier_identity = vision.identity | asked, vision.earlier_identity | asked
 
     def read(self, images: Sequence[Image.Image]) -> list[str]:
-        self.vision.stay_in_floats()  # In eight bits it loses words.
         style = Style(self.max_tokens, lambda text: bool(_COMMENTARY.search(text)), no_repeat_ngram=8)
         answers = self.vision.answer(images, [""] * len(images), [QUESTION], style)
         return [transcribed(answer) for (answer,) in answers]

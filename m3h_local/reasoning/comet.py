@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from m3h_local.caching.stage import RowStage
+from m3h_local.caching.stage import Earlier, RowStage
 from m3h_local.models.store import find_model, without_control_tokens
 from m3h_local.reasoning.timed import timed_stage
 from m3h_local.records import Meme, Sections
-from m3h_local.runtime.devices import choose_hardware
+from m3h_local.runtime.devices import choose_hardware, chosen_precision
 from m3h_local.runtime.memory import release_memory
 from m3h_local.settings import Settings
 
@@ -32,10 +32,11 @@ class CometReasoner:
             "revision": self.stored.revision,
             "relations": RELATIONS,
             "beams": self.settings.comet.beams,
-            "precision": self.settings.precision,
+            "precision": chosen_precision(self.settings),
         }
+        earlier = Earlier(1, identity | {"precision": self.settings.precision})
         batch_size = self.settings.reasoner.batch_size
-        return timed_stage(identity, batch_size, _event, lambda: self._loaded, self._reason)
+        return timed_stage(identity, earlier, batch_size, _event, lambda: self._loaded, self._reason)
 
     def unload(self) -> None:
         if self.__dict__.pop("_loaded", None):

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import astuple, replace
 
-from m3h_local.caching.stage import RowStage
+from m3h_local.caching.row_store import FORMATS
+from m3h_local.caching.stage import Earlier, RowStage
 from m3h_local.data.images.decode import whole_picture
 from m3h_local.notices import log
 from m3h_local.reasoning.adapter import Adapter
@@ -26,14 +27,17 @@ class LocalReasoner:
             self.source += f"+adapter-{self.adapter.stored.revision[:8]}"
 
     def stage(self) -> RowStage[Meme]:
-        identity = self.vision.identity | {
+        asked: dict[str, object] = {
             "questions": [astuple(question) for question in self.questions],
             "tokens": self.settings.section_tokens,
         }
         if self.adapter:
-            identity["adapter"] = self.adapter.stored.revision
+            asked["adapter"] = self.adapter.stored.revision
+        # Where the precision was `auto`, rows of format 2 under the name of floats may be in eight bits.
+        shuns_int8 = (self.settings.quantization, self.vision.settings.precision) == ("none", "auto")
         return timed_stage(
-            identity,
+            self.vision.identity | asked,
+            Earlier(1, self.vision.earlier_identity | asked, [1] if shuns_int8 else FORMATS),
             self.settings.batch_size,
             content=lambda meme: [meme.image_hash, context(meme.ocr_text)],
             load=lambda: self.vision.model,

@@ -40,7 +40,7 @@ class Teacher:
         self.source = f"openai:{self.settings.model}"
         identity = {"model": self.settings.model, "address": self.address, "prompt": TEACHER_PROMPT}
         self._stage = Stage("teacher", 1, identity | sampling(self.settings), columns={}, batch_size=1)
-        self._store = RowStore(settings.cache / "teacher" / "rows.sqlite")
+        self._store = RowStore(settings.cache / "teacher" / "rows.sqlite", keeps_damaged=True)
         self._outcomes: dict[str, Outcome] = {}
         self._spent, self._lock = Counter[str](), Lock()
 

@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from m3h_local.caching.row_store import Result
-from m3h_local.caching.stage import RowStage, Stage
+from m3h_local.caching.stage import Earlier, RowStage, Stage
 from m3h_local.records import Meme, Sections
 
 
 def timed_stage(
     identity: Mapping[str, object],
+    earlier: Earlier,
     batch_size: int,
     content: Callable[[Meme], object],
     load: Callable[[], object],
@@ -23,4 +24,4 @@ def timed_stage(
         return [{**sections._asdict(), "seconds": seconds} for sections in written]
 
     columns = dict.fromkeys((*Sections._fields, "seconds"), "string")
-    return RowStage(Stage("reasoning", 1, identity, columns, batch_size), content, compute)
+    return RowStage(Stage("reasoning", 1, identity, columns, batch_size, earlier), content, compute)

@@ -52,6 +52,15 @@ def uses_int8(quantization: str, settings: Settings) -> bool:
     return _cpu_precision() == "fp32" and "avx2" in cpu_flags()
 
 
+def reasoner_precision(settings: Settings, *, may_round: bool = True) -> dict[str, str]:
+    """What `auto` stands for here. A model that transcribes stays in floats, since eight bits lose words."""
+    quantization = settings.reasoner.quantization
+    if quantization == "auto":
+        rounds = may_round and settings.ocr.engine != "vlm" and uses_int8("auto", settings)
+        quantization = "int8" if rounds else "none"
+    return {"quantization": quantization, "precision": chosen_precision(settings)}
+
+
 @cache
 def cpu_flags() -> frozenset[str]:
     with suppress(OSError):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from m3h_local.storage.atomic import check_writable
+from m3h_local.storage.obstacles import make_way
 
 # A process loses its lock on a file when it closes any handle of it, so each is opened once.
 _files: dict[Path, IO[bytes]] = {}
@@ -14,7 +15,7 @@ _files: dict[Path, IO[bytes]] = {}
 
 def hold(cache: Path, stage: str) -> None:
     """Until the process ends."""
-    path = (cache / f".{stage}-in-use").absolute()
+    path = make_way(cache, f".{stage}-in-use").absolute()
     if path not in _files or not path.exists():
         check_writable(cache, "--cache")
         cache.mkdir(parents=True, exist_ok=True)
@@ -25,7 +26,7 @@ def hold(cache: Path, stage: str) -> None:
 @contextmanager
 def alone(cache: Path, stage: str) -> Iterator[bool]:
     """Whether no other process holds the stage. If so, none can until the block ends."""
-    path = (cache / f".{stage}-in-use").absolute()
+    path = make_way(cache, f".{stage}-in-use").absolute()
     if not path.exists():
         yield True
         return

@@ -10,7 +10,7 @@ from PIL import Image
 
 from m3h_local.models.store import DATA_ONLY, StoredModel, find_model
 from m3h_local.notices import log
-from m3h_local.runtime.devices import choose_hardware, uses_int8
+from m3h_local.runtime.devices import choose_hardware, reasoner_precision
 from m3h_local.runtime.memory import batch_that_fits, release_memory
 from m3h_local.settings import Settings
 from m3h_local.vlm.architecture import Architecture, full_precision_layers
@@ -38,7 +38,7 @@ class VisionModel:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._adapted: Any = None
-        self._quantization = settings.reasoner.quantization
+        self._transcribes = False
 
     @cached_property
     def stored(self) -> StoredModel:
@@ -50,16 +50,26 @@ class VisionModel:
 
     @property
     def identity(self) -> dict[str, object]:
+        # `auto` rounds only the kinds of model whose real weights have been tried so.
+        may_round = self.architecture.takes_trees and not self._transcribes
+        return self.earlier_identity | reasoner_precision(self.settings, may_round=may_round)
+
+    @property
+    def earlier_identity(self) -> dict[str, object]:
+        """Earlier releases named the precision as it was set, and not as it was used."""
         reasoner = self.settings.reasoner
         return {
             "revision": self.stored.revision,
-            # These two are as set, so that a cache made under "auto" serves any machine.
-            "quantization": reasoner.quantization_in_keys,
+            "quantization": reasoner.quantization_in_earlier_keys,
             "precision": self.settings.precision,
             "tiling": reasoner.tiling,
             # A cache may hold what the tree decoder wrongly wrote for such a model, under a key without it.
             **({} if self.architecture.takes_trees else {"decoder": "generate"}),
         }
+
+    @property
+    def is_int8(self) -> bool:
+        return self.identity["quantization"] == "int8"
 
     def answer(
         self,
@@ -108,10 +118,9 @@ class VisionModel:
 
     def stay_in_floats(self) -> None:
         """From now on, unless eight bits were asked for."""
-        if self._quantization == "auto":
-            if uses_int8("auto", self.settings):
-                self.unload()
-            self._quantization = "none"
+        was_int8, self._transcribes = self.is_int8, True
+        if was_int8 and not self.is_int8:
+            self.unload()
 
     def unload(self) -> None:
         self._adapted = None
@@ -163,7 +172,7 @@ class VisionModel:
         window = getattr(self.model.get_decoder().config, "sliding_window", None)
         if window and longest + rules.max_tokens > window:
             return None
-        speed_up(self.model, int8=uses_int8(self._quantization, self.settings))
+        speed_up(self.model, int8=self.is_int8)
         return decode_branches(self.model, prompts, branches, rules)
 
     def _by_generate(
@@ -176,8 +185,7 @@ class VisionModel:
         from m3h_local.runtime.weight_packing import pack_weights
         from m3h_local.vlm.stock_decoding import generate
 
-        # Not under "auto", since no real model of these kinds has been tried so.
-        if self.settings.reasoner.quantization == "int8":
+        if self.is_int8:
             pack_weights(self.model, int8=True)
         size = batch_that_fits(self.model.device, STOCK_BYTES_A_MEME, len(images))
         written: Written = [[] for _ in images]

@@ -22,6 +22,7 @@ from m3h_local.errors import RowError, first_line
 from m3h_local.records import Meme
 from m3h_local.storage.atomic import staged
 from m3h_local.storage.leases import hold
+from m3h_local.storage.obstacles import make_way
 
 register_heif_opener(thumbnails=False)
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
@@ -144,7 +145,7 @@ def store_image(image: Image.Image | bytes, cache: Path) -> Path:
         buffer = io.BytesIO()
         _to_rgb(image).save(buffer, format="PNG")
         image = buffer.getvalue()
-    path = cache / "images" / content_hash(image)
+    path = make_way(cache, f"images/{content_hash(image)}")
     hold(cache, "images")
     if not path.exists() or path.read_bytes() != image:
         with staged(path) as draft:
