@@ -93,7 +93,7 @@ def _most_typical(copies: Iterable[Meme], thumbnails: Thumbnails) -> Meme:
     """The one nearest to their mean, which has suffered least."""
     memes = sorted(copies, key=_hash)
     vectors = np.array([thumbnails[meme] for meme in memes], np.float32)
-    return memes[np.linalg.norm(vectors - vectors.mean(axis=0), axis=1).argmin()]
+    return memes[int(np.linalg.norm(vectors - vectors.mean(axis=0), axis=1).argmin())]
 
 
 def _thumbnails(memes: Sequence[Meme]) -> list[Result]:
