@@ -166,6 +166,19 @@ def asked(monkeypatch):
 
 
 @pytest.fixture
+def seen():
+    """The device and precision of the input to every linear layer that ran, by the layer's class."""
+    found = set()
+
+    def note(layer, inputs, output):
+        if isinstance(layer, torch.nn.Linear):
+            found.add((type(layer).__name__, output.device.type, output.dtype))
+
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        yield found
+
+
+@pytest.fixture
 def teacher(monkeypatch):
     """The only server that --reasoner openai can reach while a test runs."""
     with TeacherServer() as server:

@@ -28,10 +28,13 @@ forks.set_forkserver_preload(
 )
 
 
-def launcher():
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+def launcher():
     return [
         PROGRAMS / "deepspeed",
         "--num_accelerators",
@@ -39,7 +42,7 @@ def launcher():
         "--master_addr",
         "127.0.0.1",
         "--master_port",
-        port,
+        free_port(),
     ]
 
 

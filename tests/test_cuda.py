@@ -33,19 +33,6 @@ def v100(no_hub, monkeypatch):
     return fake_v100
 
 
-@pytest.fixture
-def seen():
-    """The device and precision of the input to every linear layer that ran, by the layer's class."""
-    found = set()
-
-    def note(layer, inputs, output):
-        if isinstance(layer, torch.nn.Linear):
-            found.add((type(layer).__name__, output.device.type, output.dtype))
-
-    with torch.nn.modules.module.register_module_forward_hook(note):
-        yield found
-
-
 def test_the_fake_refuses_what_a_gpu_would(v100):
     with v100():
         on_gpu = torch.ones(2).to(GPU) * 2
