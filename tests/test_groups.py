@@ -36,10 +36,10 @@ def test_a_crowd_of_copies_is_one_group_for_each_caption_at_a_few_comparisons_a_
     (folder := tmp_path / "memes").mkdir()
     for day in ("monday", "friday"):
         picture = captioned(0, f"me on {day}")
-        # Copies of one size are nearer to each other than to any of another size.
-        for width, quality in product((200, 232, 264), range(78, 90)):
+        # Each site makes its own size, and each download from it has other bytes.
+        for width, number in product((200, 232, 264), range(12)):
             copy = picture.resize((width, width * 7 // 8))
-            copy.save(folder / f"{day}-{width}-{quality}.jpg", quality=quality)
+            copy.save(folder / f"{day}-{width}-{number}.jpg", quality=width // 3, comment=str(number))
     compared, gap = [], reposts._gap
     monkeypatch.setattr(reposts, "_gap", lambda *pair: compared.append(pair) or gap(*pair))
     memes = load(folder, load_task("anxiety"), settings).memes
