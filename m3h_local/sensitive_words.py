@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from m3h_local.lettering import plain_letters
+
 _PLAIN = re.compile(
     r"\b(?:suicid|self[ _-]?(?:harm|injur)|overdos|unaliv|noose|kms\b|(?:never|not) wak(?:e|ing) up"
     r"|(?:kill|cut|hurt|harm|hang|shoot|burn|off)(?:s|ing|ting)? (?:my|your|ur|him|her|them|one) ?sel[fv]"
@@ -34,4 +36,4 @@ def is_suggestive(text: str) -> bool:
 
 
 def _joined(texts: Iterable[str]) -> str:
-    return " ".join(" ".join(texts).lower().split())
+    return " ".join(" ".join(map(plain_letters, texts)).lower().split())

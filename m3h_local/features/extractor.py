@@ -14,6 +14,7 @@ from m3h_local.data.images.decode import whole_picture
 from m3h_local.data.prepared import KnownVectors
 from m3h_local.errors import RowError
 from m3h_local.features.blocks import Block, Features
+from m3h_local.lettering import plain_letters
 from m3h_local.models.store import StoredModel, find_model
 from m3h_local.notices import log, some
 from m3h_local.records import Floats, Meme
@@ -125,4 +126,5 @@ class Extractor(ABC):
 
 
 def _content(meme: Meme, block: Block) -> str:
-    return {"text": meme.ocr_text, "reasoning": meme.sections.text, "picture": meme.image_hash}[block.reads]
+    contents = {"text": meme.ocr_text, "reasoning": meme.sections.text, "picture": meme.image_hash}
+    return plain_letters(contents[block.reads])

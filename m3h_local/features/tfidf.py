@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from m3h_local.features.blocks import Block
+from m3h_local.lettering import plain_letters
 from m3h_local.records import Floats, Meme
 
 WORDS, CHARACTERS = Block("text_words", "text"), Block("text_characters", "text")
@@ -145,4 +146,4 @@ def _unit_tfidf(counts: Any, idf: Floats) -> Any:
 
 
 def _texts(block: Block, memes: Sequence[Meme]) -> list[str]:
-    return [meme.ocr_text if block.reads == "text" else meme.sections.text for meme in memes]
+    return [plain_letters(meme.ocr_text if block.reads == "text" else meme.sections.text) for meme in memes]

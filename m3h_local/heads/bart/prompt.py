@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from m3h_local.lettering import plain_letters
 from m3h_local.records import Meme
 from m3h_local.settings import ClassifierSettings
 from m3h_local.tasks import Task
@@ -77,7 +78,7 @@ class PromptBuilder:
 
     def _text(self, text: str) -> Tokens:
         # Only markers hold line breaks, so a caption cannot forge one.
-        return self._tokenize(" " + " ".join(text.split()))
+        return self._tokenize(" " + " ".join(plain_letters(text).split()))
 
     def _marker(self, text: str) -> Tokens:
         if text not in self._markers:

@@ -9,6 +9,7 @@ import numpy as np
 from m3h_local.features.blocks import Block, Features
 from m3h_local.heads.definitions.head import DefinitionsHead
 from m3h_local.heads.linear.kernel_ridge import KernelRidgeHead, fit_names
+from m3h_local.lettering import plain_letters
 from m3h_local.metrics import Numbers
 from m3h_local.records import EVIDENCE_PARTS, Evidence
 
@@ -54,7 +55,7 @@ def _add_words(head: KernelRidgeHead, features: Features, directions: Numbers, t
     names = fit_names(features, head.fits)
     for block, matrix in head.terms.blocks(features.memes).items():
         for row in np.flatnonzero(matrix.getnnz(axis=1)) if block.reads == "text" else ():
-            text = features.memes[row].ocr_text
+            text = plain_letters(features.memes[row].ocr_text)
             span = slice(*matrix.indptr[row : row + 2])
             columns = matrix.indices[span]
             values = matrix.data[span] * (
