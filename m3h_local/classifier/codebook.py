@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from textwrap import shorten
 
 import numpy as np
 
@@ -15,7 +16,9 @@ from m3h_local.features.registry import Extractors
 from m3h_local.heads.definitions.adaptation import FEWEST_MEMES, MOST_MEMES, adapted
 from m3h_local.heads.definitions.fitting import Background, fit_definitions, picture_map
 from m3h_local.heads.definitions.head import DefinitionsHead
-from m3h_local.notices import log
+from m3h_local.heads.definitions.repeats import distinct_rows
+from m3h_local.heads.definitions.wording import sentences
+from m3h_local.notices import log, some
 from m3h_local.records import Floats, Meme
 from m3h_local.tasks import Task, has_starter, starter_table, unrelated_tables
 
@@ -44,6 +47,7 @@ class Codebook:
         """The head, and the number of memes that it was adapted to."""
         head = self.head()
         collection = collection.take(np.flatnonzero(head.reads(collection)))
+        collection = collection.take(distinct_rows(collection.memes))
         if (size := len(collection.memes)) < FEWEST_MEMES:
             return head, 0
         return adapted(head, collection, self._background), size
@@ -55,6 +59,8 @@ class Codebook:
             for label, captions in self.outputs.examples.items()
             for caption in captions
         ]
+        examples = {meme.ocr_text: f"an example of {meme.id}" for meme in own}
+        self._name_cut_text(self.extractors.embedder, self._definitions | examples)
         embed = partial(_embedded, self.extractors.embedder)
         return fit_definitions(self.outputs, [*self.starter, *own], self._background, embed)
 
@@ -67,8 +73,26 @@ class Codebook:
                 f"{encoder.stored.title} would have to be a SigLIP model with its tokenizer."
             )
             return self.text_head
+        self._name_cut_text(encoder, self._definitions)
         found = picture_map(self.outputs, self._other_captions, partial(_embedded, encoder))
         return replace(self.text_head, picture_map=found)
+
+    @cached_property
+    def _definitions(self) -> dict[str, str]:
+        """What a notice calls each, by the text that the models are given."""
+        read = sentences(self.outputs.defined_labels)
+        return {text: f"the definition of {label}" for label, text in read.items()}
+
+    def _name_cut_text(self, extractor: Extractor, titles: dict[str, str]) -> None:
+        if not self._is_quiet and (endings := extractor.unread_endings(list(titles))):
+            cuts = [
+                f'{titles[text]}, from "{shorten(own, 50, placeholder="...")}"'
+                for text, own in endings.items()
+            ]
+            log.warning(
+                f"{extractor.stored.title} reads only the start of a long text, and cuts off {some(cuts)}. "
+                "Shorten the text, or put its subject first."
+            )
 
     @cached_property
     def _other_captions(self) -> list[str]:
@@ -83,9 +107,10 @@ class Codebook:
 
 
 def representatives(memes: Sequence[Meme]) -> list[Meme]:
-    """Some of a collection to adapt to, one from each group. They do not depend on the order of its rows."""
+    """Some of a collection to adapt to, without reposts or repeats. The order of its rows plays no part."""
     usable = sorted((m for m in memes if not m.error), key=lambda m: (m.group, m.image_hash, m.ocr_text))
-    return list({meme.group: meme for meme in usable}.values())[:MOST_MEMES]
+    originals = list({meme.group: meme for meme in usable}.values())
+    return [originals[row] for row in distinct_rows(originals)[:MOST_MEMES]]
 
 
 def _embedded(extractor: Extractor, phrases: Sequence[str]) -> Floats:

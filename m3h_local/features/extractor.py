@@ -22,6 +22,9 @@ from m3h_local.runtime.devices import Hardware, choose_hardware, chosen_precisio
 from m3h_local.runtime.distributed import ALONE, Ranks
 from m3h_local.settings import Settings
 
+# A text of so few bytes fits any model, so none is loaded to count its tokens.
+SURELY_READ_BYTES = 128
+
 
 class Extractor(ABC):
     """Its blocks read either pictures or words. It finds its model when built, and loads it as `_model`."""
@@ -60,6 +63,21 @@ class Extractor(ABC):
     def options(self) -> Mapping[str, object]:
         """The settings that change its vectors, and so are part of their keys in the cache."""
         return {}
+
+    def unread_endings(self, texts: Sequence[str]) -> dict[str, str]:
+        """By text, the end of it that lies past the model's limit, if any does."""
+        long = [text for text in texts if len(text.encode()) > SURELY_READ_BYTES]
+        stage = Stage(
+            self.stage, 1, {"revision": self.revision, "finds": "ending"}, {"ending": "string"}, 256
+        )
+        counting = RowStage(stage, plain_letters, lambda batch: [{"ending": self._ending(t)} for t in batch])
+        found = zip(long, counting.run(long, self.settings.cache), strict=True)
+        return {
+            text: str(own["ending"]) for text, own in found if not isinstance(own, RowError) and own["ending"]
+        }
+
+    def _ending(self, text: str) -> str:
+        return ""
 
     @cached_property
     def hardware(self) -> Hardware:
@@ -123,6 +141,11 @@ class Extractor(ABC):
         identity |= {"quantization": "int8"} if self.is_int8 else {}
         stage = Stage(self.stage, 1, identity, {"vector": "binary"}, self.settings.embedder.batch_size)
         return RowStage(stage, str, compute)
+
+
+def past_limit(text: str, tokenizer: Any, limit: int) -> str:
+    tokens = tokenizer(plain_letters(text), add_special_tokens=False, verbose=False).input_ids
+    return str(tokenizer.decode(tokens[limit - tokenizer.num_special_tokens_to_add() :])).strip()
 
 
 def _content(meme: Meme, block: Block) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from m3h_local.features.blocks import Block, unit
-from m3h_local.features.extractor import Extractor
+from m3h_local.features.extractor import Extractor, past_limit
 from m3h_local.models.files import VOCABULARIES, read_config
 from m3h_local.records import Floats
 
@@ -36,6 +36,10 @@ class PhraseEncoder(Extractor):
         with self.hardware.autocast():
             vectors = model(input_ids=batch.input_ids.to(self.hardware.device)).pooler_output
         return unit(np.asarray(vectors.float().cpu()))
+
+    def _ending(self, text: str) -> str:
+        tokenizer, model = self._model
+        return past_limit(text.lower(), tokenizer, model.config.max_position_embeddings)
 
     @cached_property
     def _model(self) -> tuple[Any, Any]:

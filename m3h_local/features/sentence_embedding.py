@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from m3h_local.features.blocks import Block
-from m3h_local.features.extractor import Extractor
+from m3h_local.features.extractor import Extractor, past_limit
 from m3h_local.models.store import DATA_ONLY, check_vocabulary
 from m3h_local.records import Floats
 from m3h_local.settings import Settings
@@ -43,6 +43,11 @@ class Embedder(Extractor):
                 list(inputs), batch_size=size, normalize_embeddings=True, show_progress_bar=False
             )
         return np.asarray(vectors, dtype=np.float32)
+
+    def _ending(self, text: str) -> str:
+        limit = self._model.max_seq_length
+        # A model of static word vectors has no limit.
+        return past_limit(text, self._model.tokenizer, limit) if isinstance(limit, int) else ""
 
     @cached_property
     def _model(self) -> "SentenceTransformer":

@@ -10,8 +10,9 @@ from scipy.special import expit, logit, softmax
 
 from m3h_local.features.blocks import Features
 from m3h_local.features.sentence_embedding import TEXT_EMBEDDING
-from m3h_local.heads.definitions.fitting import Background
+from m3h_local.heads.definitions.fitting import FEW_LABELS, Background
 from m3h_local.heads.definitions.head import DefinitionsHead
+from m3h_local.heads.definitions.repeats import repeat_weights
 from m3h_local.records import Floats
 
 ROUNDS = 6
@@ -20,7 +21,7 @@ FEWEST_MEMES, MOST_MEMES = 10, 3000
 # match of an unrelated meme, and in a label's typical caption.
 SHARE_PRIOR, USUAL_MATCH_PRIOR, CENTROID_PRIOR = 10, 8, 50
 # The most that the log-odds of any label may fall and rise. A rare relevant meme must still be found.
-RELEVANCE_SHIFTS = (-0.7, 2.0)
+MOST_FALL, MOST_RISE = 0.7, 2.0
 MOST_CUTOFF_SHIFT, ENOUGH_UNRELATED = 1.0, 0.4
 # The shares of a collection between which a label goes from being rare in it to being its subject.
 COMMON_SHARES = (0.35, 0.55)
@@ -29,19 +30,24 @@ CENTROID_SLOPE = 100.0
 
 
 def adapted(start: DefinitionsHead, features: Features, background: Background) -> DefinitionsHead:
+    weights = repeat_weights(features, background.mean)
     head, matches = start, start.matches(features)
     # A label that so many memes match is what the collection is about, and must not be made harder to get.
-    commonness = (matches > start.cutoffs).mean(axis=0)
+    commonness = np.average(matches > start.cutoffs, axis=0, weights=weights)
     most_shifts = MOST_CUTOFF_SHIFT * np.interp(commonness, COMMON_SHARES, (1, 0))
+    # Among many labels, the best one for a meme that matches none well is seldom right.
+    most_rise = MOST_RISE * min(1, FEW_LABELS / len(start.cutoffs)) ** 0.5
     for _ in range(ROUNDS):
-        relevant = expit(head.relevance(matches))
+        relevant = weights * expit(head.relevance(matches))
         members = softmax(head.choice(matches, features), axis=1) * relevant[:, None]
-        share = (relevant.sum() + SHARE_PRIOR / 2) / (len(relevant) + SHARE_PRIOR)
+        share = (relevant.sum() + SHARE_PRIOR / 2) / (weights.sum() + SHARE_PRIOR)
         head = replace(
             start,
             cutoffs=start.cutoffs
-            + _cutoff_shifts(matches, 1 - relevant).clip(-MOST_CUTOFF_SHIFT, most_shifts),
-            relevance_shift=np.clip([logit(share)], *RELEVANCE_SHIFTS),
+            + _cutoff_shifts(matches, weights - relevant, weights.sum()).clip(
+                -MOST_CUTOFF_SHIFT, most_shifts
+            ),
+            relevance_shift=np.clip([logit(share)], -MOST_FALL, most_rise),
             label_shifts=np.log(members.sum(axis=0) + SHARE_PRIOR / members.shape[1]),
             choice_map=_towards_centroids(features.blocks[TEXT_EMBEDDING], members, background)
             if features.have("text").any()
@@ -51,13 +57,13 @@ def adapted(start: DefinitionsHead, features: Features, background: Background) 
     return DefinitionsHead(**{name: np.asarray(own, np.float32) for name, own in vars(head).items()})
 
 
-def _cutoff_shifts(matches: Floats, unrelated: Floats) -> Floats:
+def _cutoff_shifts(matches: Floats, unrelated: Floats, size: float) -> Floats:
     """A label's cutoff follows the usual match of this collection's unrelated memes, if it has enough.
 
     Where it has few, they are likely to be relevant memes that matched poorly. That is also why a shift that
     all the labels share counts only in half.
     """
-    trust = min(1, unrelated.mean() / ENOUGH_UNRELATED) ** 2
+    trust = min(1, unrelated.sum() / size / ENOUGH_UNRELATED) ** 2
     usual = trust * unrelated @ matches / (unrelated.sum() + USUAL_MATCH_PRIOR)
     return np.asarray(usual - usual.mean() / 2)
 

@@ -1,17 +1,21 @@
 """Builds the head from a task's definitions, its example captions, and captions on other subjects."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from m3h_local.features.blocks import unit
-from m3h_local.heads.definitions.head import DefinitionsHead
+from m3h_local.heads.definitions.head import SLOPE, DefinitionsHead
 from m3h_local.heads.definitions.wording import Embed, directions
 from m3h_local.records import Floats, Meme
 from m3h_local.tasks import Task
 
 # The match that a label needs. Examples raise a true match, and so add to it; so does being `cautious`.
 CUTOFF, CUTOFF_FOR_EXAMPLES, CUTOFF_FOR_CAUTION = 2.15, 1.15, 2.0
+# Among more labels than this, one is likelier to match by chance, so every cutoff rises. The odds of an
+# unrelated meme grow a little faster than the number of labels, as this power of it.
+FEW_LABELS, CHANCE_POWER = 7, 1.25
 # Beside a definition's weight of 1, that of very many examples; and how many have half of it.
 EXAMPLES_WEIGHT, HALF_WEIGHT_EXAMPLES = 5.0, 15
 # Examples are text, so they also take from the picture's weight.
@@ -51,13 +55,14 @@ def fit_definitions(
         text, share = text + pulls[:-1] - pulls[-1] / 2, shares[:-1]
     text = unit(background.whitened(text))
     is_cautious = np.array([label in outputs.cautious for label in defined])
+    allowance = CHANCE_POWER * math.log(max(1, len(defined) / FEW_LABELS)) / SLOPE
     unrelated = background.captions @ text.T
     names = [*defined, *(label for label in outputs.labels if label not in defined)]
     return DefinitionsHead(
         text_map=_with_intercept(text, -unrelated.mean(axis=0)) / unrelated.std(axis=0).mean(),
         picture_map=np.zeros((len(defined), 0), np.float32),
         picture_weights=PICTURE_WEIGHT * (1 - share),
-        cutoffs=CUTOFF + CUTOFF_FOR_EXAMPLES * share + CUTOFF_FOR_CAUTION * is_cautious,
+        cutoffs=CUTOFF + allowance + CUTOFF_FOR_EXAMPLES * share + CUTOFF_FOR_CAUTION * is_cautious,
         correlations=np.atleast_2d(np.corrcoef(unrelated.T)),
         columns=np.array(list(map(list(outputs.labels).index, names)), np.float32),
         multi_label=np.array([outputs.multi_label], np.float32),

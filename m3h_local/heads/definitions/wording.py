@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from m3h_local.features.blocks import unit
+from m3h_local.heads.definitions.boilerplate import own_parts
 from m3h_local.records import Floats
 
 Embed = Callable[[Sequence[str]], Floats]
@@ -26,13 +27,25 @@ NAME_WORDINGS = ("a meme about {}", "{}")
 _CODE = re.compile(r"([a-z]{0,2}|label|class|category|cat|topic|code|theme)[ .#-]*([\d.]*\d|\b[a-z])", re.I)
 
 
+def sentences(definitions: Mapping[str, str]) -> dict[str, str]:
+    """By label, its definition as the models are given it."""
+    found = {}
+    for (label, text), part in zip(definitions.items(), own_parts(list(definitions.values())), strict=True):
+        name = label.replace("_", " ")
+        if part:
+            found[label] = DEFINITION.format(part)
+        elif not text.strip() or (part == "" and not _CODE.fullmatch(name)):
+            found[label] = DEFINITION.format(name)
+        else:
+            found[label] = text.strip()
+    return found
+
+
 def directions(definitions: Mapping[str, str], embed: Embed) -> Floats:
     """A unit vector for each label."""
     names = [name.replace("_", " ") for name in definitions]
-    sentences = [
-        own.strip() or DEFINITION.format(name) for name, own in zip(names, definitions.values(), strict=True)
-    ]
-    wordings = {DEFINITION: sentences} | {own: list(map(own.format, names)) for own in NAME_WORDINGS}
+    wordings = {DEFINITION: list(sentences(definitions).values())}
+    wordings |= {own: list(map(own.format, names)) for own in NAME_WORDINGS}
     vectors = embed(
         [text for own, texts in wordings.items() for text in (*texts, *map(own.format, SUBJECTS))]
     )
