@@ -17,7 +17,7 @@ from m3h_local.features.sentence_embedding import TEXT_EMBEDDING, Embedder
 from m3h_local.heads.definitions.adaptation import MOST_MEMES, adapted
 from m3h_local.heads.definitions.fitting import CUTOFF, Background, fit_definitions
 from m3h_local.heads.definitions.repeats import repeat_weights
-from m3h_local.heads.definitions.wording import sentences
+from m3h_local.heads.definitions.wording import directions, sentences
 from m3h_local.records import Meme
 from m3h_local.tasks import BUILT_IN, Task, built_in_task
 from tests import tiny_models
@@ -149,3 +149,22 @@ def test_text_that_a_model_cuts_off_is_named_each_time(settings, tmp_path, caplo
         assert 'definition of chess, from "rook rook' in embedder and "an example of sailing" in embedder
         assert "baking" not in embedder
         assert "siglip" in picture and "baking" in picture and "sailing" not in picture
+
+
+def test_a_code_is_named_by_the_subjects_that_its_definition_lists():
+    def embed(texts):
+        asked.extend(texts)
+        return np.array([np.random.default_rng(list(text.encode())).normal(size=8) for text in texts])
+
+    asked, owls = [], "The meme is about owls."
+    coded, named = directions({"Q1": owls, "owls": owls}, embed)
+    assert coded == pytest.approx(named)
+    directions(
+        {"Q1": "It is about tea, iced coffee or milk.", "Q2": "It is about eating too much or figs."}, embed
+    )
+    assert {"tea", "iced coffee", "a meme about milk"} <= set(asked) and "figs" not in asked
+
+
+def test_a_short_instruction_to_coders_is_taken_out():
+    found = sentences({own: f"Apply this code to {own}." for own in ("owls", "figs")})
+    assert list(found.values()) == ["The meme is about owls.", "The meme is about figs."]

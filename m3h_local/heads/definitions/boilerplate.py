@@ -7,8 +7,12 @@ from collections.abc import Sequence
 # Words are shared if more than half of the definitions have them in one phrase of the first length, or if
 # any two have them in a passage of the second.
 PHRASE_WORDS, PASSAGE_WORDS = 3, 20
-# So few are a frame such as "The meme is about", or a subject that the labels have in common.
+# So few are a frame such as "The meme is about", or a subject that the labels have in common, unless
+# they speak to a coder.
 MOST_WORDS_KEPT = 10
+_INSTRUCTION = re.compile(
+    r"code[drs]*|label(s|l?ed)?|category|annotat\w+|appl(y|ies)|assign|select|choose|unsure|doubt"
+)
 _WORD = re.compile(r"(\w+(?:['’]\w+)*)\W*")
 
 
@@ -20,7 +24,7 @@ def own_parts(definitions: Sequence[str]) -> list[str | None]:
     in_some = _shared(words, PASSAGE_WORDS, fewest=2)
     return [
         "".join(match[0] for at, match in enumerate(own) if at not in shared).rstrip(" \n.,;:")
-        if len(shared) > MOST_WORDS_KEPT
+        if len(shared) > MOST_WORDS_KEPT or any(_INSTRUCTION.fullmatch(own[at][1].lower()) for at in shared)
         else None
         for own, shared in zip(matches, map(set.union, in_most, in_some), strict=True)
     ]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -23,6 +24,7 @@ SUBJECTS = (
 )  # fmt: skip
 DEFINITION = "The meme is about {}."
 NAME_WORDINGS = ("a meme about {}", "{}")
+MOST_NAME_WORDS = 2
 # A name such as `A` or `topic_3` is a code, and says nothing.
 _CODE = re.compile(r"([a-z]{0,2}|label|class|category|cat|topic|code|theme)[ .#-]*([\d.]*\d|\b[a-z])", re.I)
 
@@ -43,13 +45,23 @@ def sentences(definitions: Mapping[str, str]) -> dict[str, str]:
 
 def directions(definitions: Mapping[str, str], embed: Embed) -> Floats:
     """A unit vector for each label."""
-    names = [name.replace("_", " ") for name in definitions]
-    wordings = {DEFINITION: list(sentences(definitions).values())}
-    wordings |= {own: list(map(own.format, names)) for own in NAME_WORDINGS}
-    vectors = embed(
-        [text for own, texts in wordings.items() for text in (*texts, *map(own.format, SUBJECTS))]
-    )
-    vectors = vectors.reshape(len(wordings), len(names) + len(SUBJECTS), -1)
-    contrasts = vectors[:, : len(names)] - vectors[:, len(names) :].mean(axis=1, keepdims=True)
-    is_word = np.array([not _CODE.fullmatch(name) for name in names])
-    return unit(contrasts[0] + contrasts[1:].sum(axis=0) * is_word[:, None])
+    read = sentences(definitions)
+    names = [_names(label, sentence) for label, sentence in read.items()]
+    wordings = {DEFINITION: [[sentence] for sentence in read.values()]}
+    wordings |= {own: [list(map(own.format, each)) for each in names] for own in NAME_WORDINGS}
+    # For each wording, a group of texts for each label and then one for the other subjects.
+    groups = [texts for own, each in wordings.items() for texts in (*each, list(map(own.format, SUBJECTS)))]
+    sizes = np.array(list(map(len, groups)))
+    vectors = np.split(embed(list(chain(*groups))), sizes.cumsum()[:-1])
+    means = np.array([own.sum(axis=0) / max(1, len(own)) for own in vectors])
+    means, sizes = means.reshape(len(wordings), len(read) + 1, -1), sizes.reshape(len(wordings), -1, 1)
+    return unit(((means[:, :-1] - means[:, -1:]) * (sizes[:, :-1] > 0)).sum(axis=0))
+
+
+def _names(label: str, sentence: str) -> list[str]:
+    """In place of a code, the subjects that its definition lists, if it is such a list."""
+    if not _CODE.fullmatch(name := label.replace("_", " ")):
+        return [name]
+    listed = re.search(r".*\babout ([^.]+)", sentence.partition(". ")[0])
+    subjects = re.split(r",? (?:or|and) |, ", listed[1]) if listed else []
+    return subjects if all(len(own.split()) <= MOST_NAME_WORDS for own in subjects) else []
