@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
+from m3h_local.notices import count, some
 from m3h_local.records import Indicators
 
 Numbers = NDArray[np.float64]
@@ -34,8 +36,12 @@ def recall_by_label(truth: Indicators, predicted: Indicators) -> Numbers:
     return precision_by_label(predicted, truth)
 
 
+def averaged_labels(truth: Indicators, labels: Iterable[str]) -> list[str]:
+    """Macro-F1 covers the labels that some row has, so every system is scored on the same ones."""
+    return list(compress(labels, truth.sum(axis=0)))
+
+
 def f1_scores(truth: Indicators, predicted: Indicators) -> F1Scores:
-    """The macro average covers the labels that are true or predicted at least once."""
     return F1Scores(*map(float, _averages(_tallies(truth, predicted).sum(axis=0))))
 
 
@@ -63,6 +69,13 @@ def _resampled_totals(
         for _ in range(RESAMPLES)
     )
     return (np.tensordot(drawn, tallies, axes=1) for drawn in copies)
+
+
+def describe_average(averaged: Sequence[str], labels: Iterable[str]) -> str:
+    lacking = [label for label in labels if label not in averaged]
+    if not lacking:
+        return f"Macro-F1 is the mean over all {len(averaged)} labels."
+    return f"Macro-F1 is the mean over {count(len(averaged), 'label')}, since no row has {some(lacking)}."
 
 
 def interval(draws: Numbers) -> Interval:
@@ -113,6 +126,6 @@ def _f1(totals: NDArray[np.floating]) -> Numbers:
 
 
 def _averages(totals: NDArray[np.floating]) -> Numbers:
-    by_label, (_, true, predicted) = _f1(totals), totals
-    macro = by_label.sum() / max(1, (true + predicted > 0).sum())
+    by_label, true = _f1(totals), totals[1]
+    macro = by_label.sum() / max(1, (true > 0).sum())
     return np.array([macro, by_label @ true / max(1, true.sum()), _f1(totals.sum(axis=1))])

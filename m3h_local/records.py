@@ -1,10 +1,15 @@
 """The records that pass between stages and out to the user."""
 
+import json
 from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import TypedDict
+
+from m3h_local.storage.files import RESOURCES
 
 if TYPE_CHECKING:
     import pandas
@@ -17,7 +22,7 @@ SUPPLIED = "supplied"
 # In the cause of an error, it comes before the cell whose picture was not found.
 SOUGHT = "; looked for "
 SCORE_PREFIX = "score_"
-EVIDENCE_PARTS = ("text", "picture", "reasoning")
+BY_DEFINITIONS = "These labels come from definitions alone, and their scores are not calibrated."
 CORRECTIONS_VERSION = 2
 PICKED, BLIND = ("confirmed", "changed", "checked"), "blind"
 Floats = NDArray[np.float32]
@@ -70,12 +75,20 @@ class Meme:
     @property
     def is_invented(self) -> bool:
         """Whether it is a row of a starter or of the shipped background."""
-        return self.id.startswith(f"{STARTER}-")
+        caption = _shipped_captions().get(self.id) if self.id.startswith(f"{STARTER}-") else None
+        return caption is not None and self.ocr_text.split() in ([], caption.split())
 
     @property
     def reference(self) -> str:
         """How a message names the row."""
         return self.id if self.place in ("", self.id) else f"{self.id} ({self.place})"
+
+
+@cache
+def _shipped_captions() -> dict[str, str]:
+    tables = (RESOURCES / STARTER).glob("*.jsonl")
+    rows = (json.loads(line) for table in tables for line in table.read_bytes().splitlines())
+    return {row["id"]: row["ocr_text"] for row in rows}
 
 
 def checked_for_words(meme: Meme) -> Meme:
@@ -97,12 +110,22 @@ class Neighbor:
     similarity: float
 
 
+class EvidenceShares(TypedDict):
+    """How far each part of a meme moved its label, for or against."""
+
+    text: float
+    picture: float
+    reasoning: float
+
+
+EVIDENCE_PARTS = tuple(EvidenceShares.__annotations__)
+
+
 @dataclass(frozen=True, slots=True)
 class Evidence:
     """What moved the linear head, or the definitions, towards a meme's labels."""
 
-    # Of text, picture and reasoning, by how far each moved it, for or against.
-    shares: dict[str, float]
+    shares: EvidenceShares
     # Those of the text that counted most for it, the strongest first.
     words: list[str]
     # The part of the verdict that the linear head made. It is below 1 in a blend with BART.
@@ -142,6 +165,10 @@ class Prediction:
     thresholds: dict[str, float] | None = None
     # Whether it may show self-harm, whatever the task. Pages blur it.
     sensitive: bool | None = None
+    # The SHA-256 of its picture, by which a page finds it again and never shows another in its place.
+    image_hash: str | None = None
+    # The labels that a person gave this very meme, if the run was trained or validated on it.
+    training_labels: list[str] | None = None
 
 
 class Predictions(list[Prediction]):

@@ -258,6 +258,7 @@ def load_settings(
         )
     chosen |= given
     configured = chosen.pop("preset", None)
+    is_named = bool(preset or configured)
     preset = preset or configured or _machine_preset(chosen.get("device", "auto"))
     if preset not in PRESETS:
         raise M3HError(f"There is no preset '{preset}'. Use one of {', '.join(PRESETS)}.")
@@ -267,7 +268,7 @@ def load_settings(
     for key in chosen:
         if key not in known:
             raise M3HError(f"There is no setting '{key}'.{_hint(key, list(known))}")
-    return base.updated(chosen)
+    return base.updated(chosen | ({"preset": preset} if is_named else {}))
 
 
 def _hint(key: str, known: list[str]) -> str:

@@ -70,27 +70,27 @@ class Task(BaseModel):
     def _spellings(self) -> dict[str, str]:
         names = {name: name for name in (*self.labels, *self.ignore)} | self.aliases
         folded = {fold(spelling): name for spelling, name in names.items()}
-        none = next((folded[spelling] for spelling in NO_LABEL_SPELLINGS if spelling in folded), None)
+        none = next((folded[own] for own in NO_LABEL_SPELLINGS if own in folded), self._other)
         return (dict.fromkeys(NO_LABEL_SPELLINGS, none) if none else {}) | folded
 
     @property
-    def none_label(self) -> str | None:
-        """Its label for none of the others, if it has one."""
-        return name if (name := self.canonical(NO_LABEL)) in self.labels else None
+    def _other(self) -> str | None:
+        return next((label for label in self.labels if fold(label) in CATCH_ALL_NAMES), None)
 
     @property
     def catch_all(self) -> str | None:
-        """Its label for the memes that match no definition, if it has one."""
-        return self.none_label or next((own for own in self.labels if fold(own) in CATCH_ALL_NAMES), None)
+        """Its label for the memes that match no definition: `none`, or one such as `other` in its place."""
+        return name if (name := self.canonical(NO_LABEL)) in self.labels else self._other
 
     @property
     def defined_labels(self) -> dict[str, str]:
         return {label: definition for label, definition in self.labels.items() if label != self.catch_all}
 
     def with_none(self) -> "Task":
-        """The task with `none` as its last label, unless it has that label already or ignores it."""
-        if self.canonical(NO_LABEL):
-            return self
+        """The task with `none` as its last label, unless it has a catch-all already or ignores `none`."""
+        return self if self.canonical(NO_LABEL) else self.plus_none()
+
+    def plus_none(self) -> "Task":
         labels = self.labels | {NO_LABEL: "None of the other labels applies."}
         return Task.model_construct(None, **self.model_dump() | {"labels": labels})
 

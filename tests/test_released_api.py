@@ -12,7 +12,10 @@ RELEASED = json.loads(RECORD.read_text())
 def test_every_released_name_parameter_field_flag_and_setting_is_still_there():
     today = surface()
     assert RELEASED.keys() - today.keys() == set()
-    lost = {name: set(members) - set(today[name]) for name, members in RELEASED.items()}
+    optional = {
+        name: {*members, *(own.partition("=")[0] for own in members)} for name, members in today.items()
+    }
+    lost = {name: set(members) - optional[name] for name, members in RELEASED.items()}
     assert {name: members for name, members in lost.items() if members} == {}
 
 

@@ -35,10 +35,12 @@ def predictor_for(
     return Predictor(run, settings, keep_reasoner=keep_reasoner)
 
 
-def check_saved_run(folder: Path, run: Run | None) -> None:
-    """Adapted definitions may replace earlier ones, and never a trained run."""
+def check_saved_run(folder: Path, run: Run | None, task: Task) -> None:
+    """Adapted definitions may replace earlier ones of their task, and never a trained run."""
     if run is not None:
         raise M3HError("--save-run keeps definitions that were adapted. Drop it, or give --task alone.")
     check_output_folder(folder, KIND, replace=True, flag="--save-run")
-    if stored_format(folder) == KIND and not load_run(folder).definitions:
-        raise M3HError(f"{folder} holds a trained run, which would be lost. Choose another --save-run.")
+    there = load_run(folder) if stored_format(folder) == KIND else None
+    if there and not (there.definitions and there.task.name == task.name):
+        kind = "another task's definitions" if there.definitions else "a trained run"
+        raise M3HError(f"{folder} holds {kind}, which would be lost. Choose another --save-run.")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import compress
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas
@@ -11,7 +12,8 @@ import pandas
 from m3h_local import metrics
 from m3h_local.api.basis import predictor_for, run_and_task
 from m3h_local.classifier.baselines import baseline_labels
-from m3h_local.data.labels import LeftOut, resolve_labels
+from m3h_local.data.labelled import labelled_memes
+from m3h_local.data.labels import LeftOut
 from m3h_local.data.loaded import Data, Source
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
@@ -48,6 +50,8 @@ class Scores:
     # True label, then predicted label, to a number of memes.
     confusion: dict[str, dict[str, int]]
     calibration_error: float
+    # The labels that macro-F1 covers: those that some of these rows have.
+    averaged_labels: list[str]
 
     def to_pandas(self) -> pandas.DataFrame:
         """A row for each label."""
@@ -66,6 +70,9 @@ class Evaluation(Scores):
     left_out: dict[str, int]
     # Id to cause.
     failed: dict[str, str]
+    # As in the predictions.
+    basis: Literal["labels", "definitions"]
+    calibrated: bool
 
 
 def evaluate(
@@ -86,9 +93,8 @@ def evaluate(
     page = None if report is None else checked(report)
     table = None if table is None else checked_table(table, data.data if isinstance(data, Source) else data)
     loaded = load(data, task, settings)
-    loaded.require_labels()
     left_out = LeftOut()
-    memes = resolve_labels(loaded.memes, task, loaded.name, left_out)
+    memes = labelled_memes(loaded, task, left_out)
     left_out.announce()
     predictor = predictor_for(run, task, settings)
     predictions, run = predictor.predict(memes, loaded.vectors), predictor.run
@@ -107,7 +113,7 @@ def evaluate(
     if for_training or for_tuning:
         log.warning(
             f"Of these {len(rows):,} rows, {for_training:,} were used for training and {for_tuning:,} for "
-            "tuning, so the scores run high. Report those of a separate test set."
+            "tuning, so the scores run high. Report those of the unseen rows, or of a separate test set."
         )
     seen = {meme.group for meme in memes if trained.holds_repost_of(meme) or tuned.holds_repost_of(meme)}
     is_new = [meme.group not in seen for meme in memes]
@@ -120,6 +126,8 @@ def evaluate(
         unfamiliar=sum(bool(row.unfamiliar) for row in rows),
         left_out=left_out.counts,
         failed={row.id: row.error for row in predictions if row.error},
+        basis=rows[0].basis,
+        calibrated=rows[0].calibrated,
     )
     if never := [
         name
@@ -131,9 +139,13 @@ def evaluate(
         )
     if table:
         truth, ours = (task.indicators(own.labels for own in each) for each in (memes, rows))
-        head = "definitions" if run.definitions else run.manifest.settings["classifier.head"]
+        head = (
+            "definitions alone (not calibrated)"
+            if run.definitions
+            else run.manifest.settings["classifier.head"]
+        )
         systems = baseline_labels(run, memes, task) | {f"m3h, {head}": ours}
-        write_score_table(table, task, truth, systems, [row.group for row in rows])
+        write_score_table(table, task, truth, systems, [row.group for row in rows], collection.notice)
     if page:
         from m3h_local.reports.evaluation_page import write_evaluation_page
 
@@ -157,6 +169,7 @@ def score(memes: Sequence[Meme], rows: Sequence[Prediction], task: Task) -> Scor
             for label, counts in zip(task.labels, metrics.confusion(truth, predicted).tolist(), strict=True)
         },
         calibration_error=metrics.calibration_error(truth, probabilities, multi_label=task.multi_label),
+        averaged_labels=metrics.averaged_labels(truth, task.labels),
     )
 
 

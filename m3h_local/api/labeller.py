@@ -48,8 +48,8 @@ class Labeller:
         settings: Settings | None = None,
         keep_reasoner: bool = True,
     ) -> None:
-        self._origin = Origin.of(run, task)
         self._run, self.task = run_and_task(run, task)
+        self._origin = Origin.of(self._run, run, task)
         self.settings, self._keep_reasoner = settings or load_settings(), keep_reasoner
         self._predictor: Predictor | None = None
         self._lock, self._is_closed = RLock(), False
@@ -81,7 +81,7 @@ class Labeller:
         if out is not None:
             check_output_file(Path(out).expanduser(), data.data if isinstance(data, Source) else data)
         if save_run is not None:
-            check_saved_run(save_run := Path(save_run).expanduser(), self._run)
+            check_saved_run(save_run := Path(save_run).expanduser(), self._run, task)
         if finished_only and settings.reason_for != "all":
             raise M3HError(
                 "--finished-only cannot tell which memes await reasoning. "
@@ -107,7 +107,8 @@ class Labeller:
             if save_run is not None and ranks.is_first:
                 predictor.run.save(Path(save_run))
             if page and predictions:
-                collection = Collection(task, predictions, memes, predictor.run.examples, self._origin)
+                origin = self._origin.with_input(data, settings)
+                collection = Collection(task, predictions, memes, predictor.run.examples, origin)
                 strata = strata_of(memes, page.by, loaded.column)
                 write_report(page, collection, sample_of(page, memes, task, settings), strata)
         return Predictions(predictions)

@@ -39,13 +39,19 @@ class Verification:
 def needed_models(settings: Settings, run: str | Path | Run | None) -> list[Need]:
     """What it takes to go from images to labels with these settings, or with this run."""
     run = run if run is None or isinstance(run, Run) else load_run(run)
-    settings = run.settings_on(settings) if run else settings
+    machine, settings = settings, run.settings_on(settings) if run else settings
+    # Pictures are screened for self-harm, though the run may not read them.
+    screens = bool(
+        run and "picture" not in run.manifest.models and machine.flag_sensitive and machine.picture.model
+    )
+    settings = settings.updated({"picture.model": machine.picture.model} if screens else {}, chosen=False)
     wanted = {
         "ocr.detection_model": settings.ocr.engine != "vlm",
         "ocr.recognition_model": settings.ocr.engine != "vlm",
         "reasoner.model": settings.reasoner.engine == "local" or settings.ocr.engine != "paddle",
         "comet.model": settings.reasoner.engine == "comet",
         **{f"{kind.role}.model": kind.is_wanted(settings) for kind in EXTRACTORS if kind.role},
+        **({"picture.model": True} if screens else {}),
         "classifier.model": settings.classifier.head != "linear",
     }
     fallbacks = {

@@ -1,27 +1,27 @@
 """Reports on predictions, fresh or saved."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from m3h_local.api.basis import run_and_task
 from m3h_local.data.groups import by_id
-from m3h_local.data.images.find import ImageFolder
 from m3h_local.data.loaded import Data, Loaded, Source
 from m3h_local.data.predictions import parse_predictions, read_predictions_table, task_of
-from m3h_local.data.sources import load, with_image_hashes
+from m3h_local.data.relocation import relocated
+from m3h_local.data.sources import load
 from m3h_local.data.strata import SUBFOLDER, column_by_place, subfolders, with_rare_joined
 from m3h_local.errors import M3HError
 from m3h_local.notices import log, some
-from m3h_local.records import STARTER, Meme, Prediction
+from m3h_local.records import Meme, Prediction
 from m3h_local.reports.gallery import Collection
 from m3h_local.reports.options import Report, checked
-from m3h_local.reports.prevalence import Prevalence, prevalence
+from m3h_local.reports.prevalence import FEWEST_LABELLED, Prevalence, prevalence
 from m3h_local.reports.retraining import Origin
 from m3h_local.reports.sample import looks_picked, true_labels
 from m3h_local.run.store import Run
 from m3h_local.settings import Settings, load_settings
-from m3h_local.tasks import Task, fold, starter_table
+from m3h_local.tasks import Task, fold, has_starter, starter_table
 
 
 def report(
@@ -40,8 +40,9 @@ def report(
     `images` is the folder of the pictures, if they have moved.
     """
     options, settings = checked(out, "--out", has_shares=True), settings or load_settings("cpu")
-    origin = Origin.of(run, task)
+    named = run, task
     run, known = (None, None) if run is None and task is None else run_and_task(run, task)
+    origin = Origin.of(run, *named)
     column = None
     if isinstance(predictions, str | Path):
         table = read_predictions_table(path := Path(predictions).expanduser())
@@ -53,7 +54,10 @@ def report(
         rows, base, places = list(predictions), Path(), [""] * len(predictions)
         scores = [row.scores for row in rows]
         task = known.as_scored(scores) if known else task_of(scores, "the predictions")
-    memes = [Meme(row.id, place, image=row.image) for row, place in zip(rows, places, strict=True)]
+    memes = [
+        Meme(row.id, place, image=row.image, image_hash=row.image_hash or "", ocr_text=row.ocr_text)
+        for row, place in zip(rows, places, strict=True)
+    ]
     if options.by is not None and data is not None:
         strata = _joined_strata(
             memes, load(data, task, settings, with_labels=False, by=options.by), options.by
@@ -61,7 +65,13 @@ def report(
     else:
         strata = strata_of(memes, options.by, column)
     if not options.no_images or options.labelled is not None:
-        memes = with_image_hashes(list(_located(memes, base, images)))
+        memes = relocated(memes, images, base)
+    if run and not any(row.image_hash or row.training_labels for row in rows):
+        # Earlier releases did not write them.
+        rows = [
+            replace(row, training_labels=run.training_labels(own))
+            for row, own in zip(rows, memes, strict=True)
+        ]
     examples = run.examples if run else _starter_examples(rows, task, settings)
     truth = sample_of(options, memes, task, settings)
     return write_report(options, Collection(task, rows, memes, examples, origin), truth, strata)
@@ -89,6 +99,12 @@ def write_report(
     from m3h_local.reports.prediction_page import write_prediction_page
 
     result = prevalence(collection.rows, collection.task, truth, options.by, with_rare_joined(strata))
+    if truth and result.shares and result.shares[0].corrected is None:
+        whole = result.shares[0]
+        raise M3HError(
+            f"A correction needs {FEWEST_LABELLED} sampled posts that were classified and that the run was not "
+            f"trained on, and --labelled has {whole.labelled}. Label more with `m3h label --blind`."
+        )
     if picked := looks_picked(collection.rows, truth, collection.task):
         log.warning(
             "The labelled posts differ in confidence from the rest, so they seem not to be a random sample. "
@@ -108,18 +124,7 @@ def _joined_strata(memes: Sequence[Meme], source: Loaded, by: str) -> list[str]:
     return [known[meme.id] for meme in memes]
 
 
-def _located(memes: Sequence[Meme], base: Path, images: str | Path | None) -> Iterator[Meme]:
-    """A relative path starts where `predict` ran: most often here, or where it wrote."""
-    folder = ImageFolder(Path(images).expanduser()) if images else None
-    for meme in memes:
-        found = folder and (folder.find(meme.image or "") or folder.find(meme.id))
-        if not found and meme.image:
-            found = next(filter(Path.is_file, (Path(meme.image), base / meme.image)), None)
-        yield replace(meme, image=str(found)) if found else meme
-
-
 def _starter_examples(rows: Sequence[Prediction], task: Task, settings: Settings) -> list[Meme]:
     cited = {near.id for row in rows for near in row.neighbors}
-    if cited and all(name.startswith(f"{STARTER}-{task.name}-") for name in cited):
-        return load(starter_table(task), task, settings).memes
-    return []
+    starter = load(starter_table(task), task, settings).memes if cited and has_starter(task) else []
+    return starter if cited <= {meme.id for meme in starter} else []

@@ -1,35 +1,37 @@
 """Trains a run, in one process or as one rank of a DeepSpeed launch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from m3h_local.classifier.background import load_background, usable_background
+from m3h_local.api.training_inputs import TrainingInputs
+from m3h_local.classifier.background import usable_background
 from m3h_local.classifier.fit import RunFitter, learners
 from m3h_local.classifier.onlooker import pipeline_for
 from m3h_local.classifier.prior import definitions_prior, load_unlabelled
-from m3h_local.data.labelled import REPOST, check_labels, matched, not_replaced, trainable_memes
+from m3h_local.data.labelled import REPOST, check_labels
 from m3h_local.data.labels import LeftOut, label_counts
-from m3h_local.data.loaded import Data, Loaded, Source
-from m3h_local.data.sources import load
+from m3h_local.data.loaded import Data, Source
 from m3h_local.data.splits import split_validation
 from m3h_local.data.task_files import load_task
-from m3h_local.decision.styles import Style, attributed, styles_of
+from m3h_local.errors import M3HError
 from m3h_local.features.blocks import Features
+from m3h_local.features.picture import PICTURE
 from m3h_local.features.registry import Extractors
 from m3h_local.heads.linear.learner import LinearLearner
 from m3h_local.heads.training_set import TrainingSet
 from m3h_local.models.store import find_model
 from m3h_local.notices import count, log
 from m3h_local.pipeline import Pipeline
-from m3h_local.reasoning.sections import parse_sections
 from m3h_local.records import Meme
 from m3h_local.reposts import grouped
+from m3h_local.run.continuation import kept_settings
 from m3h_local.run.manifest import KIND
 from m3h_local.run.store import Run, load_run
+from m3h_local.run.training_data import TrainingData
 from m3h_local.runtime.devices import choose_hardware, uses_int8
 from m3h_local.runtime.distributed import ALONE, Ranks, join_launch
 from m3h_local.settings import Settings, load_settings
@@ -41,9 +43,9 @@ FEWEST_ROWS = 10
 
 
 def train(
-    data: Data | Source,
+    data: Data | Source | None = None,
     *,
-    task: str | Path | Task,
+    task: str | Path | Task | None = None,
     out: str | Path,
     validation: Data | Source | None = None,
     settings: Settings | None = None,
@@ -53,6 +55,8 @@ def train(
     add: Sequence[Data | Source] = (),
     background: Data | Source | None = None,
     unlabelled: Data | Source | None = None,
+    from_run: str | Path | Run | None = None,
+    images: str | Path | None = None,
 ) -> Run | None:
     """Train on labelled memes and write the run to `out`.
 
@@ -60,11 +64,21 @@ def train(
     same memes, by id. Each of `add` holds more labelled memes, which replace earlier rows of the same meme.
     `background` holds off-topic memes to learn `none` from, or is "starter" for invented ones.
     The task's definitions are the linear head's prior, and are first adapted to the `unlabelled` memes.
-    With `deepspeed_config`, the process must have been started by the `deepspeed` launcher;
-    every rank calls this, and all but the first get None.
+    `from_run` supplies the task, the data and the settings that are not given, and `images` is where its
+    pictures are if they have moved. With `deepspeed_config`, the process must have been started by the
+    `deepspeed` launcher; every rank calls this, and all but the first get None.
     """
-    task, settings, out = load_task(task), settings or load_settings(), Path(out).expanduser()
+    settings, out = settings or load_settings(), Path(out).expanduser()
     check_output_folder(out, KIND, replace=force)
+    earlier = from_run if from_run is None or isinstance(from_run, Run) else load_run(from_run)
+    if earlier:
+        task, settings = task or earlier.manifest.task, _going_on(earlier, settings)
+    if task is None:
+        raise M3HError("The labels are not known. Pass --task T, or --from RUN.")
+    task, inputs = (
+        load_task(task),
+        TrainingInputs(data, validation, views, add, background, unlabelled, earlier, images),
+    )
     check_tensorboard(settings)
     ranks, zero_config = ALONE, None
     if deepspeed_config is not None:
@@ -72,7 +86,7 @@ def train(
 
         zero_config = read_zero_config(Path(deepspeed_config))
         ranks = join_launch(choose_hardware(settings).device, training=True)
-    run = fit_run(data, validation, task, settings, ranks, zero_config, views, add, background, unlabelled)
+    run = fit_run(inputs, task, settings, ranks, zero_config)
     if run is None:
         return None
     check_output_folder(out, KIND, replace=force)  # Another process may have finished there meanwhile.
@@ -80,72 +94,75 @@ def train(
     return load_run(out)
 
 
+def _going_on(earlier: Run, machine: Settings) -> Settings:
+    settings = kept_settings(earlier, machine)
+    then, now = earlier.manifest.settings, settings.portable()
+    changed = [f"{key}={now[key]}" for key in sorted(machine.chosen & then.keys()) if now[key] != then[key]]
+    log.info(f"Going on with the run's settings{', but for ' * bool(changed)}{', '.join(changed)}.")
+    return settings
+
+
 def fit_run(
-    data: Data | Source,
-    validation_data: Data | Source | None,
+    inputs: TrainingInputs,
     task: Task,
     settings: Settings,
     ranks: Ranks = ALONE,
     zero_config: dict[str, Any] | None = None,
-    views: Sequence[Data | Source] = (),
-    add: Sequence[Data | Source] = (),
-    background: Data | Source | None = None,
-    unlabelled: Data | Source | None = None,
 ) -> Run | None:
     # Every table is read and every model is found before any long work.
-    left_out = LeftOut()
-    read = _Tables(task, settings).read
-    sources = [read(given) for given in (data, validation_data) if given is not None]
-    training = trainable_memes(sources[0], task, left_out)
-    validation = [meme for source in sources[1:] for meme in trainable_memes(source, task, left_out)]
-    earlier = set(training)
-    for addition in map(read, add):
-        training = not_replaced(training, addition) + trainable_memes(addition, task, left_out)
-        sources.append(addition)
-    check_labels(training, task, sources[0].name)
-    added = sum(meme not in earlier for meme in training)
-    tables = [matched(read(view, with_labels=False), training + validation) for view in views]
-    off_topic = [] if background is None else [load_background(background, task, settings)]
-    collection = None if unlabelled is None else load_unlabelled(unlabelled, task, settings)
-    known = [vectors for source in (*sources, *tables, *off_topic) for vectors in source.vectors]
-    if not known and uses_int8(settings.embedder.quantization, settings):
+    left_out, earlier = LeftOut(), inputs.earlier
+    data, known = inputs.read(task, settings, left_out)
+    training, validation = list(data.labelled), list(data.validation)
+    collection = None if inputs.unlabelled is None else load_unlabelled(inputs.unlabelled, task, settings)
+    if not any(own.role == "embedder" for own in known) and uses_int8(
+        settings.embedder.quantization, settings
+    ):
         settings = settings.updated({"embedder.quantization": "int8"}, chosen=False)
-    outputs, extractors = task.covering(meme.labels for meme in training + validation), Extractors(settings)
+    revisions = (
+        {role: earlier.revision(f"{role}.model", settings) for role in earlier.manifest.models}
+        if earlier
+        else {}
+    )
+    outputs = task.covering(meme.labels for meme in training + validation)
+    extractors = Extractors(settings, revisions)
     extractors.prepare_for(training, ranks)
     backbone = None
     if settings.classifier.head != "linear":
         from m3h_local.heads.bart.backbone import Backbone
 
-        backbone = Backbone(find_model("classifier.model", settings), outputs, settings)
+        backbone = Backbone(
+            find_model("classifier.model", settings, revisions.get("classifier")), outputs, settings
+        )
         backbone.new_model()  # One that does not load fails now, and not after hours of reasoning.
     models = extractors.models | ({"classifier": backbone.stored} if backbone else {})
 
     memes = pipeline_for(extractors).complete(training + validation, ranks, keep_pictures=True)
-    for source in off_topic:
+    if data.background:
         memes += Pipeline(settings.updated({"redo": []})).text_only.complete(
-            source.memes, ranks, keep_pictures=True
+            data.background, ranks, keep_pictures=True
         )
     memes = grouped(memes, settings.cache)
     memes, others = [meme for meme in memes if meme.labels], [meme for meme in memes if not meme.labels]
-    rows = TrainingSet.of(Features(memes), len(training), outputs, added)
-    rows = rows.with_extra_views(_completed_views(tables, memes, settings, ranks))
+    rows = TrainingSet.of(Features(memes), len(training), outputs, data.added)
+    rows = rows.with_extra_views(_completed_views(data.views, memes, settings, ranks))
     if not any(meme.reasoning_source for meme in rows.training.memes if not meme.error):
         rows = replace(rows, features=rows.features.without_reasoning())
     features = extractors.extract([*rows.memes, *others], known, ranks).checked()
-    prior, adapted_to = definitions_prior(outputs, extractors, training, collection, ranks)
+    prior, adapted_to = definitions_prior(outputs, extractors, training, collection, ranks, earlier)
     extractors.unload()
 
     scraped = features.take(range(len(rows), len(features.memes)))
     rows = _usable(replace(rows, features=features.take(range(len(rows)))), left_out)
-    negatives = usable_background(scraped, rows, left_out) if off_topic else None
+    negatives = usable_background(scraped, rows, left_out) if data.background else None
     left_out.announce()
-    check_labels(learnt := rows.training.own.memes, task, sources[0].name)
+    check_labels(learnt := rows.training.own.memes, task, "the usable rows")
     if missing := [label for label, number in label_counts(learnt, task).items() if not number]:
         outcome = "it is predicted from its definition alone" if prior else "the run cannot learn it"
         log.warning(f"No training row has the label {', '.join(missing)}, so {outcome}.")
+    kept = _kept(rows, negatives) if settings.retrieval.index else None
     if not rows.validation:
-        if validation_data is not None:
-            log.warning(f"No row of {sources[1].name} can validate, so some training rows are held out.")
+        if inputs.validation is not None:
+            log.warning("No row of --validation can validate, so some training rows are held out.")
         rows = _held_out(rows, settings)
     log.info(
         f"Training on {count(len(rows.training.own), 'row')} and validating on {len(rows.validation.own):,}."
@@ -156,29 +173,25 @@ def fit_run(
     run = RunFitter(task, outputs, settings, heads, models, adapted_to=adapted_to).fit(
         rows, left_out, negatives
     )
-    if run:
-        _warn_of_weak_labels(run, rows)
-    return run
+    if run is None:
+        return None
+    _warn_of_weak_labels(run, rows)
+    return replace(
+        run, manifest=run.manifest.model_copy(update={"keeps_rows": bool(kept)}), training_data=kept
+    )
 
 
-@dataclass
-class _Tables:
-    """Tables with the same columns may hold different models' reasoning, which then gets other names."""
-
-    task: Task
-    settings: Settings
-    styles: dict[str, Style] = field(default_factory=dict)
-
-    def read(self, data: Data | Source, *, with_labels: bool = True) -> Loaded:
-        loaded = load(data, self.task, self.settings, with_labels=with_labels)
-        parsed = [
-            replace(m, sections=parse_sections(m.unparsed_reasoning)) if m.unparsed_reasoning else m
-            for m in loaded.memes
-        ]
-        named = attributed(parsed, self.styles)
-        self.styles = styles_of(named) | self.styles
-        pairs = zip(loaded.memes, named, strict=True)
-        return replace(loaded, memes=[replace(m, reasoning_source=own.reasoning_source) for m, own in pairs])
+def _kept(rows: TrainingSet, background: Features | None) -> TrainingData:
+    labelled, everything = rows.training.own, rows.features + background if background else rows.features
+    pictures = zip(everything.memes, everything.blocks.get(PICTURE, ()), strict=False)
+    return TrainingData(
+        labelled=labelled.memes,
+        added=int(labelled.is_added.sum()),
+        validation=rows.validation.own.memes,
+        views=rows.where(rows.view == "extra").memes,
+        background=background.memes if background else (),
+        pictures={meme.image_hash: vector for meme, vector in pictures if vector.any()},
+    )
 
 
 def _warn_of_weak_labels(run: Run, rows: TrainingSet) -> None:
@@ -190,11 +203,11 @@ def _warn_of_weak_labels(run: Run, rows: TrainingSet) -> None:
 
 
 def _completed_views(
-    tables: Sequence[Loaded], memes: Sequence[Meme], settings: Settings, ranks: Ranks
+    views: Sequence[Meme], memes: Sequence[Meme], settings: Settings, ranks: Ranks
 ) -> list[Meme]:
     """What a view supplies is never redone. It shows its meme's picture, and its text if it has none."""
     pipeline, original = Pipeline(settings.updated({"redo": []})), {meme.id: meme for meme in memes}
-    views = pipeline.complete([meme for table in tables for meme in table.memes], ranks, quiet=True)
+    views = pipeline.complete(views, ranks, quiet=True)
     return [
         replace(view, ocr_text=view.ocr_text or own.ocr_text, image=own.image, image_hash=own.image_hash)
         for view, own in ((view, original[view.id]) for view in views)

@@ -21,6 +21,7 @@ from m3h_local.tasks import Task
 
 Entry = dict[str, Any]
 Labels = tuple[str, ...]
+_NO_PLACE = dict.fromkeys(("id", "image", "image_hash"))
 
 
 class Decisions:
@@ -80,8 +81,10 @@ class Decisions:
         with self.lock:
             entries = {own: entry for own, entry in self._entries.items() if own != row}
             if labels is not None:
-                entries[row] = self._entries.get(row, {}) | _entry(
-                    meme, labels, BLIND if self.blind else review
+                entries[row] = (
+                    _NO_PLACE
+                    | self._entries.get(row, {})
+                    | _entry(meme, labels, BLIND if self.blind else review)
                 )
             self._write(entries, self._strays)
             self._labels.pop(row, None)
@@ -125,7 +128,7 @@ class Decisions:
                 strays.append(entry)
                 continue
             entries[row], labels[row] = entry | _place(self.pool.memes[row]), known
-            has_moved |= any(entries[row][name] != entry.get(name) for name in ("id", "image"))
+            has_moved |= any(entries[row].get(name) != entry.get(name) for name in ("id", "image"))
         self._entries, self._labels, self._strays, self._stamp = entries, labels, strays, stamp
         self._skipped = set(json.loads(self._skips.read_bytes())) if self._skips.exists() else set()
         self.revision += 1
@@ -178,8 +181,10 @@ class Decisions:
 
 
 def _place(meme: Meme) -> Entry:
-    image = meme.image and str(Path(meme.image).absolute())
-    return {"id": meme.id, "image": image, "image_hash": meme.image_hash or None}
+    """A picture that is not at hand leaves what the row knew of it as it is."""
+    if not (meme.image and meme.image_hash):
+        return {"id": meme.id}
+    return {"id": meme.id, "image": str(Path(meme.image).absolute()), "image_hash": meme.image_hash}
 
 
 def _entry(meme: Meme, labels: Labels, review: str) -> Entry:

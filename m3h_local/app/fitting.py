@@ -65,10 +65,10 @@ def learning_curve(
     memes = assign_groups(features.memes[:own_rows])
     truth = outputs.indicators(meme.labels for meme in memes)
     folds = np.array(deal_folds(memes, min(FOLDS, len({meme.group for meme in memes})), 0))
-    is_label = np.array([not outputs.multi_label or own != outputs.none_label for own in outputs.labels])
-    scored, order = is_label & truth.any(axis=0), np.random.default_rng(0).permutation(own_rows)
+    is_label = np.array([not outputs.multi_label or own != outputs.catch_all for own in outputs.labels])
+    scored, order = is_label, np.random.default_rng(0).permutation(own_rows)
     curve = {}
-    for share in CURVE_SHARES if scored.any() else ():
+    for share in CURVE_SHARES if truth[:, scored].any() else ():
         predicted = np.zeros_like(truth)
         for fold in np.unique(folds):
             others, held = order[folds[order] != fold], np.flatnonzero(folds == fold)

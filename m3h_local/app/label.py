@@ -13,15 +13,16 @@ from m3h_local.app.decisions import Decisions
 from m3h_local.app.learner import Learner
 from m3h_local.app.pool import Pool
 from m3h_local.app.reader import Reader
+from m3h_local.app.saving import RunFolder
 from m3h_local.app.server import create_app
 from m3h_local.app.session import Session
 from m3h_local.data.loaded import Data, Source
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
-from m3h_local.run.manifest import KIND
+from m3h_local.notices import log
+from m3h_local.run.continuation import advice_on_unkept, unkept_data
 from m3h_local.run.store import Run
 from m3h_local.settings import Settings, load_settings
-from m3h_local.storage.manifests import check_output_folder
 from m3h_local.tasks import Task
 
 HOST, PORT = "127.0.0.1", 8765
@@ -79,16 +80,20 @@ def open_session(
     settings: Settings | None,
 ) -> Iterator[Session]:
     out, machine = Path(out).expanduser(), settings or load_settings()
-    run_folder = Path(save_run).expanduser() if save_run else out.with_name(f"{out.stem}-run")
-    if isinstance(run, str | Path) and not blind and Path(run).expanduser().resolve() == run_folder.resolve():
-        raise M3HError(f"The page would save its run over {run}. Name another folder with --save-run.")
-    if not blind:
-        check_output_folder(run_folder, KIND, replace=True, flag="--save-run")
     run, task = run_and_task(run, task)
+    run_folder = RunFolder(Path(save_run).expanduser(), out) if save_run else RunFolder.beside(out, run)
+    if not blind:
+        if run_folder.holds(run):
+            raise M3HError(
+                f"The page would save its run over {save_run}. Name another folder with --save-run."
+            )
+        run_folder.check()
+        if run and (missing := unkept_data(run)):
+            log.warning(f"The page cannot save a run. {advice_on_unkept(run, missing)} Pass {out} as --add.")
     task = run.manifest.task if run else task
     loaded = load(data, task, machine, with_labels=False, with_hashes=False)
-    pool = Pool(loaded.memes, machine.seed)
-    outputs = task if task.catch_all and not task.multi_label else task.with_none()
+    pool = Pool(loaded.memes, machine.seed, blind=blind)
+    outputs = task.with_none()
     with closing(Decisions(out, pool, outputs, blind=blind)) as decisions:
         reader = Reader(pool, machine.updated(QUICK), loaded.vectors)
         session = Session(Learner(reader, decisions, run, machine), task, run_folder)

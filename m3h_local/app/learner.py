@@ -32,7 +32,7 @@ class Learner:
     def __init__(self, reader: Reader, decisions: Decisions, run: Run | None, machine: Settings) -> None:
         self.reader, self.pool, self.decisions, self.run = reader, reader.pool, decisions, run
         self.outputs: Task = decisions.task
-        self._machine = machine
+        self.machine = machine
         # By row. A labelled meme's come from a head that had not learnt it.
         self.scores: Numbers = np.full((len(self.pool), len(self.outputs.labels)), np.nan)
         self.chosen: Indicators = np.zeros(self.scores.shape, dtype=bool)
@@ -73,7 +73,7 @@ class Learner:
     @cached_property
     def examples(self) -> list[Meme]:
         """The captions that the given run was trained on, which go on being learnt."""
-        memes = [] if self.run is None or self.run.definitions else self.run.examples
+        memes = self.run.labelled if self.run else []
         order = np.random.default_rng(0).permutation(len(memes))[:MOST_EXAMPLES]
         return [replace(TEXT.of(memes[row]), image_hash="") for row in sorted(order) if memes[row].ocr_text]
 
@@ -128,7 +128,7 @@ class Learner:
     def _publish(self, rows: Rows, scores: Numbers, chosen: Indicators, cutoffs: Numbers) -> None:
         logs = np.log(scores.clip(1e-9))
         if self.outputs.multi_label:
-            is_label = np.array([name != self.outputs.none_label for name in self.outputs.labels])
+            is_label = np.array([name != self.outputs.catch_all for name in self.outputs.labels])
             margins = np.abs(logs - np.log(cutoffs.clip(1e-9)))[:, is_label].min(axis=1)
             chosen = np.where(is_label, chosen, ~chosen[:, is_label].any(axis=1, keepdims=True))
         else:
@@ -183,7 +183,7 @@ class Learner:
     @cached_property
     def _predictor(self) -> Predictor:
         assert self.run
-        return Predictor(self.run, self._machine.updated({"reasoner.engine": "none"}))
+        return Predictor(self.run, self.machine.updated({"reasoner.engine": "none"}))
 
 
 def _widened(features: Features, other: Features) -> Features:

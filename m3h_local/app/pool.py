@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from m3h_local.data.sources import with_image_hashes
 from m3h_local.features.blocks import TEXT, Block, Features
-from m3h_local.records import Floats, Indicators, Meme
+from m3h_local.records import BLIND, Floats, Indicators, Meme
 from m3h_local.storage.files import digest
 
 Rows = NDArray[np.intp]
@@ -18,10 +18,12 @@ Rows = NDArray[np.intp]
 class Pool:
     """A meme is known by its row. No picture is opened until it is needed."""
 
-    def __init__(self, memes: Sequence[Meme], seed: int) -> None:
+    def __init__(self, memes: Sequence[Meme], seed: int, *, blind: bool) -> None:
         self.memes = list(memes)
-        # A meme keeps its place among the others when more are added.
-        self.shuffled: Rows = np.argsort([digest([seed, meme.id]) for meme in memes], kind="stable")
+        # A meme keeps its place among the others when more are added. A blind sample is drawn apart from the
+        # order in which memes are served for training.
+        draw = [seed, BLIND] if blind else [seed]
+        self.shuffled: Rows = np.argsort([digest([*draw, meme.id]) for meme in memes], kind="stable")
         self.is_read, self.has_failed = np.zeros((2, len(memes)), dtype=bool)
         self.blocks: dict[Block, Floats] = {}
         self.sensitive: dict[int, bool] = {}

@@ -64,4 +64,4 @@ class Reader:
 
     @cached_property
     def _screen(self) -> Screen:
-        return Screen(self.extractors)
+        return Screen(self.extractors, self.extractors)

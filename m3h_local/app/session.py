@@ -4,20 +4,22 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress, islice
-from pathlib import Path
 from threading import Event, Thread
 
 import numpy as np
 
-from m3h_local.api.train import train
+from m3h_local.api.train import fit_run
+from m3h_local.api.training_inputs import TrainingInputs
 from m3h_local.app.decisions import Decisions, Labels
 from m3h_local.app.learner import Learner
 from m3h_local.app.orders import Orders
+from m3h_local.app.saving import RunFolder
 from m3h_local.data.groups import repost_keys
 from m3h_local.errors import M3HError, first_line
 from m3h_local.heads.definitions.adaptation import MOST_MEMES
 from m3h_local.notices import log
 from m3h_local.reports.posts import post
+from m3h_local.run.continuation import kept_settings
 from m3h_local.tasks import Task
 
 # The page keeps this many in hand, so that the next one's picture has already arrived.
@@ -32,7 +34,7 @@ class Conflict(M3HError):
 
 
 class Session:
-    def __init__(self, learner: Learner, task: Task, run_folder: Path) -> None:
+    def __init__(self, learner: Learner, task: Task, run_folder: RunFolder) -> None:
         self.learner, self.task, self.run_folder = learner, task, run_folder
         self.decisions: Decisions = learner.decisions
         self.pool, self.outputs, self.blind = learner.pool, learner.outputs, learner.decisions.blind
@@ -120,7 +122,7 @@ class Session:
 
     def _checked(self, labels: Sequence[str]) -> Labels:
         known = tuple(label for label in self.outputs.labels if label in labels)
-        is_alone = not self.outputs.multi_label or self.outputs.none_label in known
+        is_alone = not self.outputs.multi_label or self.outputs.catch_all in known
         if not known or len(known) != len(labels) or (is_alone and len(known) > 1):
             raise M3HError("Those are not labels that a meme of this task can have.")
         return known
@@ -179,7 +181,7 @@ class Session:
         self._is_save_wanted = False
         try:
             self._train()
-            self._saving = f"Saved the run in {self.run_folder}."
+            self._saving = f"Saved the run in {self.run_folder.path}."
         except (M3HError, OSError) as error:
             self._saving = f"The run was not saved. {error}"
         return True
@@ -187,19 +189,16 @@ class Session:
     def _train(self) -> None:
         if not self.decisions.labelled():
             raise M3HError("Label some memes first.")
-        fields, memes = ("id", "image", "ocr_text", "ocr_source"), self.pool.memes
-        sample = [
-            {name: getattr(memes[row], name) for name in fields} for row in self.pool.usable()[:MOST_MEMES]
-        ]
-        earlier = [{"id": m.id, "text": m.ocr_text, "labels": list(m.labels)} for m in self.learner.examples]
-        data, add = (earlier, [self.decisions.path]) if earlier else (self.decisions.path, [])
-        settings = self.learner.reader.settings
-        train(
-            data,
-            task=self.task,
-            out=self.run_folder,
-            settings=settings,
-            force=True,
-            add=add,
-            unlabelled=sample or None,
-        )
+        learner, decisions = self.learner, self.decisions.path
+        if learner.run:
+            inputs = TrainingInputs(add=[decisions], earlier=learner.run)
+            settings = kept_settings(learner.run, learner.machine).updated({"classifier.head": "linear"})
+        else:
+            fields, memes = ("id", "image", "ocr_text", "ocr_source"), self.pool.memes
+            sample = [
+                {own: getattr(memes[row], own) for own in fields} for row in self.pool.usable()[:MOST_MEMES]
+            ]
+            inputs, settings = TrainingInputs(decisions, unlabelled=sample or None), learner.reader.settings
+        run = fit_run(inputs, self.task, settings)
+        assert run
+        self.run_folder.save(run)

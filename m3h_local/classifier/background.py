@@ -17,7 +17,7 @@ FEWEST_ROWS = 5
 
 
 def load_background(data: Data | Source, task: Task, settings: Settings) -> Loaded:
-    if not task.with_none().none_label:
+    if not task.with_none().catch_all:
         raise M3HError(f"The task '{task.name}' ignores none. Take it out of `ignore`, or drop --background.")
     if isinstance(data, str | Path) and str(data) == STARTER and not Path(data).exists():
         log.info("The background is invented: its captions are model-written.")

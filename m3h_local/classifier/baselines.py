@@ -1,6 +1,7 @@
 """The simplest classifiers that a run should beat, fitted to its own training rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -15,10 +16,14 @@ from m3h_local.tasks import Task
 
 
 def baseline_labels(run: Run, memes: Sequence[Meme], task: Task) -> dict[str, Indicators]:
+    examples = _training_rows(run, memes, task)
     # Where nothing was learnt, the baseline is told the commonest label of the scored rows.
-    counts = label_counts(memes, task) if run.definitions else run.manifest.label_counts
+    counts = (
+        label_counts(memes if run.definitions else run.labelled, task)
+        if run.definitions or run.labelled
+        else run.manifest.label_counts
+    )
     found = {"Majority class": task.indicators([[max(counts, key=counts.__getitem__)]] * len(memes))}
-    examples = list(map(TEXT.of, run.examples))
     if not (terms := Terms.fit(examples)).names:
         log.warning("The run holds no training text, so the table has no TF-IDF baseline.")
         return found
@@ -34,4 +39,13 @@ def baseline_labels(run: Run, memes: Sequence[Meme], task: Task) -> dict[str, In
         predicted = task.indicators(
             [own] for own in model.fit(training, [m.labels[0] for m in examples]).predict(scored)
         )
-    return found | {"TF-IDF and logistic regression": predicted}
+    part = "" if run.training_data or run.definitions else f", from {len(examples):,} of the run's rows"
+    return found | {f"TF-IDF and logistic regression{part}": predicted}
+
+
+def _training_rows(run: Run, scored: Sequence[Meme], task: Task) -> list[Meme]:
+    """The background joins them where `none` is scored. Elsewhere it could only cost the baseline points."""
+    rows, none = list(run.labelled or run.examples), (task.catch_all,) if task.catch_all else ()
+    if run.training_data and any(meme.labels == none for meme in scored):
+        rows += [replace(meme, labels=none) for meme in run.training_data.background]
+    return list(map(TEXT.of, rows))

@@ -87,7 +87,7 @@ class RunFitter:
         decision, weighing = self._for_real_memes(whole.decision, tuner.weigh_sources(fits, whole), given.own)
         gate = None
         if background:
-            relevant = given.own.where([meme.labels != (outputs.none_label,) for meme in given.own.memes])
+            relevant = given.own.where([meme.labels != (outputs.catch_all,) for meme in given.own.memes])
             is_invented = all(meme.is_invented for meme in background.memes)
             gate = fit_gate(relevant.features, background, is_invented=is_invented)
 
@@ -107,6 +107,8 @@ class RunFitter:
             ocr_sources=sorted({meme.ocr_source for meme in seen} - {""}),
             reasoning_sources=sorted({meme.reasoning_source for meme in seen} - {""}),
             learnt_none=outputs != self.task,
+            scores_none=(scored.with_none() if gate else scored) != self.task and not self.task.multi_label,
+            chosen_settings=sorted(self.settings.chosen),
             decision=decision,
             weighing=weighing,
             familiarity_threshold=self._familiarity_threshold(given.own),

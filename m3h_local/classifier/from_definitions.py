@@ -39,7 +39,7 @@ class DefinitionsPredictor(Predictor):
         log.warning(_notice(task))
         if settings.reasoner.engine != "none":
             log.info("Reasoning explains a meme but does not change these labels. --reasoner none skips it.")
-        self._task, self._outputs = task, task if task.catch_all else task.with_none()
+        self._task, self._outputs = task, task.with_none()
         self._codebook = Codebook(self._outputs, Extractors(settings))
         self._retriever, self._familiarity = self._index(settings)
         self._prepare(self._run(self._codebook.head(), 0), settings, self._codebook.extractors, keep_reasoner)
@@ -83,6 +83,8 @@ class DefinitionsPredictor(Predictor):
             ocr_sources=[],
             reasoning_sources=[],
             learnt_none=self._outputs != self._task,
+            scores_none=self._outputs != self._task and not self._task.multi_label,
+            chosen_settings=sorted(settings.chosen),
             decision=Decision(weights={"definitions": 1 / TEMPERATURE}, thresholds=thresholds),
             familiarity_threshold=self._familiarity,
             validation_macro_f1={},

@@ -10,7 +10,7 @@ from m3h_local.caching.chunks import Progress, in_chunks
 from m3h_local.caching.stage import UNFINISHED, cache_only
 from m3h_local.classifier.onlooker import pipeline_for
 from m3h_local.classifier.scoring import Scorer, Verdict
-from m3h_local.classifier.screen import Screen
+from m3h_local.classifier.screen import Screen, for_screening
 from m3h_local.classifier.triage import ALL_ARE_RELEVANT, Triage, is_worth_reasoning, labels_every_meme
 from m3h_local.data.prepared import KnownVectors
 from m3h_local.decision.styles import attributed
@@ -19,7 +19,7 @@ from m3h_local.features.blocks import TEXT, Features
 from m3h_local.features.registry import Extractors
 from m3h_local.models.store import StoredModel, find_model
 from m3h_local.notices import log
-from m3h_local.records import Meme, Prediction, checked_for_words
+from m3h_local.records import BY_DEFINITIONS, NOTHING_TO_READ, Meme, Prediction, checked_for_words
 from m3h_local.reposts import grouped
 from m3h_local.run.store import Run
 from m3h_local.runtime.distributed import ALONE, Ranks
@@ -29,6 +29,10 @@ if TYPE_CHECKING:
     from m3h_local.heads.bart.backbone import Backbone
 
 NO_PICTURE = "it has no picture, and the run has learnt from pictures alone"
+ONLY_A_PICTURE = (
+    "it has no words, and the run has not learnt from pictures. Label such memes with `m3h label`, and add "
+    "them with `m3h train --from`; or label them from definitions, with --task in place of --run"
+)
 
 
 class Predictor:
@@ -38,9 +42,13 @@ class Predictor:
         settings = run.settings_on(machine)
         revisions = {role: run.revision(f"{role}.model", settings) for role in run.manifest.models}
         self._prepare(run, settings, Extractors(settings, revisions), keep_reasoner)
+        if "picture" not in run.manifest.models:
+            self.screen = Screen(self.extractors, Extractors(for_screening(machine, settings), revisions))
+        if run.definitions:
+            log.warning(BY_DEFINITIONS)
 
     def _prepare(self, run: Run, settings: Settings, extractors: Extractors, keep_reasoner: bool) -> None:
-        self.settings, self.extractors, self.screen = settings, extractors, Screen(extractors)
+        self.settings, self.extractors, self.screen = settings, extractors, Screen(extractors, extractors)
         self.pipeline = pipeline_for(extractors, keep_models=keep_reasoner)
         self._warn_once, backbone = cache(log.warning), None
         if run.bart_folder:
@@ -163,6 +171,8 @@ class Predictor:
         return list(self.screen.flags(replace(features, memes=memes)).tolist())
 
     def _prediction(self, meme: Meme, outcome: Verdict | RowError, sensitive: bool | None) -> Prediction:
+        if str(outcome) == NOTHING_TO_READ and meme.image_hash and "picture" not in self.run.manifest.models:
+            outcome = RowError(ONLY_A_PICTURE)
         failed = isinstance(outcome, RowError)
         verdict = Verdict([], {}, None, []) if isinstance(outcome, RowError) else outcome
         if failed or not any(meme.sections):
@@ -185,6 +195,8 @@ class Predictor:
             basis="definitions" if self.run.definitions else "labels",
             calibrated=not self.run.definitions,
             sensitive=sensitive,
+            image_hash=meme.image_hash or None,
+            training_labels=self.run.training_labels(meme),
         )
 
     def _notice_other_models(self, models: Mapping[str, StoredModel]) -> None:

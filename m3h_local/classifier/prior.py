@@ -1,6 +1,9 @@
 """The definitions from which training starts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from m3h_local.classifier.codebook import Codebook, representatives
 from m3h_local.data.loaded import Data, Loaded, Source
@@ -14,6 +17,7 @@ from m3h_local.notices import log
 from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
 from m3h_local.reposts import grouped
+from m3h_local.run.store import Run
 from m3h_local.runtime.distributed import Ranks
 from m3h_local.settings import Settings
 from m3h_local.tasks import Task
@@ -26,7 +30,12 @@ def load_unlabelled(data: Data | Source, task: Task, settings: Settings) -> Load
 
 
 def definitions_prior(
-    outputs: Task, extractors: Extractors, training: Sequence[Meme], unlabelled: Loaded | None, ranks: Ranks
+    outputs: Task,
+    extractors: Extractors,
+    training: Sequence[Meme],
+    unlabelled: Loaded | None,
+    ranks: Ranks,
+    earlier: Run | None = None,
 ) -> tuple[DefinitionsHead | None, int]:
     """The prior, and the number of memes that it was adapted to. Only the first rank gets it."""
     if not _has_prior(settings := extractors.settings):
@@ -38,7 +47,7 @@ def definitions_prior(
     # A prior that had seen the training rows would seem never to be wrong.
     codebook = Codebook(outputs, extractors, with_starter=not any(meme.is_invented for meme in training))
     if unlabelled is None:
-        return codebook.head(), 0
+        return _adapted_earlier(earlier, outputs, extractors) or (codebook.head(), 0)
     sample = list(map(TEXT.of, representatives(grouped(memes, settings.cache))))
     head, size = codebook.adapted_to(extractors.for_definitions(sample, unlabelled.vectors))
     if not size:
@@ -46,6 +55,26 @@ def definitions_prior(
             f"{unlabelled.name} has fewer than {FEWEST_MEMES} usable memes, so nothing is adapted to it."
         )
     return head, size
+
+
+def _adapted_earlier(
+    run: Run | None, outputs: Task, extractors: Extractors
+) -> tuple[DefinitionsHead, int] | None:
+    """A run does not keep the memes that its definitions were adapted to, but it keeps the outcome."""
+    if run is None or not run.manifest.adapted_to:
+        return None
+    head = run.definitions or (run.linear and run.linear.prior and run.linear.prior.definitions)
+    then, now = run.manifest.models, extractors.models
+    shared = {"embedder", "picture"} & then.keys() & now.keys()
+    is_same_task = run.manifest.task.with_none().model_dump_json() == outputs.with_none().model_dump_json()
+    if not (head and is_same_task and all(then[role].revision == now[role].revision for role in shared)):
+        log.warning(
+            "The run's adapted definitions do not suit this task or these models. Pass --unlabelled DATA."
+        )
+        return None
+    names = [*outputs.defined_labels, *filter(None, [outputs.catch_all])]
+    columns = np.array(list(map(list(outputs.labels).index, names)), np.float32)
+    return replace(head, columns=columns), run.manifest.adapted_to
 
 
 def _has_prior(settings: Settings) -> bool:

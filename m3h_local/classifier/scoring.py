@@ -125,18 +125,20 @@ class Scorer:
         """The scores and choices of the run's labels, and the relevance, once the gate has had its say."""
         task, outputs = self.run.task, self.run.head_task
         gate, relevant = np.nan_to_num(passes, nan=1), passes
-        if outputs.none_label:
-            relevant = gate * (1 - probabilities[:, list(outputs.labels).index(outputs.none_label)])
+        if outputs.catch_all:
+            relevant = gate * (1 - probabilities[:, list(outputs.labels).index(outputs.catch_all)])
         # The heads' own `none` is no label where a meme can have several, and the gate's may be a new one.
         room = ((0, 0), (0, 1))
         scores = np.pad(probabilities, room)[:, : len(task.labels)] * gate[:, None]
         chosen = np.pad(chosen, room)[:, : len(task.labels)] & (gate >= 0.5)[:, None]
-        if task.none_label:
-            column = list(task.labels).index(task.none_label)
+        if task.catch_all:
+            column = list(task.labels).index(task.catch_all)
             scores[:, column] += 1 - gate
             chosen[:, column] |= gate < 0.5
-        if task.multi_label and not task.none_label:
-            relevant = np.maximum(relevant, scores.max(axis=1))
+        if task.multi_label:
+            relevant = np.maximum(
+                relevant, scores[:, [own != task.catch_all for own in task.labels]].max(axis=1)
+            )
         return scores, chosen, relevant
 
     def _with_neighbors(self, features: Features) -> Features:

@@ -12,6 +12,7 @@ from m3h_local.features.registry import Extractors
 from m3h_local.features.sentence_embedding import TEXT_EMBEDDING
 from m3h_local.records import Indicators
 from m3h_local.sensitive_words import is_suggestive, names_self_harm
+from m3h_local.settings import Settings
 from m3h_local.tasks import Task
 
 LABEL = "Self-Harm"
@@ -31,9 +32,15 @@ _SIGHTS = (
 )
 
 
+def for_screening(machine: Settings, of_run: Settings) -> Settings:
+    """A run that has no picture model is lent the machine's."""
+    lent = {"picture.model": machine.picture.model, "classifier.head": "linear", "encoder.model": ""}
+    return of_run.updated(lent, chosen=False)
+
+
 class Screen:
-    def __init__(self, extractors: Extractors) -> None:
-        self._extractors = extractors
+    def __init__(self, extractors: Extractors, for_pictures: Extractors) -> None:
+        self._extractors, self._for_pictures = extractors, for_pictures
 
     def flags(self, features: Features) -> Indicators:
         memes = features.memes
@@ -44,6 +51,10 @@ class Screen:
             others = np.delete(matches, column, axis=1).max(axis=1).clip(LEAST_RIVAL)
             words = SUGGESTIVE_WORD_WEIGHT * np.array([is_suggestive(meme.ocr_text) for meme in memes])
             flagged |= has_text & (matches[:, column] - others + words > TEXT_CUTOFF)
+        if PICTURE not in features.blocks:
+            self._for_pictures.prepare_for(memes)
+            for extractor in (own for own in self._for_pictures.each if own.reads_pictures()):
+                features = extractor.extract(memes)
         if features.have("picture").any():
             blocks = {
                 TEXT_EMBEDDING: np.zeros((len(memes), 0), np.float32),
@@ -63,4 +74,4 @@ class Screen:
     @cached_property
     def _sights(self) -> Codebook:
         task = Task(name="sights", labels={sight: f"The meme shows {sight}." for sight in _SIGHTS})
-        return Codebook(task, self._extractors, is_quiet=True)
+        return Codebook(task, self._for_pictures, is_quiet=True)

@@ -33,6 +33,8 @@ def predict(
 
     Example: m3h predict memes/ --run runs/anxiety --out labels.jsonl --report report.html
     """
+    from m3h_local.records import BY_DEFINITIONS
+
     rows = m3h_local.predict(
         reading.source(data),
         run=run,
@@ -50,7 +52,7 @@ def predict(
     labels = Counter(label for row in rows if row.status == "ok" for label in row.labels or ["(no label)"])
     print_counts(dict(labels.most_common()))
     if any(row.basis == "definitions" for row in rows):
-        print("These labels come from definitions alone, and their scores are not calibrated.")
+        print(BY_DEFINITIONS)
     elif unfamiliar := sum(bool(row.unfamiliar) for row in rows):
         print(f"Unlike the training memes, so labelled with little basis: {unfamiliar:,}.")
     if save_run:

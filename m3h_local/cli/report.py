@@ -32,6 +32,8 @@ def report(
 
     Example: m3h report labels.jsonl --by subfolder --out report.html
     """
+    from m3h_local.records import BY_DEFINITIONS
+
     columns = options.column_names(column)
     wanted = page.report(out, shares, columns)
     assert wanted is not None
@@ -47,6 +49,11 @@ def report(
             if share.corrected is not None and share.corrected_interval:
                 line += f"  corrected {_percent(share.corrected, share.corrected_interval)}"
             print(f"{line}  {share.label}")
+    if result.shares and (whole := result.shares[0]).corrected is not None:
+        known = f", and {whole.known:,} whose labels the run was trained on" * bool(whole.known)
+        print(f"The correction rests on {count(whole.labelled, 'sampled post')}{known}.")
+    if result.basis == "definitions":
+        print(BY_DEFINITIONS)
 
 
 def _percent(share: float, interval: tuple[float, float]) -> str:

@@ -5,14 +5,23 @@ import typer
 
 import m3h_local
 from m3h_local.cli import options
+from m3h_local.errors import M3HError
 
 
 def train(
     flags: options.SettingFlags,
     reading: options.DataFlags,
-    task: options.TaskOption,
-    data: Annotated[Path, typer.Option("--train", metavar="DATA", help="Labelled memes, or starter.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")],
+    task: Annotated[str | None, typer.Option("--task", help="anxiety, depression or a task file.")] = None,
+    data: Annotated[
+        Path | None, typer.Option("--train", metavar="DATA", help="Labelled memes, or starter.")
+    ] = None,
+    from_run: Annotated[
+        Path | None,
+        typer.Option(
+            "--from", metavar="RUN", help="Go on with this run's task, rows, background and settings."
+        ),
+    ] = None,
     validation: Annotated[
         Path | None, typer.Option(metavar="DATA", help="Default: a share of the training rows.")
     ] = None,
@@ -43,8 +52,12 @@ def train(
 
     Example: m3h train --task anxiety --train labelled.csv --out runs/anxiety
     """
+    if data is None and (reading.limit or reading.sample):
+        raise M3HError("--limit and --sample choose among the rows of --train. Drop them.")
+    # Corrections name their own columns, so --column is for them only when there is no other table.
+    columns = options.column_names(None if data else reading.column)
     run = m3h_local.train(
-        reading.source(data),
+        data and reading.source(data),
         task=task,
         out=out,
         validation=reading.source(validation, whole=True) if validation else None,
@@ -52,9 +65,11 @@ def train(
         force=force,
         deepspeed_config=options.zero_config(deepspeed_config, local_rank),
         views=[reading.source(path, whole=True) for path in view or ()],
-        add=[m3h_local.Source(path, reading.images) for path in add or ()],
+        add=[m3h_local.Source(path, reading.images, columns) for path in add or ()],
         background=background,
         unlabelled=unlabelled and m3h_local.Source(unlabelled, reading.images),
+        from_run=from_run,
+        images=reading.images,
     )
     if run:
         scores = ", ".join(f"{name} {100 * f1:.1f}" for name, f1 in run.manifest.validation_macro_f1.items())

@@ -3,8 +3,10 @@
 import csv
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import MISSING, asdict, fields
 from pathlib import Path
+from types import NoneType
+from typing import Any, get_args, get_origin, get_type_hints
 
 import pyarrow
 import pyarrow.parquet
@@ -12,7 +14,7 @@ import pyarrow.parquet
 from m3h_local.data.tables.columns import ACCEPTED_NAMES
 from m3h_local.data.tables.read import read_table
 from m3h_local.errors import M3HError
-from m3h_local.records import EVIDENCE_PARTS, SCORE_PREFIX, Prediction
+from m3h_local.records import SCORE_PREFIX, Prediction
 from m3h_local.storage.atomic import check_writable, staged, sweep
 from m3h_local.storage.files import printable
 from m3h_local.tasks import fold
@@ -20,6 +22,11 @@ from m3h_local.tasks import fold
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # A column that only our own output has.
 PREDICTION_MARK = "unfamiliar"
+# Each field's type, without None. Every format's cells follow from it.
+FIELD_TYPES: dict[str, Any] = {
+    name: get_args(kind)[0] if NoneType in get_args(kind) else kind
+    for name, kind in get_type_hints(Prediction).items()
+}
 
 
 def check_output_file(path: Path, data: object) -> None:
@@ -56,18 +63,22 @@ def _write_json_lines(path: Path, predictions: Sequence[Prediction], _: Sequence
 def _write_csv(path: Path, predictions: Sequence[Prediction], labels: Sequence[str]) -> None:
     # The byte-order mark is what makes Excel read UTF-8.
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-        last = ("reasoning_weight", "relevance", "evidence", "basis", "calibrated", "thresholds", "sensitive")
-        names = [field.name for field in fields(Prediction) if field.name not in ("scores", *last)]
+        # The scores stand after the fields that every release has written.
+        names = [own.name for own in fields(Prediction) if own.default is MISSING and own.name != "scores"]
+        later = [own.name for own in fields(Prediction) if own.default is not MISSING]
         writer = csv.writer(file)
-        writer.writerow([*names, *(SCORE_PREFIX + label for label in labels), *last])
+        writer.writerow([*names, *(SCORE_PREFIX + label for label in labels), *later])
         for prediction in predictions:
-            row = asdict(prediction)
-            row["labels"] = "; ".join(prediction.labels)
-            row["neighbors"] = json.dumps(row["neighbors"], ensure_ascii=False)
-            for name in ("evidence", "thresholds"):
-                row[name] = row[name] and json.dumps(row[name], ensure_ascii=False)
-            scores = map(prediction.scores.get, labels)
-            writer.writerow([*(inert(row[name]) for name in names), *scores, *map(row.get, last)])
+            cells = {name: _as_cell(name, value) for name, value in asdict(prediction).items()}
+            writer.writerow(
+                [*map(cells.get, names), *map(prediction.scores.get, labels), *map(cells.get, later)]
+            )
+
+
+def _as_cell(name: str, value: object) -> object:
+    if isinstance(value, list) and FIELD_TYPES[name] == list[str]:
+        return inert("; ".join(value))
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else inert(value)
 
 
 def inert(cell: object) -> object:
@@ -85,23 +96,20 @@ def as_written(cell: object) -> object:
 
 
 def _write_parquet(path: Path, predictions: Sequence[Prediction], labels: Sequence[str]) -> None:
-    text, number = pyarrow.string(), pyarrow.float64()
-    neighbor = pyarrow.struct({"id": text, "labels": pyarrow.list_(text), "similarity": number})
-    shares = pyarrow.struct(dict.fromkeys(EVIDENCE_PARTS, number))
-    types = {field.name: text for field in fields(Prediction)} | {
-        "labels": pyarrow.list_(text),
-        "scores": pyarrow.struct(dict.fromkeys(labels, number)),
-        "unfamiliar": pyarrow.bool_(),
-        "calibrated": pyarrow.bool_(),
-        "sensitive": pyarrow.bool_(),
-        "thresholds": pyarrow.struct(dict.fromkeys(labels, number)),
-        "reasoning_weight": number,
-        "relevance": number,
-        "evidence": pyarrow.struct({"shares": shares, "words": pyarrow.list_(text), "coverage": number}),
-        "neighbors": pyarrow.list_(neighbor),
-    }
+    schema = pyarrow.schema({name: _arrow_type(kind, labels) for name, kind in FIELD_TYPES.items()})
     rows = [asdict(row) | {"image": row.image and printable(row.image)} for row in predictions]
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, schema=pyarrow.schema(types)), path)
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, schema=schema), path)
+
+
+def _arrow_type(kind: Any, labels: Sequence[str]) -> Any:
+    """A dict has a value for each label."""
+    if get_origin(kind) is list:
+        return pyarrow.list_(_arrow_type(get_args(kind)[0], labels))
+    if get_origin(kind) is dict:
+        return pyarrow.struct(dict.fromkeys(labels, _arrow_type(get_args(kind)[1], labels)))
+    if members := getattr(kind, "__annotations__", None):
+        return pyarrow.struct({name: _arrow_type(own, labels) for name, own in members.items()})
+    return {bool: pyarrow.bool_(), float: pyarrow.float64()}.get(kind, pyarrow.string())
 
 
 _WRITERS = {".jsonl": _write_json_lines, ".csv": _write_csv, ".parquet": _write_parquet}

@@ -1,7 +1,9 @@
 """Chooses the rows of labelled data that may be trained and validated on."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from m3h_local.data.groups import by_id
 from m3h_local.data.labels import LeftOut, label_counts, resolve_labels
@@ -12,11 +14,26 @@ from m3h_local.records import BLIND, Meme
 from m3h_local.tasks import Task
 
 REPOST = "in validation but a repost of a training row"
+DISPUTED = "where the rows for one meme disagree (settle its label, and keep one row)"
+Key = TypeVar("Key")
 
 
 def labelled_memes(source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]:
     source.require_labels()
-    return resolve_labels(source.memes, task, source.name, left_out)
+    memes = resolve_labels(source.memes, task, source.name, left_out)
+    return list(agreed((((m.id, m.image_hash or m.ocr_text), m) for m in memes), left_out).values())
+
+
+def agreed(rows: Iterable[tuple[Key, Meme]], left_out: LeftOut) -> dict[Key, Meme]:
+    """One row for each key. Where two coders' rows for a meme disagree, neither is known to be right."""
+    by_key = defaultdict[Key, list[Meme]](list)
+    for key, meme in rows:
+        by_key[key].append(meme)
+    settled = {key: own[0] for key, own in by_key.items() if len({meme.labels for meme in own}) == 1}
+    for key, own in by_key.items():
+        for meme in own[1:] if key in settled else own:
+            left_out.add("a second row for one meme" if key in settled else DISPUTED, meme)
+    return settled
 
 
 def trainable_memes(source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]:
@@ -46,7 +63,7 @@ def check_labels(memes: Sequence[Meme], task: Task, name: str) -> None:
     present = [label for label, number in label_counts(memes, task.with_none()).items() if number]
     if len(present) < 2:
         raise M3HError(
-            f"Training needs two labels or more, but {name} has {', '.join(present) or 'no row'}. "
+            f"Training needs two labels or more, but found {', '.join(present) or 'no row'} in {name}. "
             "See what is left out with `m3h inspect`. If it is sorted by label, use --sample, not --limit."
         )
 
@@ -65,13 +82,13 @@ def matched(view: Loaded, memes: Sequence[Meme]) -> Loaded:
     return replace(view, memes=shared)
 
 
-def not_replaced(memes: Sequence[Meme], addition: Loaded) -> list[Meme]:
-    def marks(meme: Meme) -> set[object]:
-        return {mark for mark in (meme.image_hash, meme.ocr_text and (meme.id, meme.ocr_text)) if mark}
+def not_replaced(memes: Sequence[Meme], added: Sequence[Meme]) -> list[Meme]:
+    """A later row replaces one with the same picture or, where either has none, the same id and text."""
+    pictures = {meme.image_hash for meme in added} - {""}
+    captions = {(meme.id, meme.ocr_text): meme for meme in added if meme.ocr_text}
 
-    newer = {mark for meme in addition.memes if meme.labels for mark in marks(meme)}
-    kept = [meme for meme in memes if newer.isdisjoint(marks(meme))]
-    log.info(
-        f"{addition.name} adds {count(len(addition.memes), 'row')}, and replaces {len(memes) - len(kept):,}."
-    )
-    return kept
+    def is_replaced(meme: Meme) -> bool:
+        namesake = captions.get((meme.id, meme.ocr_text))
+        return meme.image_hash in pictures or bool(namesake and not (namesake.image_hash and meme.image_hash))
+
+    return [meme for meme in memes if not is_replaced(meme)]

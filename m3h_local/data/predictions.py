@@ -1,25 +1,24 @@
 """Reads back what `predict` wrote, also once a spreadsheet has saved it."""
 
+import dataclasses
 import json
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any
+from types import NoneType
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from m3h_local.data.exports import as_written
+from m3h_local.data.exports import FIELD_TYPES, as_written
 from m3h_local.data.labels import split_label_cell
 from m3h_local.data.tables.cells import Table, is_blank
 from m3h_local.data.tables.read import read_table, table_format
 from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, describe_invalid
-from m3h_local.records import SCORE_PREFIX, Prediction, Sections
+from m3h_local.records import SCORE_PREFIX, Prediction
 from m3h_local.tasks import BUILT_IN, Task, fold
 
-_FIELDS = [field.name for field in fields(Prediction)]
 _REQUIRED = ("id", "status", "labels", "unfamiliar", "group")
-_TEXTS = ("id", "group", "ocr_text", *Sections._fields)
-_OPTIONAL_TEXTS = ("image", "error", "ocr_source", "reasoning_source")
 _PREDICTION = TypeAdapter(Prediction)
 _SCORES = TypeAdapter(dict[str, Annotated[float, Field(ge=0, le=1)]])
 
@@ -27,10 +26,10 @@ _SCORES = TypeAdapter(dict[str, Annotated[float, Field(ge=0, le=1)]])
 def read_predictions_table(path: Path) -> Table:
     if not path.exists():
         raise M3HError(f"{path} does not exist. Give the file that `m3h predict` wrote.")
-    table = read_table(path, lambda name: fold(name) in _FIELDS)
+    table = read_table(path, lambda name: fold(name) in FIELD_TYPES)
     if not table.rows:
         raise M3HError(f"{path} holds no predictions. Give the file that `m3h predict` wrote.")
-    names = {name: fold(name) if fold(name) in _FIELDS else name for name in table.columns}
+    names = {name: fold(name) if fold(name) in FIELD_TYPES else name for name in table.columns}
     if missing := [name for name in _REQUIRED if name not in names.values()]:
         raise M3HError(f"{path} has no {', '.join(missing)} column. Give the file that `m3h predict` wrote.")
     restore = as_written if table_format(path) in (".csv", ".tsv", ".xlsx") else lambda cell: cell
@@ -75,21 +74,9 @@ def _scores(row: dict[str, Any]) -> object:
 
 
 def _prediction(row: dict[str, Any], scores: dict[str, float], task: Task) -> Prediction:
-    cells = {name: None if is_blank(row.get(name)) else row[name] for name in _FIELDS}
-    cells |= {name: "" if cells[name] is None else str(cells[name]) for name in _TEXTS}
-    cells |= {name: None if cells[name] is None else str(cells[name]) for name in _OPTIONAL_TEXTS}
-    cells["status"] = str(cells["status"]).strip().lower()
-    cells |= {name: _stripped(cells[name]) for name in ("unfamiliar", "sensitive")}
-    cells |= {name: _number(cells[name]) for name in ("reasoning_weight", "relevance")}
-    cells |= {
-        name: json.loads(cell)
-        for name in ("neighbors", "evidence", "thresholds")
-        if isinstance(cell := cells[name], str)
-    }
-    cells["basis"] = str(cells["basis"] or "labels").strip().lower()
+    cells = {own.name: _value(own, row.get(own.name), task) for own in fields(Prediction)}
     cells["calibrated"] = cells["basis"] == "labels"
-    cells["neighbors"] = cells["neighbors"] or []
-    cells["labels"] = [_label(name, task) for name in split_label_cell(cells["labels"], task)]
+    cells["labels"] = [_label(name, task) for name in split_label_cell(row["labels"], task)]
     cells["scores"] = {label: score for name, score in scores.items() if (label := task.canonical(name))}
     prediction = _PREDICTION.validate_python(cells)
     if prediction.status == "ok" and (missing := task.labels.keys() - prediction.scores.keys()):
@@ -108,5 +95,19 @@ def _number(cell: object) -> object:
     return cell.replace(",", ".") if isinstance(cell, str) else cell
 
 
-def _stripped(cell: object) -> object:
-    return cell.strip() if isinstance(cell, str) else cell
+def _value(field: dataclasses.Field[Any], cell: object, task: Task) -> object:
+    """A cell as the field's type. A spreadsheet turns any type into text, and text into numbers."""
+    kind = FIELD_TYPES[field.name]
+    if is_blank(cell):
+        if field.default is not dataclasses.MISSING:
+            return field.default
+        return None if NoneType in get_args(field.type) else [] if get_origin(kind) is list else ""
+    if kind is str:
+        return str(cell)
+    if kind == list[str]:
+        return [task.canonical(name) or name for name in split_label_cell(cell, task)]
+    if kind is float:
+        return _number(cell)
+    if not isinstance(cell, str):
+        return cell
+    return cell.strip().lower() if kind is bool or get_origin(kind) is Literal else json.loads(cell)

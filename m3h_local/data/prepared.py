@@ -29,13 +29,18 @@ _SCHEMA = pyarrow.schema(
 )
 # A folder may lack these.
 _OPTIONAL = pyarrow.schema(
-    {"refused": pyarrow.bool_(), "reasoning_seconds": pyarrow.float64(), "reasoning_tokens": pyarrow.int64()}
+    {
+        "refused": pyarrow.bool_(),
+        "reasoning_seconds": pyarrow.float64(),
+        "reasoning_tokens": pyarrow.int64(),
+        "review": pyarrow.string(),
+    }
 )
 
 
 class PreparedManifest(BaseModel):
     format: Literal["m3h-prepared"] = "m3h-prepared"
-    format_version: int = 2
+    format_version: int = 3
     task: str
     labels_from_folders: bool
     embedder: str
@@ -63,7 +68,7 @@ def write_prepared(
         | {"image": meme.image and printable(str(Path(meme.image).resolve())), "labels": list(meme.labels)}
         | meme.sections._asdict()
         | {name: blocks[name][row] for name in _VECTORS}
-        | dict(zip(_OPTIONAL.names, (meme.refused, *meme.cost), strict=True))
+        | dict(zip(_OPTIONAL.names, (meme.refused, *meme.cost, meme.review), strict=True))
         for row, meme in enumerate(memes)
     ]
     with staged(folder) as draft:
@@ -94,6 +99,7 @@ def read_prepared(folder: Path) -> tuple[list[Meme], tuple[KnownVectors, ...], P
             sections=Sections(*(row[name] for name in Sections._fields)),
             refused=bool(row.get("refused")),
             cost=Cost(row.get("reasoning_seconds"), row.get("reasoning_tokens")),
+            review=row.get("review", ""),
         )
         for number, row in enumerate(table.drop_columns(list(_VECTORS)).to_pylist(), start=1)
     ]

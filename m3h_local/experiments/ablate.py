@@ -26,11 +26,6 @@ from m3h_local.storage.files import digest
 from m3h_local.tasks import BUILT_IN, Task
 
 Grid = Literal["components", "backbones"]
-PROTOCOLS = {
-    "test": "the test set",
-    "validation": "the validation set, each of {folds} folds tuned on the others",
-    "training": "{folds}-fold cross-validation by group",
-}
 
 
 def ablate(
@@ -111,7 +106,7 @@ def ablate(
                 models=trial.revisions,
             )
         )
-    protocol = PROTOCOLS[corpus.scored_split].format(folds=folds)
+    protocol = corpus.protocol(task, folds)
     if grid == "components":
         protocol = f"the {settings.classifier.head} head on {protocol}"
     result = Ablation(

@@ -11,7 +11,7 @@ from m3h_local import metrics
 from m3h_local.data.labels import label_counts
 from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, suggestion
-from m3h_local.experiments.ablate import PROTOCOLS, seed_numbers
+from m3h_local.experiments.ablate import seed_numbers
 from m3h_local.experiments.arms import Arm
 from m3h_local.experiments.joining import NONE, Tables, join
 from m3h_local.experiments.profiles import Profile
@@ -75,7 +75,7 @@ def compare(
     differences = {
         n: Judgement.of(measured[n].minus(measured[first], first), margin, len(truth)) for n in others
     }
-    protocol = PROTOCOLS[plain.scored_split].format(folds=folds)
+    protocol = plain.protocol(task, folds)
     sides = names if len(names) > 1 else [first, NONE]
     result = Comparison(
         n=len(truth),

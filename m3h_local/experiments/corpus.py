@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from itertools import compress
 
 from m3h_local.data.groups import by_id
-from m3h_local.data.labelled import check_labels, labelled_memes, without_reposts
+from m3h_local.data.labelled import check_labels, labelled_memes, trainable_memes, without_reposts
 from m3h_local.data.labels import LeftOut
-from m3h_local.data.loaded import Data, Source
+from m3h_local.data.loaded import Data, Loaded, Source
 from m3h_local.data.prepared import KnownVectors
 from m3h_local.data.sources import load
 from m3h_local.data.splits import deal_folds, split_validation
 from m3h_local.errors import M3HError
-from m3h_local.notices import log, some
+from m3h_local.metrics import averaged_labels
+from m3h_local.notices import count, log, some
 from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme, Sections
 from m3h_local.reposts import grouped
@@ -21,10 +22,20 @@ from m3h_local.tasks import Task
 
 # A row of the table is run only if this share of each split has what it reads.
 LEAST_COVERAGE = 0.95
+_PROTOCOLS = {
+    "test": "the test set",
+    "validation": "the validation set, each of {folds} folds tuned on the others",
+    "training": "{folds}-fold cross-validation by group",
+}
 
 
 class NotRun(Exception):
     """Why a row of the table cannot be filled."""
+
+
+def memes_for(split: str, source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]:
+    """Only test rows are never learnt from, so only they may be a blind sample."""
+    return (labelled_memes if split == "test" else trainable_memes)(source, task, left_out)
 
 
 @dataclass(frozen=True)
@@ -49,9 +60,9 @@ class Corpus:
     def read(cls, given: dict[str, Data | Source], task: Task, settings: Settings) -> "Corpus":
         left_out = LeftOut()
         sources = {split: load(data, task, settings) for split, data in given.items()}
-        labelled = {split: labelled_memes(source, task, left_out) for split, source in sources.items()}
+        labelled = {split: memes_for(split, source, task, left_out) for split, source in sources.items()}
         together = [meme for part in labelled.values() for meme in part]
-        completed = iter(grouped(Pipeline(settings).complete(together), settings.cache))
+        completed = iter(grouped(Pipeline(settings).complete(together, keep_pictures=True), settings.cache))
         parts = {
             split: left_out.keep_usable(next(completed) for _ in part) for split, part in labelled.items()
         }
@@ -80,6 +91,16 @@ class Corpus:
 
     def scored_task(self, task: Task) -> Task:
         return task.as_scored(meme.labels for meme in self.memes)
+
+    def protocol(self, task: Task, folds: int) -> str:
+        """How the rows are scored, and which labels the average covers."""
+        task = self.scored_task(task)
+        averaged = averaged_labels(
+            task.indicators(self.memes[row].labels for row in self.scored), task.labels
+        )
+        lacking = [label for label in task.labels if label not in averaged]
+        covered = f"{count(len(averaged), 'label')}{f' (no row has {some(lacking)})' if lacking else ''}"
+        return f"{_PROTOCOLS[self.scored_split].format(folds=folds)}, averaged over {covered}"
 
     def scored_groups(self, settings: Settings) -> list[str]:
         """Those that `evaluate` would give the scored rows, so that both draw the same bootstrap samples."""

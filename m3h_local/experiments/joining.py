@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from m3h_local.data.groups import by_id
-from m3h_local.data.labelled import check_labels, labelled_memes
+from m3h_local.data.labelled import check_labels
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.loaded import Data, Loaded, Source
 from m3h_local.data.prepared import KnownVectors
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
-from m3h_local.experiments.corpus import Corpus
+from m3h_local.experiments.corpus import Corpus, memes_for
 from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
 from m3h_local.reposts import grouped
@@ -31,7 +31,7 @@ def join(splits: Mapping[str, Tables], text_from: str, task: Task, settings: Set
         known += [vectors for table in loaded.values() for vectors in table.vectors]
         first = next(iter(tables.values()))
         is_sample = isinstance(first, Source) and bool(first.limit or first.sample)
-        joined = _matching(loaded, task, left_out, is_sample)
+        joined = _matching(split, loaded, task, left_out, is_sample)
         numbers[split] = list(range(len(rows), len(rows) + len(joined)))
         rows += joined
     left_out.announce()
@@ -71,7 +71,7 @@ def _supplied(name: str, table: Data | Source, task: Task, settings: Settings) -
 
 
 def _matching(
-    tables: Mapping[str, Loaded], task: Task, left_out: LeftOut, is_sample: bool
+    split: str, tables: Mapping[str, Loaded], task: Task, left_out: LeftOut, is_sample: bool
 ) -> list[dict[str, Meme]]:
     (first, main), *others = tables.items()
     found = {name: by_id(table.memes, f"The source {name}") for name, table in tables.items()}
@@ -81,7 +81,7 @@ def _matching(
         if table.is_labelled(task)
     }
     rows = []
-    for meme in labelled_memes(main, task, left_out):
+    for meme in memes_for(split, main, task, left_out):
         row = {name: own[meme.id] for name, own in found.items() if meme.id in own} | {first: meme}
         faults = [f"not in {name}" for name in tables if name not in row]
         faults += [f"in {name}, {own.error}" for name, own in row.items() if own.error]

@@ -29,7 +29,7 @@ def write_evaluation_page(
     predicted = task.indicators(row.labels for row in rows)
     probabilities = np.array([[row.scores.get(label, 0) for label in labels] for row in rows])
     matrix = mistaken_for(truth, predicted)
-    figures = Figures(report.figure_folder)
+    figures = Figures(report.figure_folder, collection.notice)
     _draw_calibration(figures, truth, probabilities, task.multi_label)
     if report.figure_folder:
         _draw_matrix(figures, matrix, truth.sum(axis=0), labels)
@@ -42,9 +42,9 @@ def write_evaluation_page(
         "evaluation.html",
         task=task,
         labels=labels,
-        is_by_definitions=collection.is_by_definitions,
-        is_by_starter=collection.is_by_starter,
+        notice=collection.notice,
         result=result,
+        average=metrics.describe_average(metrics.averaged_labels(truth, labels), labels),
         label_intervals=list(map(metrics.interval, draws.T)),
         matrix=matrix.tolist(),
         pairs=[pair for pair in pairs if matrix[pair]],

@@ -41,6 +41,8 @@ class Figures:
     """Those of one page, by name."""
 
     folder: Path | None
+    # What a reader must know of the labels. A saved figure travels without its page, and so carries it.
+    notice: str = ""
     inline: dict[str, Markup] = field(default_factory=dict)
 
     @contextmanager
@@ -51,9 +53,10 @@ class Figures:
             yield figure
             self.inline[name] = _for_page(figure, description)
             if self.folder:
+                figure.text(0, 0, textwrap.fill(self.notice, round(17 * width)), size="small", va="top")
                 for suffix, undated in (("svg", {"Date": None}), ("pdf", {"CreationDate": None})):
                     with staged(self.folder / f"{name}.{suffix}") as draft:
-                        figure.savefig(draft, metadata=undated)
+                        figure.savefig(draft, metadata=undated, bbox_inches="tight" if self.notice else None)
         if self.folder and any("missing from" in str(warning.message) for warning in caught or ()):
             log.warning(f"The font of {name}.pdf lacks some letters of your labels. Use {name}.svg.")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePath
 
-from m3h_local.notices import log
-from m3h_local.records import CORRECTIONS_VERSION, Meme, Prediction, Sections
+from m3h_local.notices import count, log, some
+from m3h_local.records import BY_DEFINITIONS, CORRECTIONS_VERSION, SOUGHT, Meme, Prediction, Sections
 from m3h_local.reports.options import Report
 from m3h_local.reports.posts import is_veiled, post
 from m3h_local.reports.retraining import Origin, retraining
@@ -14,6 +14,8 @@ from m3h_local.reports.sample import confidence, with_thresholds
 from m3h_local.reports.thumbnails import thumbnails
 from m3h_local.storage.files import digest
 from m3h_local.tasks import NO_LABEL, Task
+
+BY_STARTER = "The labels rest on the starter examples, which are model-written and model-labelled."
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,10 @@ class Collection:
         return any(row.basis == "definitions" for row in self.rows)
 
     @property
-    def is_by_starter(self) -> bool:
-        return bool(self.examples) and all(meme.is_invented for meme in self.examples)
+    def notice(self) -> str:
+        """What every page, table and figure must say of these labels."""
+        is_by_starter = bool(self.examples) and all(meme.is_invented for meme in self.examples)
+        return " ".join([BY_DEFINITIONS] * self.is_by_definitions + [BY_STARTER] * is_by_starter)
 
 
 def gallery(collection: Collection, report: Report, *, with_truth: bool) -> dict[str, object] | None:
@@ -42,8 +46,12 @@ def gallery(collection: Collection, report: Report, *, with_truth: bool) -> dict
     if report.no_images:
         return None
     pairs = list(zip(with_thresholds(collection.rows, collection.task), collection.memes, strict=True))
-    if lost := sum(bool(row.image and not row.error and not meme.image_hash) for row, meme in pairs):
-        log.warning(f"The pictures of {lost:,} rows were not found. Name their folder with --images.")
+    if lost := [
+        f"{row.id} ({why})" for row, meme in pairs if not row.error and (why := _lost(meme, pictures))
+    ]:
+        log.warning(
+            f"The page has no picture for {count(len(lost), 'row')}: {some(lost)}. Name their folder with --images."
+        )
     cited = {(near.id, *near.labels): near for row in collection.rows for near in row.neighbors}
     known = {(meme.id, *meme.labels): meme for meme in collection.examples}
     numbers = {key: number for number, key in enumerate(cited)}
@@ -59,17 +67,25 @@ def gallery(collection: Collection, report: Report, *, with_truth: bool) -> dict
         "version": CORRECTIONS_VERSION,
         "labels": list(collection.task.labels),
         "multiLabel": collection.task.multi_label,
-        "noLabel": collection.task.none_label or NO_LABEL,
+        "noLabel": collection.task.catch_all or NO_LABEL,
         "withTruth": with_truth,
         "pictures": list(pictures.values()),
         "examples": [_example(known.get(key) or Meme(key[0], labels=key[1:])) for key in cited],
         "rows": [
             _row(row, collection.task, numbers)
             | {"key": key, "picture": picture_numbers.get(meme.image_hash)}
+            | {"lost": bool(_lost(meme, pictures))}
             | (_for_reading(row, meme) if with_truth else _for_correcting(meme))
             for (row, meme), key in zip(pairs, _keys(pairs), strict=True)
         ],
     }
+
+
+def _lost(meme: Meme, pictures: Mapping[str, str]) -> str:
+    """Why a meme's picture cannot be shown."""
+    if meme.image_hash in pictures or not (meme.image or meme.image_hash or meme.image_error):
+        return ""
+    return meme.image_error.partition(SOUGHT)[0] or "its picture is gone, or has changed"
 
 
 def _example(meme: Meme) -> dict[str, object]:

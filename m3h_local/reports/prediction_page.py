@@ -27,7 +27,7 @@ def write_prediction_page(report: Report, collection: Collection, result: Preval
     tables: dict[str, dict[str | None, list[Share]]] = defaultdict(lambda: defaultdict(list))
     for share in result.shares:
         tables[BASES[share.unit, share.with_unfamiliar]][share.split].append(share)
-    figures = Figures(report.figure_folder)
+    figures = Figures(report.figure_folder, collection.notice)
     if result.shares:
         _draw_whole(figures, tables["Posts"][None])
         if result.by is not None:
@@ -38,8 +38,7 @@ def write_prediction_page(report: Report, collection: Collection, result: Preval
         report.path,
         "predictions.html",
         task=collection.task,
-        is_by_definitions=collection.is_by_definitions,
-        is_by_starter=collection.is_by_starter,
+        notice=collection.notice,
         result=result,
         unfamiliar=sum(bool(row.unfamiliar) for row in collection.rows),
         wholes={base: splits.pop(None) for base, splits in tables.items()},

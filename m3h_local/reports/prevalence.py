@@ -40,6 +40,8 @@ class Share:
     labelled: int
     corrected: float | None
     corrected_interval: Interval | None
+    # The posts that count with the labels that the run was trained on. They are not among the `labelled`.
+    known: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,9 @@ class Prevalence:
     shares: list[Share]
     # The same for having any label but `none`. Empty if every post has one and no sample says otherwise.
     any_label: list[Share] = field(default_factory=list)
+    # As in the predictions.
+    basis: Literal["labels", "definitions"] = "labels"
+    calibrated: bool = True
 
     def to_pandas(self) -> "pandas.DataFrame":
         import pandas
@@ -63,11 +68,12 @@ class Prevalence:
 class _Posts:
     predicted: Indicators
     groups: NDArray[np.intp]
-    is_labelled: Indicators
+    is_sampled: Indicators
+    is_known: Indicators
     truth: Indicators
 
     def where(self, kept: Indicators) -> "_Posts":
-        return _Posts(self.predicted[kept], self.groups[kept], self.is_labelled[kept], self.truth[kept])
+        return _Posts(*(own[kept] for own in vars(self).values()))
 
 
 def prevalence(
@@ -78,11 +84,14 @@ def prevalence(
     strata: Sequence[str] = (),
 ) -> Prevalence:
     """`truth` holds a person's labels for a random sample of the rows, by position."""
+    known = {at: row.training_labels for at, row in enumerate(rows) if truth and row.training_labels}
+    labels = known | dict(truth)  # A blind label is the less swayed of the two.
     posts = _Posts(
         _with_any(task, task.indicators(row.labels for row in rows)),
         np.unique([row.group for row in rows], return_inverse=True)[1],
-        np.array([position in truth for position in range(len(rows))], dtype=bool),
-        _with_any(task, task.indicators(truth.get(position, ()) for position in range(len(rows)))),
+        np.array([at in truth and at not in known for at in range(len(rows))], dtype=bool),
+        np.array([at in known for at in range(len(rows))], dtype=bool),
+        _with_any(task, task.indicators(labels.get(at, ()) for at in range(len(rows)))),
     )
     is_ok = np.array([row.status == "ok" for row in rows], dtype=bool)
     is_familiar = np.array([not row.unfamiliar for row in rows], dtype=bool)
@@ -93,12 +102,23 @@ def prevalence(
             if (kept := within & (is_familiar | with_unfamiliar)).any():
                 *by_label, overall = _shares(posts.where(kept), task, split, unit, with_unfamiliar)
                 shares, any_label = shares + by_label, [*any_label, overall]
-    can_be_none = task.multi_label or task.none_label or not posts.truth[posts.is_labelled, -1].all()
-    return Prevalence(int(is_ok.sum()), int((~is_ok).sum()), by, shares, any_label if can_be_none else [])
+    can_be_none = task.multi_label or task.catch_all or not posts.truth[list(labels), -1].all()
+    basis: Literal["labels", "definitions"] = (
+        "definitions" if any(row.basis == "definitions" for row in rows) else "labels"
+    )
+    return Prevalence(
+        int(is_ok.sum()),
+        int((~is_ok).sum()),
+        by,
+        shares,
+        any_label if can_be_none else [],
+        basis,
+        basis == "labels",
+    )
 
 
 def _with_any(task: Task, indicators: Indicators) -> Indicators:
-    is_real = [label != task.none_label for label in task.labels]
+    is_real = [label != task.catch_all for label in task.labels]
     return np.column_stack([indicators, indicators[:, is_real].any(axis=1)])
 
 
@@ -112,18 +132,26 @@ def _shares(
     posts: _Posts, task: Task, split: str | None, unit: Unit, with_unfamiliar: bool
 ) -> Iterator[Share]:
     weights = np.ones(len(posts.groups)) if unit == "post" else 1 / np.bincount(posts.groups)[posts.groups]
-    n, labelled, size = round(weights.sum()), int(posts.is_labelled.sum()), _size(weights, posts.groups)
-    sample, sample_weights = posts.where(posts.is_labelled), weights[posts.is_labelled]
+    n, size = round(weights.sum()), _size(weights, posts.groups)
+    labelled, known = int(posts.is_sampled.sum()), int(posts.is_known.sum())
+    can_correct = labelled >= FEWEST_LABELLED or (known > 0 and labelled + known == len(weights))
     for column, label in enumerate((*task.labels, ANY_LABEL)):
         count = round(float(weights @ posts.predicted[:, column]), 6)
         share = count / n
-        corrected = (
-            _corrected(share, size, sample, sample_weights, column)
-            if labelled >= FEWEST_LABELLED
-            else (None, None)
-        )
+        corrected, bounds = _corrected(posts, weights, column) if can_correct else (None, None)
         yield Share(
-            split, unit, with_unfamiliar, label, count, n, share, wilson(share, size), labelled, *corrected
+            split,
+            unit,
+            with_unfamiliar,
+            label,
+            count,
+            n,
+            share,
+            wilson(share, size),
+            labelled,
+            corrected,
+            bounds,
+            known,
         )
 
 
@@ -132,21 +160,26 @@ def _size(weights: Numbers, groups: NDArray[np.intp]) -> float:
     return float(weights.sum() ** 2 / (np.bincount(groups, weights) ** 2).sum()) if len(weights) else 0.0
 
 
-def _corrected(
-    share: float, size: float, sample: _Posts, weights: Numbers, column: int
-) -> tuple[float, Interval]:
-    """The sample shows how often the label is true where it was given, and where it was not."""
+def _corrected(posts: _Posts, weights: Numbers, column: int) -> tuple[float, Interval]:
+    """The sample shows how often the label is true where it was given, and where it was not.
+
+    The posts that the run was trained on were picked, and it knows their labels. So they count as they are,
+    and the sample speaks only for the rest.
+    """
     random = np.random.default_rng(0)
+    is_given, is_true, is_known = posts.predicted[:, column], posts.truth[:, column], posts.is_known
 
-    def plausible(rate: float, n: float) -> Numbers:
-        return random.beta(0.5 + rate * n, 0.5 + (1 - rate) * n, DRAWS)  # Jeffreys's prior.
+    def rate(of: Indicators, among: Indicators, otherwise: float = 0) -> Numbers:
+        """The estimate, followed by draws from its posterior under Jeffreys's prior."""
+        found = float(np.average(of[among], weights=weights[among])) if among.any() else otherwise
+        n = _size(weights[among], posts.groups[among])
+        return np.append(found, random.beta(0.5 + found * n, 0.5 + (1 - found) * n, DRAWS))
 
-    def rate_among(given: bool) -> tuple[float, Numbers]:
-        kind = sample.predicted[:, column] == given
-        rate = float(np.average(sample.truth[kind, column], weights=weights[kind]) if kind.any() else given)
-        return rate, plausible(rate, _size(weights[kind], sample.groups[kind]))
-
-    (right, rights), (missed, misses), shares = rate_among(True), rate_among(False), plausible(share, size)
-    corrected = share * right + (1 - share) * missed
-    low, high = interval(shares * rights + (1 - shares) * misses)
+    right, missed = rate(is_true, posts.is_sampled & is_given, 1), rate(is_true, posts.is_sampled & ~is_given)
+    given = rate(is_given, ~is_known)
+    shares = given * right + (1 - given) * missed
+    if is_known.any():
+        known = rate(is_known, np.ones_like(is_known))
+        shares = known * rate(is_true, is_known) + (1 - known) * shares
+    corrected, (low, high) = float(shares[0]), interval(shares[1:])
     return corrected, (min(low, corrected), max(high, corrected))

@@ -1,36 +1,74 @@
 """The command that a report offers for training on its corrections."""
 
+import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
-from m3h_local.tasks import BUILT_IN, Task, has_starter
+from m3h_local.data.loaded import Data, Source
+from m3h_local.run.continuation import advice_on_unkept, unkept_data
+from m3h_local.run.store import Run
+from m3h_local.settings import Settings
+from m3h_local.tasks import Task, has_starter
 
-CORRECTIONS, OUT = "corrections.jsonl", "runs/corrected"
+CORRECTIONS, FIRST_RUN = "corrections.jsonl", "runs/corrected"
 
 
 @dataclass(frozen=True)
 class Origin:
-    """The run and the task as the user named them, if they were named by a path."""
+    """What the predictions were made with. A path is as the user gave it, and None if none was given."""
 
-    run: str | None = None
-    task: str | None = None
+    run: Run | None = None
+    run_path: str | None = None
+    task_path: str | None = None
+    data_path: str | None = None
+    models: Path | None = None
 
     @classmethod
-    def of(cls, run: object, task: object) -> "Origin":
-        return cls(*(str(own) if isinstance(own, str | Path) else None for own in (run, task)))
+    def of(cls, run: Run | None, run_given: object, task_given: object) -> "Origin":
+        return cls(run, _path(run_given) or _path(run and run.folder), _path(task_given))
+
+    def with_input(self, data: Data | Source, settings: Settings) -> "Origin":
+        """Data that takes options to read cannot be named by its path alone."""
+        is_plain = isinstance(data, Source) and data == Source(data.data)
+        path = _path(data.data if isinstance(data, Source) and is_plain else data)
+        return replace(self, data_path=path, models=settings.models)
 
 
 def retraining(origin: Origin, task: Task, is_by_definitions: bool, has_reasoning: bool) -> dict[str, str]:
-    name = task.name if task.name in BUILT_IN and has_starter(task) else origin.run or origin.task
-    data, note = ["--train", CORRECTIONS], ". It needs memes of two labels at least."
-    if origin.run and not is_by_definitions and (examples := Path(origin.run, "examples.jsonl")).is_file():
-        data = ["--train", str(examples), "--add", CORRECTIONS]
-        note = ". That table holds the run's captions. If it also learnt from pictures, give its own."
-    elif not is_by_definitions:
-        note = ". To keep what the run had learnt, give its table as --train, and the corrections as --add."
-    if name is None:
-        name, note = "task.toml", f"{note} Put your task file in place of task.toml."
-    data += [] if has_reasoning else ["--reasoner", "none"]
-    words = ["m3h", "train", "--task", name, *data, "--head", "linear", "--out", OUT, "--force"]
-    return {"command": shlex.join(words), "note": note}
+    if origin.run or not is_by_definitions:
+        flags, notes = _going_on(origin)
+    else:
+        name = task.name if has_starter(task) else origin.task_path
+        flags = ["--task", name or "TASK", "--train", CORRECTIONS, "--head", "linear"]
+        flags += ["--unlabelled", origin.data_path] if origin.data_path else []
+        flags += [] if has_reasoning else ["--reasoner", "none"]
+        notes = [
+            "It needs memes of two labels at least.",
+            *["Put your task file in place of TASK."] * (not name),
+        ]
+    flags += ["--models", str(origin.models)] if origin.models else []
+    out = _unused(origin.run_path or FIRST_RUN)
+    return {"command": shlex.join(["m3h", "train", *flags, "--out", out]), "note": " ".join([".", *notes])}
+
+
+def _going_on(origin: Origin) -> tuple[list[str], list[str]]:
+    notes = [] if origin.run_path else ["Put the run that made these predictions in place of RUN."]
+    if origin.run and (missing := unkept_data(origin.run)):
+        notes.append(advice_on_unkept(origin.run, missing))
+    if origin.run and origin.run.bart_folder:
+        notes.append("Add --head linear to skip BART, which is slow to train.")
+    return ["--from", origin.run_path or "RUN", "--add", CORRECTIONS], notes
+
+
+def _unused(run: str) -> str:
+    """`runs/mine` is followed by `runs/mine-2`, and that by `runs/mine-3`. No run is ever replaced."""
+    folder = Path(run) if Path(run).name not in ("", "..") else Path(run).resolve()
+    stem, number = re.fullmatch(r"(?s)(.*?)(?:-(\d{1,2}))?", str(folder)).groups("1")  # type: ignore[union-attr]
+    names = (f"{stem}-{own}" if own > 1 else stem for own in count(int(number)))
+    return next(name for name in names if not Path(name).expanduser().exists())
+
+
+def _path(given: object) -> str | None:
+    return str(given) if isinstance(given, str | Path) else None

@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit, logit
 
+from m3h_local.data.groups import normalised_words
+from m3h_local.data.labelled import agreed
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.loaded import Loaded
 from m3h_local.errors import M3HError
@@ -21,19 +23,21 @@ SKEW_LIMIT = 3.5
 def true_labels(sample: Loaded, posts: Sequence[Meme], task: Task) -> dict[int, tuple[str, ...]]:
     """By position among the posts."""
     sample.require_labels()
-    labelled = _with_known_labels(_drawn_at_random(sample), task)
+    labelled, left_out = _with_known_labels(_drawn_at_random(sample), task), LeftOut()
     by_id = {post.id: position for position, post in reversed(list(enumerate(posts)))}
     by_picture = {post.image_hash: position for position, post in enumerate(posts) if post.image_hash}
-    truth, strays = {}, []
+    found, strays = [], []
     for meme in labelled:
         position = None if sample.unnamed else by_id.get(meme.id)
-        if position is None or len({meme.image_hash, posts[position].image_hash} - {""}) > 1:
+        if position is None or not _may_be_same(meme, posts[position]):
             position = by_picture.get(meme.image_hash)
         if position is None:
             strays.append(meme.id)
         else:
-            truth[position] = meme.labels
-    if not truth:
+            found.append((position, meme))
+    truth = {position: meme.labels for position, meme in agreed(found, left_out).items()}
+    left_out.announce()
+    if not found:
         sample.require_ids()
     if len(truth) < FEWEST_LABELLED:
         raise M3HError(
@@ -43,6 +47,15 @@ def true_labels(sample: Loaded, posts: Sequence[Meme], task: Task) -> dict[int, 
     if strays:
         log.warning(f"Not used, as they are not among the posts: {some(strays)} of {sample.name}.")
     return truth
+
+
+def _may_be_same(one: Meme, other: Meme) -> bool:
+    """Two folders, or two versions of a table, may use one id for two memes."""
+    if one.image_hash and other.image_hash:
+        return one.image_hash == other.image_hash
+    if one.image_hash or other.image_hash or not (one.ocr_text and other.ocr_text):
+        return True
+    return normalised_words(one.ocr_text) == normalised_words(other.ocr_text)
 
 
 def confidence(row: Prediction, task: Task) -> float:
@@ -68,7 +81,11 @@ def with_thresholds(rows: Sequence[Prediction], task: Task) -> Sequence[Predicti
 
 def looks_picked(rows: Sequence[Prediction], truth: Mapping[int, object], task: Task) -> bool:
     """A person who mends the least certain labels has not drawn a random sample."""
-    sureness = {at: confidence(row, task) for at, row in enumerate(rows) if row.status == "ok"}
+    sureness = {
+        at: confidence(row, task)
+        for at, row in enumerate(rows)
+        if row.status == "ok" and not row.training_labels
+    }
     everyone, sampled = np.array(list(sureness.values())), [sureness[at] for at in truth if at in sureness]
     if not sampled or len(sampled) == len(everyone):
         return False
@@ -80,11 +97,11 @@ def _drawn_at_random(sample: Loaded) -> Loaded:
     """A table of corrections says how each row came to be labelled."""
     picked = [meme for meme in sample.memes if meme.review in PICKED]
     if len(picked) == len(sample.memes):
-        log.warning(
-            f"The shares are wrong unless the rows of {sample.name} were drawn at random. "
-            "Use `m3h label --blind`."
+        raise M3HError(
+            f"{sample.name} holds hand-picked memes, which are no random sample and would give wrong shares. "
+            "Draw one with `m3h label --blind`."
         )
-    elif picked:
+    if picked:
         log.warning(
             f"{sample.name} has {count(len(picked), 'hand-picked row')}, and only its others are used."
         )
@@ -93,11 +110,10 @@ def _drawn_at_random(sample: Loaded) -> Loaded:
 
 
 def _with_known_labels(sample: Loaded, task: Task) -> list[Meme]:
-    """A post with none of the task's labels is part of the denominator."""
+    """A post whose label the task ignores is part of the denominator."""
     left_out = LeftOut()
     labelled = resolve_labels(sample.memes, task, sample.name, left_out)
-    others = [meme for memes in left_out.by_reason.values() for meme in memes]
-    if blank := sum(not meme.labels for meme in others):
-        fate = "as holding none of the labels" if task.multi_label else "as not yet labelled"
-        log.warning(f"{sample.name} has {count(blank, 'row')} with a blank label, taken {fate}.")
-    return labelled + [replace(meme, labels=()) for meme in others if meme.labels or task.multi_label]
+    for reason in [own for own in left_out.by_reason if own.startswith("ignored label")]:
+        labelled += [replace(meme, labels=()) for meme in left_out.by_reason.pop(reason)]
+    left_out.announce()
+    return labelled

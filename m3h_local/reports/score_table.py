@@ -26,7 +26,12 @@ def checked_table(table: str | Path, data: object) -> Path:
 
 
 def write_score_table(
-    path: Path, task: Task, truth: Indicators, systems: Mapping[str, Indicators], groups: Sequence[str]
+    path: Path,
+    task: Task,
+    truth: Indicators,
+    systems: Mapping[str, Indicators],
+    groups: Sequence[str],
+    notice: str,
 ) -> None:
     is_csv = path.suffix.lower() == ".csv"
     bounds = ["Macro-F1 low", "Macro-F1 high"] if is_csv else []
@@ -35,11 +40,15 @@ def write_score_table(
         macro, *others = vars(metrics.f1_scores(truth, predicted)).values()
         interval = metrics.interval(metrics.resampled_f1(truth, predicted, groups)[:, 0])
         first = list(map(percent, (macro, *interval))) if is_csv else [percent(macro, interval)]
-        rows.append([name, *first, *map(percent, (*others, *metrics.f1_by_label(truth, predicted)))])
+        # A label that no row has is in no average, and has no F1.
+        pairs = zip(metrics.f1_by_label(truth, predicted), truth.T, strict=True)
+        by_label = [f1 if column.any() else None for f1, column in pairs]
+        rows.append([name, *first, *map(percent, (*others, *by_label))])
     caption = (
         f"F1 in percent for {task.name}, on {len(truth):,} memes. Brackets hold 95% bootstrap intervals over "
-        "groups of reposts. The baselines were fitted to the run's training rows."
-    )
+        "groups of reposts. The baselines were fitted to the run's training rows. "
+        f"{metrics.describe_average(metrics.averaged_labels(truth, task.labels), task.labels)} {notice}"
+    ).strip()
     text = (
         as_csv(rows) if is_csv else (as_markdown if path.suffix.lower() == ".md" else as_latex)(caption, rows)
     )

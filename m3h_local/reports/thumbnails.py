@@ -25,7 +25,9 @@ _OURS = re.compile(r"[0-9a-f]{64}(-2)?\.(jpg|part)")
 
 def thumbnails(memes: Sequence[Meme], page: Path) -> dict[str, str]:
     """The address of each readable picture, by its hash."""
-    distinct = {meme.image_hash: meme for meme in memes if meme.image_hash}
+    # Of a picture's copies, one that was found.
+    distinct = {m.image_hash: m for m in memes if m.image_hash}
+    distinct |= {m.image_hash: m for m in memes if m.image_hash and not m.image_error}
     folder = page.with_name(f"{page.stem}_files")
     if len(distinct) <= MOST_INLINE:
         addresses = _each(distinct, lambda meme: data_url(*_fitted(meme), QUALITY))

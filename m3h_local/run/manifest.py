@@ -13,7 +13,7 @@ from m3h_local.tasks import Task
 from m3h_local.training.history import BartFit
 
 KIND = "m3h-run"
-VERSION = 4
+VERSION = 5
 LIBRARIES = (
     "m3h", "torch", "transformers", "peft", "deepspeed", "datasets", "sentence-transformers", "usearch",
     "scikit-learn", "numpy",
@@ -64,6 +64,13 @@ class RunManifest(BaseModel):
     # Since version 4: how each source that is named after a column writes, and the checksums of the files.
     styles: dict[str, list[int]] = {}
     checksums: dict[str, str] = {}
+    # Since version 5: whether predictions score a `none` that the task lacks, and whether every row is kept.
+    scores_none: bool = False
+    keeps_rows: bool = False
+    # The settings that the user gave, as opposed to the preset.
+    chosen_settings: list[str] = []
+    # If the labelling page saved the run, the path from it to that page's file of decisions.
+    decisions: str = ""
 
     @model_validator(mode="after")
     def _names_its_own_models(self) -> Self:

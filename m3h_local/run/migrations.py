@@ -4,6 +4,8 @@ import numpy as np
 
 from m3h_local.features.tfidf import KINDS
 from m3h_local.heads.linear.kernels import Arrays
+from m3h_local.run.manifest import RunManifest
+from m3h_local.tasks import NO_LABEL_SPELLINGS, fold
 
 # Versions 1 and 2 numbered their blocks.
 _BLOCKS = {
@@ -13,6 +15,21 @@ _BLOCKS = {
     "states.1": "reasoning_states",
     "votes": "votes",
 }
+
+
+def upgraded(manifest: RunManifest) -> RunManifest:
+    """Before version 5, `none` was added beside a catch-all such as `other`, and not in its place."""
+    if manifest.format_version >= 5:
+        return manifest
+    task, settings = manifest.task, manifest.settings
+    names_none = any(fold(own) in NO_LABEL_SPELLINGS for own in (*task.labels, *task.ignore, *task.aliases))
+    says_none = manifest.learnt_none or ("background" in manifest.data and not names_none)
+    # It did not record what the user chose. These two act otherwise when they were chosen.
+    usual = {"training.linear_penalty": 0.6, "retrieval.index": True}
+    chosen = [key for key, value in usual.items() if manifest.data and settings.get(key, value) != value]
+    return manifest.model_copy(
+        update={"scores_none": says_none and not task.multi_label, "chosen_settings": chosen}
+    )
 
 
 def with_named_blocks(old: Arrays) -> Arrays:

@@ -4,7 +4,7 @@ import json
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from safetensors import SafetensorError
 
+from m3h_local.data.groups import identity_marks
 from m3h_local.data.labels import label_counts
 from m3h_local.decision.styles import Style, styles_of
 from m3h_local.errors import M3HError, first_line
@@ -25,11 +26,13 @@ from m3h_local.heads.definitions.head import DefinitionsHead
 from m3h_local.heads.linear.kernel_ridge import KernelRidgeHead
 from m3h_local.heads.protocol import Head
 from m3h_local.notices import log
-from m3h_local.records import Meme, Sections
+from m3h_local.records import Meme
+from m3h_local.run import training_data
 from m3h_local.run.manifest import KIND, VERSION, RunManifest
-from m3h_local.run.migrations import with_named_blocks
+from m3h_local.run.migrations import upgraded, with_named_blocks
 from m3h_local.run.model_card import MODEL_CARD, model_card
 from m3h_local.run.seen_rows import SeenRows
+from m3h_local.run.training_data import EXAMPLES, TrainingData, as_meme, as_row, read_rows, write_rows
 from m3h_local.settings import Settings
 from m3h_local.storage.atomic import staged
 from m3h_local.storage.checksums import checksums, verify
@@ -39,7 +42,6 @@ from m3h_local.tasks import Task
 if TYPE_CHECKING:
     from m3h_local.heads.bart.backbone import Backbone
 
-_EXAMPLE_FIELDS = ("id", "group", "image_hash", "ocr_text")
 _OPTIONAL_PARTS = (
     "linear",
     "linear-text",
@@ -47,7 +49,7 @@ _OPTIONAL_PARTS = (
     "bart",
     DEFINITIONS_FILE,
     "index.usearch",
-    "examples.jsonl",
+    *training_data.FILES,
 )
 _BART_FILES = ("adapter_config.json", "adapter_model.safetensors", "head.safetensors")
 # The beginnings of the keys that define a run, beside those of its optional models.
@@ -78,22 +80,20 @@ class Run:
     definitions: DefinitionsHead | None = None
     # BART's files as they were when the run was opened. Training may replace the folder before they are used.
     bart_files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    # None if it has learnt from no row, or has not kept them all.
+    training_data: TrainingData | None = field(default=None, repr=False)
+    # Where it was opened from.
+    folder: Path | None = None
 
     @cached_property
     def head_task(self) -> Task:
         """The labels that the heads score."""
-        return self.manifest.task.with_none() if self.manifest.learnt_none else self.manifest.task
-
-    @property
-    def task(self) -> Task:
-        """With one label a meme, it includes `none` if the run can say that."""
-        if self.manifest.task.multi_label:
-            return self.manifest.task
-        return self._task_with_none if self.gate else self.head_task
+        return self.manifest.task.plus_none() if self.manifest.learnt_none else self.manifest.task
 
     @cached_property
-    def _task_with_none(self) -> Task:
-        return self.manifest.task.with_none()
+    def task(self) -> Task:
+        """With one label a meme, it includes `none` if the run can say that."""
+        return self.manifest.task.plus_none() if self.manifest.scores_none else self.manifest.task
 
     @cached_property
     def _bart_copy(self) -> Path:
@@ -129,6 +129,24 @@ class Run:
         return self.retriever.examples if self.retriever else []
 
     @property
+    def labelled(self) -> Sequence[Meme]:
+        """Those of the rows that it learnt from which it has kept."""
+        if self.training_data:
+            return self.training_data.labelled
+        return [] if self.definitions else self.examples
+
+    def training_labels(self, meme: Meme) -> list[str] | None:
+        """The labels with which the run was given this very meme."""
+        known = (self._labelled_by_mark.get(mark) for mark in identity_marks(meme))
+        same = (own for own in known if own and len({own.image_hash, meme.image_hash} - {""}) < 2)
+        return next((list(own.labels) for own in same), None)
+
+    @cached_property
+    def _labelled_by_mark(self) -> dict[tuple[str, ...], Meme]:
+        memes = [*(self.training_data.validation if self.training_data else ()), *self.labelled]
+        return {mark: meme for meme in memes if not meme.is_invented for mark in identity_marks(meme)}
+
+    @property
     def block_widths(self) -> dict[str, int]:
         widths = {name: own.shape[1] for name, own in self.linear.anchors.items()} if self.linear else {}
         if self.definitions:
@@ -159,7 +177,7 @@ class Run:
         for key in sorted(machine.chosen & values.keys()):
             if key.endswith(".model") and values[key] and asked[key]:  # A copy of the run's model.
                 del values[key]
-            elif asked[key] != values[key]:
+            elif asked[key] != values[key] and (key != "picture.model" or values[key]):
                 log.warning(f"The run was trained with {key}={values[key]}, so {asked[key]} is not used.")
         if not self.uses_reasoning and "reasoner.engine" not in machine.chosen:
             values["reasoner.engine"] = "none"
@@ -173,9 +191,15 @@ class Run:
     def save(self, folder: str | Path) -> None:
         with staged(Path(folder), parts=_OPTIONAL_PARTS) as draft:
             draft.mkdir()
-            (draft / MODEL_CARD).write_text(model_card(self.manifest, self.examples), encoding="utf-8")
+            (draft / MODEL_CARD).write_text(
+                model_card(self.manifest, self.labelled or self.examples), encoding="utf-8"
+            )
             if self.retriever:
-                _save_retriever(self.retriever, draft)
+                (draft / "index.usearch").write_bytes(self.retriever.index.save() or b"")
+            if self.training_data:
+                self.training_data.save(draft, Path(folder), {meme.group for meme in self.examples})
+            elif self.retriever:
+                write_rows(draft / EXAMPLES, (as_row(meme, Path(folder)) for meme in self.examples))
             (draft / "validation.json").write_text(json.dumps(self.tuned_on.as_json()), encoding="utf-8")
             (draft / "views.json").write_text(json.dumps(self.viewed.as_json()), encoding="utf-8")
             for name, head in (
@@ -223,7 +247,7 @@ def _read_run(folder: Path) -> Run:
     if stored_format(folder) != KIND:
         cause = "has no run's manifest.json, or a damaged one" if folder.exists() else "does not exist"
         raise M3HError(f"{folder} {cause}. Give --run a folder that `m3h train` wrote.")
-    manifest = read_manifest(folder, RunManifest)
+    manifest = upgraded(read_manifest(folder, RunManifest))
     heads, migrate = manifest.decision.weights, with_named_blocks if manifest.format_version < 3 else dict
     try:
         verify(folder, manifest.checksums)
@@ -240,30 +264,27 @@ def _read_run(folder: Path) -> Run:
         retriever = _load_retriever(folder) if manifest.settings.get("retrieval.index", True) else None
         if retriever and manifest.format_version < 3:
             manifest.label_counts = label_counts(retriever.examples, manifest.task)
+        kept = TrainingData.load(folder) if manifest.keeps_rows else None
         tuned_on = SeenRows.model_validate_json((folder / "validation.json").read_bytes())
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
         raise M3HError(f"The run {folder} is damaged ({first_line(error)}). Copy it again.") from error
     bart_folder = folder / "bart" if "bart" in heads else None
     return Run(
-        manifest, retriever, linear, bart_folder, tuned_on, text_linear, viewed, gate, definitions, bart_files
+        manifest,
+        retriever,
+        linear,
+        bart_folder,
+        tuned_on,
+        text_linear,
+        viewed,
+        gate,
+        definitions,
+        bart_files,
+        kept,
+        folder,
     )
 
 
-def _save_retriever(retriever: Retriever, folder: Path) -> None:
-    (folder / "index.usearch").write_bytes(retriever.index.save() or b"")
-    with (folder / "examples.jsonl").open("w", encoding="utf-8") as file:
-        for meme in retriever.examples:
-            row = {name: getattr(meme, name) for name in (*_EXAMPLE_FIELDS, "labels")}
-            file.write(json.dumps(row | meme.sections._asdict()) + "\n")
-
-
 def _load_retriever(folder: Path) -> Retriever:
-    examples = [
-        Meme(
-            **{name: row[name] for name in _EXAMPLE_FIELDS},
-            labels=tuple(row["labels"]),
-            sections=Sections(*(row[name] for name in Sections._fields)),
-        )
-        for row in map(json.loads, (folder / "examples.jsonl").read_bytes().splitlines())
-    ]
+    examples = [as_meme(row, folder) for row in read_rows(folder / EXAMPLES) if not row.get("held_out")]
     return Retriever.restore(examples, (folder / "index.usearch").read_bytes())

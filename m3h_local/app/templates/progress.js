@@ -25,6 +25,6 @@ function showCurve(curve) {
   const lines = [line("Labels learnt", curve.map(([size]) => number(size))), line("Macro-F1", points.map(String))];
   byId("curve").replaceChildren(...(curve.length ? lines : []));
   byId("advice").textContent = curve.length
-    ? "Cross-validated on the memes that you labelled, which are harder than most. While it rises, more labels help."
+    ? "Averaged over the labels that you have given, and cross-validated on your memes, which are harder than most. While it rises, more labels help."
     : "A cross-validated score appears after ten labels.";
 }

@@ -147,7 +147,7 @@ def check_label_columns(table: Table, columns: Columns, task: Task) -> None:
                 f"{table.name} has a column of marks, '{column}', which is not a label of '{task.name}'. "
                 f"Did you mean '{label}'? Rename it, or list it under aliases or ignore in a task file."
             )
-    if columns.by_label and (lacking := [label for label in lacking if label != task.none_label]):
+    if columns.by_label and (lacking := [label for label in lacking if label != task.catch_all]):
         log.warning(f"{table.name} has no column for {', '.join(lacking)}, so no row has that label.")
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from m3h_local.heads.definitions.head import DefinitionsHead
 from m3h_local.heads.linear.kernel_ridge import KernelRidgeHead, fit_names
 from m3h_local.lettering import plain_letters
 from m3h_local.metrics import Numbers
-from m3h_local.records import EVIDENCE_PARTS, Evidence
+from m3h_local.records import EVIDENCE_PARTS, Evidence, EvidenceShares
 
 WORDS_LISTED = 5
 _WORD = re.compile(r"\w+(?:['’]\w+)*")
@@ -28,7 +29,9 @@ class Tally:
         total = sum(map(abs, self.parts.values())) or 1
         ranked = sorted(self.words, key=lambda word: -self.words[word])[:WORDS_LISTED]
         return Evidence(
-            shares={part: round(abs(added) / total, 3) for part, added in self.parts.items()},
+            shares=cast(
+                EvidenceShares, {part: round(abs(own) / total, 3) for part, own in self.parts.items()}
+            ),
             words=[word for word in ranked if self.words[word] > 0],
             coverage=round(coverage, 3),
         )

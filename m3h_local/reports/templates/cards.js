@@ -66,6 +66,7 @@ function heading(row) {
     !row.error && tag(`${percent(row.confidence)} ${data.isCalibrated ? "confidence" : "score"}`, ""),
     row.truth && tag(`True: ${named(row.truth)}`, same(row.truth, row.labels) ? "good" : "bad"),
     row.unfamiliar && tag("Unfamiliar", "bad"),
+    row.lost && tag("Picture missing or replaced", "bad"),
     make("span", { className: "faint id" }, row.id),
   );
 }
