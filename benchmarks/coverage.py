@@ -20,8 +20,13 @@ CONFUSION = 0.6 * np.eye(4) + 0.4 * np.array([0.1, 0.2, 0.3, 0.4])
 _ROW = Prediction("", None, "ok", None, [], {}, False, "", "", None, "", "", "", None, [])
 
 
-def coverage(memes: int, labelled: int, reposting: float, trials: int) -> dict[tuple[str, str], float]:
-    """By unit and kind of interval, over trials and labels. `reposting` is the chance of each repost."""
+def coverage(
+    memes: int, labelled: int, reposting: float, trials: int, known: int = 0
+) -> dict[tuple[str, str], float]:
+    """By unit and kind of interval, over trials and labels. `reposting` is the chance of each repost.
+
+    The run was trained on `known` posts, which were picked from those that the classifier gets wrong.
+    """
     random, names = np.random.default_rng(0), list(TASK.labels)
     rates = dict(zip(names, zip(TRUE_SHARES, TRUE_SHARES @ CONFUSION, strict=True), strict=True))
     hits = defaultdict(list)
@@ -30,6 +35,8 @@ def coverage(memes: int, labelled: int, reposting: float, trials: int) -> dict[t
         given = (random.random(memes)[:, None] > CONFUSION[true].cumsum(axis=1)).sum(axis=1)
         posts = np.repeat(np.arange(memes), random.geometric(1 - reposting, memes))
         rows = [replace(_ROW, labels=[names[given[meme]]], group=str(meme)) for meme in posts]
+        for at in np.flatnonzero(given[posts] != true[posts])[:known]:
+            rows[at] = replace(rows[at], training_labels=[names[true[posts[at]]]])
         sample = random.choice(len(posts), labelled, replace=False)
         for share in prevalence(rows, TASK, {at: [names[true[posts[at]]]] for at in sample}).shares:
             assert share.corrected_interval
@@ -47,9 +54,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
     trials = parser.parse_args().trials
-    for memes, labelled, reposting in ((200, 30, 0), (2000, 100, 0), (2000, 100, 0.5), (2000, 500, 0.5)):
-        print(f"{memes:,} memes, {labelled} posts labelled, chance of a repost {reposting}")
-        for (unit, kind), rate in coverage(memes, labelled, reposting, trials).items():
+    cases = ((200, 30, 0, 0), (2000, 100, 0, 0), (2000, 100, 0.5, 0), (2000, 500, 0.5, 0), (400, 80, 0, 80))
+    for memes, labelled, reposting, known in cases:
+        print(f"{memes:,} memes, {labelled} posts labelled, {known} known, chance of a repost {reposting}")
+        for (unit, kind), rate in coverage(memes, labelled, reposting, trials, known).items():
             print(f"  {rate:6.1%}  {kind}, by {unit}")
 
 

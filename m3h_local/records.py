@@ -69,6 +69,8 @@ class Meme:
     cost: Cost = field(default_factory=Cost)
     # In a table of corrections, how it came to be labelled: one of `PICKED`, `random` or `BLIND`.
     review: str = ""
+    # Every file of the input that holds this picture. Copies are read once, so any of them may be the one.
+    copies: Sequence[str] = field(default=(), compare=False, repr=False)
     # Why its label was not read: the tool that it was labelled in marks the work as rejected or skipped.
     rejection: str = ""
 

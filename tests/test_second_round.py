@@ -8,7 +8,9 @@ from sklearn.metrics import f1_score
 
 import m3h_local
 from m3h_local import M3HError, Report, Source, load_run
+from m3h_local.data.sources import load
 from m3h_local.features.tfidf import Terms
+from m3h_local.pipeline import Pipeline
 from m3h_local.records import BY_DEFINITIONS, Meme
 from m3h_local.tasks import Task
 from tests import tiny_models
@@ -29,9 +31,8 @@ def settings(knowing_settings):
 
 @pytest.fixture
 def seeing(settings, tmp_path):
-    return settings.updated(
-        {"picture.model": tiny_models.save_siglip(tmp_path / "siglip"), "reasoner.engine": "none"}
-    )
+    siglip = tiny_models.save_siglip(tmp_path / "siglip", with_tokenizer=True)
+    return settings.updated({"picture.model": siglip, "reasoner.engine": "none", "flag_sensitive": True})
 
 
 def on_topic(per_label, seed=0):
@@ -105,7 +106,7 @@ def test_a_run_that_did_not_keep_its_rows_says_how_to_supply_them(settings, tmp_
     assert not list((tmp_path / "run").glob("*.jsonl"))
     with pytest.raises(M3HError, match="--train DATA for its 24 labelled rows; --background DATA for its 9"):
         m3h_local.train(from_run=run, out=tmp_path / "next", settings=settings)
-    with pytest.raises(M3HError, match="kept only some of its data.*--train DATA"):
+    with pytest.raises(M3HError, match=r"kept only some of its data.*--train DATA"):
         m3h_local.train(from_run=V4 / "prior", out=tmp_path / "next", settings=settings)
     again = m3h_local.train(
         on_topic(8), background=off_topic(9), from_run=run, out=tmp_path / "next", settings=settings
@@ -319,3 +320,14 @@ def test_a_correction_is_not_learnt_from_the_picture_that_took_its_name(seeing, 
     run = m3h_local.train(out, task=TASK, out=tmp_path / "run", settings=seeing)
     assert [meme.image_hash for meme in run.labelled] == hashes
     assert run.training_data.pictures.keys() == set(hashes[1:])
+
+
+def test_a_file_that_vanishes_takes_no_copy_with_it(settings, tmp_path):
+    for name, caption in (("a", "same"), ("b", "same"), ("c", "same"), ("d", "alone"), ("e", "stays")):
+        draw_caption(tmp_path / "memes" / f"{name}.png", caption)
+    memes = load(tmp_path / "memes", TASK, settings).memes
+    for name in "acd":
+        (tmp_path / "memes" / f"{name}.png").unlink()
+    assert [meme.id for meme in Pipeline(settings).complete(memes, keep_pictures=True) if meme.error] == [
+        "d.png"
+    ]

@@ -102,8 +102,8 @@ def write_report(
     if truth and result.shares and result.shares[0].corrected is None:
         whole = result.shares[0]
         raise M3HError(
-            f"A correction needs {FEWEST_LABELLED} sampled posts that were classified and that the run was not "
-            f"trained on, and --labelled has {whole.labelled}. Label more with `m3h label --blind`."
+            f"A correction needs {FEWEST_LABELLED} sampled posts that were classified and that the run "
+            f"was not trained on, and --labelled has {whole.labelled}. Label more with `m3h label --blind`."
         )
     if picked := looks_picked(collection.rows, truth, collection.task):
         log.warning(

@@ -18,7 +18,7 @@ class RunFolder:
 
     @classmethod
     def beside(cls, decisions: Path, earlier: Run | None) -> "RunFolder":
-        """The first usual name that is free, or is the page's own. The run that it goes on from is neither."""
+        """The first usual name that is free, or holds the page's own run but not the `earlier` one."""
         names = (f"{decisions.stem}-run{f'-{number}' * (number > 1)}" for number in count(1))
         folders = (cls(decisions.with_name(name), decisions) for name in names)
         return next(

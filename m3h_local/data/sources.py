@@ -3,6 +3,7 @@
 import logging
 import os
 import random
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,9 +16,10 @@ from m3h_local.data import folders, prepared
 from m3h_local.data.images.decode import content_hash, read_image_file, store_image
 from m3h_local.data.images.find import ImageFolder, is_image
 from m3h_local.data.loaded import Data, Loaded, Source
+from m3h_local.data.relocation import REPLACED
 from m3h_local.data.table_reader import TableReader
 from m3h_local.errors import M3HError, RowError
-from m3h_local.notices import log, some
+from m3h_local.notices import count, log, some
 from m3h_local.records import STARTER, Meme
 from m3h_local.settings import Settings
 from m3h_local.storage.files import printable
@@ -44,14 +46,31 @@ def load(
     memes = _select(loaded.memes, source, settings.seed)
     _warn_of_repeated_ids(memes, loaded.name)
     memes = memes if with_labels else [replace(meme, labels=()) for meme in memes]
-    return replace(loaded, memes=with_image_hashes(memes) if with_hashes else memes)
+    memes = with_image_hashes(memes) if with_hashes else memes
+    _warn_of_lost_pictures(memes, loaded)
+    return replace(loaded, memes=memes)
 
 
 def with_image_hashes(memes: Sequence[Meme]) -> list[Meme]:
     if not any(meme.image for meme in memes):
         return list(memes)
     quiet = not log.isEnabledFor(logging.INFO)
-    return list(map(_hash_image, tqdm(memes, "checksums", unit="meme", delay=5, disable=quiet)))
+    copies = defaultdict[str, list[str]](list)
+
+    def hashed(meme: Meme) -> Meme:
+        if meme.image is None:
+            return meme
+        try:
+            found = content_hash(read_image_file(meme.image))
+        except RowError as error:
+            return replace(meme, image_error=str(error))
+        # Its text was read from another picture.
+        if meme.ocr_source and meme.image_hash not in ("", found):
+            return replace(meme, image=None, image_error=REPLACED)
+        copies[found].append(meme.image)
+        return replace(meme, image_hash=found, copies=copies[found])
+
+    return list(map(hashed, tqdm(memes, "checksums", unit="meme", delay=5, disable=quiet)))
 
 
 def _read(reader: TableReader) -> Loaded:
@@ -142,10 +161,11 @@ def _warn_of_repeated_ids(memes: Sequence[Meme], name: str) -> None:
         log.warning(f"{name} repeats ids, and every row is kept: {some(repeats)}.")
 
 
-def _hash_image(meme: Meme) -> Meme:
-    if meme.image is None:
-        return meme
-    try:
-        return replace(meme, image_hash=content_hash(read_image_file(meme.image)))
-    except RowError as error:
-        return replace(meme, image_error=str(error))
+def _warn_of_lost_pictures(memes: Sequence[Meme], loaded: Loaded) -> None:
+    """A row that has words may go on without its picture. Prepared data needs none."""
+    lost = [meme for meme in memes if meme.image_error and meme.ocr_source]
+    if lost and not loaded.vectors:
+        log.warning(
+            f"The pictures of {count(len(lost), 'row')} of {loaded.name} cannot be used: "
+            f"{some([meme.id for meme in lost])}. For the first, {lost[0].image_error}."
+        )

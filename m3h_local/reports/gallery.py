@@ -50,7 +50,8 @@ def gallery(collection: Collection, report: Report, *, with_truth: bool) -> dict
         f"{row.id} ({why})" for row, meme in pairs if not row.error and (why := _lost(meme, pictures))
     ]:
         log.warning(
-            f"The page has no picture for {count(len(lost), 'row')}: {some(lost)}. Name their folder with --images."
+            f"The page has no picture for {count(len(lost), 'row')}: {some(lost)}. "
+            "Name their folder with --images."
         )
     cited = {(near.id, *near.labels): near for row in collection.rows for near in row.neighbors}
     known = {(meme.id, *meme.labels): meme for meme in collection.examples}

@@ -25,9 +25,8 @@ _OURS = re.compile(r"[0-9a-f]{64}(-2)?\.(jpg|part)")
 
 def thumbnails(memes: Sequence[Meme], page: Path) -> dict[str, str]:
     """The address of each readable picture, by its hash."""
-    # Of a picture's copies, one that was found.
-    distinct = {m.image_hash: m for m in memes if m.image_hash}
-    distinct |= {m.image_hash: m for m in memes if m.image_hash and not m.image_error}
+    # Of a picture's copies, one that was found comes last, and stays.
+    distinct = {m.image_hash: m for m in sorted(memes, key=lambda m: not m.image_error) if m.image_hash}
     folder = page.with_name(f"{page.stem}_files")
     if len(distinct) <= MOST_INLINE:
         addresses = _each(distinct, lambda meme: data_url(*_fitted(meme), QUALITY))

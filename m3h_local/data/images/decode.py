@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
@@ -154,11 +154,17 @@ def store_image(image: Image.Image | bytes, cache: Path) -> Path:
 
 
 def _content(meme: Meme) -> bytes:
-    content = read_image_file(str(meme.image))
-    # Results are stored under the hash, so those of another picture must never be.
-    if content_hash(content) != meme.image_hash:
-        raise RowError("its image changed while the command ran")
-    return content
+    """From its own file or, if that has gone or changed, from a copy."""
+    failure = None
+    for path in filter(None, chain([meme.image], meme.copies)):
+        try:
+            # Results are stored under the hash, so those of another picture must never be.
+            if content_hash(content := read_image_file(path)) == meme.image_hash:
+                return content
+            raise RowError("its image changed while the command ran")
+        except RowError as error:
+            failure = failure or error
+    raise failure or RowError("its picture is not at hand")
 
 
 def _decoded(content: bytes) -> Image.Image:

@@ -69,6 +69,8 @@ class RowReader:
             labels=self._labels(place, row) if self.with_labels and not rejected else (),
             rejection=rejected,
             review=str(row.get("review") or "") if "format_version" in row else "",
+            # Our own tables say which picture a row was made for.
+            image_hash=as_text(row.get("image_hash")) if "ocr_source" in row else "",
             unparsed_reasoning=unparsed,
             sections=sections,
             reasoning_source=(
