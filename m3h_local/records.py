@@ -1,6 +1,7 @@
 """The records that pass between stages and out to the user."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
 from typing import TYPE_CHECKING, Literal, NamedTuple

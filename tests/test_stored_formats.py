@@ -8,7 +8,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from m3h_local import compare, inspect, load_run, load_settings, predict, ratings, train, verify_models
+from m3h_local import (
+    M3HError,
+    compare,
+    inspect,
+    load_run,
+    load_settings,
+    predict,
+    ratings,
+    train,
+    verify_models,
+)
 from m3h_local.api.prepare import request_digest
 from m3h_local.caching.retry import Attempts
 from m3h_local.caching.row_store import RowStore
@@ -25,7 +35,7 @@ from tests import tiny_models
 from tests.invented import anxiety_rows, draw_caption, read_rows, source_rows, write_rows
 
 STORED = Path(__file__).parent / "stored" / "v1"
-V2, V3, V4 = (STORED.parent / name for name in ("v2", "v3", "v4"))
+V2, V3, V4, V5 = (STORED.parent / name for name in ("v2", "v3", "v4", "v5"))
 
 
 @pytest.fixture
@@ -78,12 +88,26 @@ def test_a_run_weighs_each_source_as_it_did_and_again_once_it_is_saved_anew(sett
         assert sum(load_run(run).manifest.label_counts.values()) == len(load_run(run).examples) > 0
 
 
-@pytest.mark.parametrize("name", ["definitions", "prior"])
-def test_a_version_4_run_keeps_its_definitions(settings, name):
+@pytest.mark.parametrize("name", ["definitions", "prior", "other-and-none"])
+def test_a_version_4_run_predicts_as_it_did(settings, name):
     rows = predict(V2 / "memes.jsonl", run=V4 / name, settings=settings)
     for row, then in zip(rows, read_rows(V4 / f"{name}.jsonl"), strict=True):
         assert row.scores == pytest.approx(then["scores"], abs=1e-4)
         assert (row.labels, row.basis) == (then["labels"], then["basis"])
+
+
+def test_a_version_5_run_predicts_as_it_did_and_gives_back_its_rows(settings, tmp_path):
+    rows = predict(V2 / "memes.jsonl", run=V5 / "run", settings=settings)
+    for row, then in zip(rows, read_rows(V5 / "predictions.jsonl"), strict=True):
+        assert row.scores == pytest.approx(then["scores"], abs=1e-4)
+    run = train(from_run=V5 / "run", out=tmp_path / "next", settings=settings.updated({"encoder.model": ""}))
+    assert run.manifest.data == load_run(V5 / "run").manifest.data
+    assert (len(run.labelled), run.training_data.added, len(run.training_data.background)) == (7, 1, 5)
+
+
+def test_version_3_prepared_data_is_still_a_blind_sample(settings, tmp_path):
+    with pytest.raises(M3HError, match="is a blind sample"):
+        train(V5 / "prepared", task="anxiety", out=tmp_path / "run", settings=settings)
 
 
 def test_prepare_still_knows_its_version_1_output_though_memes_gain_a_field(monkeypatch):
