@@ -193,7 +193,7 @@ def test_a_run_suggests_at_first_and_its_captions_stay_in_the_saved_run(configur
         session.save_run()
         eventually(lambda: session.state()["saving"][:13], "Saved the run")
     saved = m3h_local.load_run(tmp_path / "decisions-run").manifest.data
-    assert sum(part.rows for part in saved.values()) == 12 + len(m3h_local.load_run(run).examples)
+    assert sum(part.rows for part in saved.values()) == 12 + 36
     assert read_rows(out)[0]["mental_state"] == "Tense."
 
 

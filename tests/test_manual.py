@@ -77,6 +77,10 @@ def desk(tiny, run, memes, teacher, tmp_path, monkeypatch):
     Path("val.json").write_text(json.dumps(invented.depression_rows()[36:]))
     shutil.copy(STORED / "ratings.json", "ratings-first.json")
     shutil.copy(STORED / "corrections.jsonl", ".")
+    shutil.copy(STORED / "corrections.jsonl", "decisions.jsonl")
+    invented.write_rows(
+        Path("sample.jsonl"), [{"id": own, "image": f"memes/{own}", "label": "Nervousness"} for own in ids]
+    )
 
 
 def shape(line):

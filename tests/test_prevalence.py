@@ -75,7 +75,7 @@ def test_a_labelled_sample_corrects_the_share(tmp_path, caplog):
     report = Report(tmp_path / "page.html", labelled=invented.write_rows(tmp_path / "sample.jsonl", sample))
     share = nervousness(m3h_local.report(rows, report))
     assert (share.labelled, share.corrected) == (10, pytest.approx(0.6 * 3 / 6 + 0.4 * 1 / 4))
-    assert "stray" in caplog.text and "not yet labelled" in caplog.text and "random" not in caplog.text
+    assert "stray" in caplog.text and "1 row, no label" in caplog.text and "random" not in caplog.text
 
 
 def test_a_sample_of_the_least_certain_draws_a_warning(tmp_path, caplog):

@@ -32,7 +32,7 @@ class TableReader:
         known = field_names(self.source.columns)
         spelt, more = (
             self.task.with_none().canonical,
-            (fold(self.by or ""), PREDICTION_MARK, "review", "format_version", "image_hash"),
+            (fold(self.by or ""), PREDICTION_MARK, "review", "format_version", "image_hash", "status"),
         )
 
         def is_used(name: str) -> bool:

@@ -33,7 +33,7 @@ class Origin:
         """Data that takes options to read cannot be named by its path alone."""
         is_plain = isinstance(data, Source) and data == Source(data.data)
         path = _path(data.data if isinstance(data, Source) and is_plain else data)
-        return replace(self, data_path=path, models=settings.models)
+        return replace(self, data_path=path if settings.definitions.prior else None, models=settings.models)
 
 
 def retraining(origin: Origin, task: Task, is_by_definitions: bool, has_reasoning: bool) -> dict[str, str]:

@@ -53,7 +53,8 @@ def _may_be_same(one: Meme, other: Meme) -> bool:
     """Two folders, or two versions of a table, may use one id for two memes."""
     if one.image_hash and other.image_hash:
         return one.image_hash == other.image_hash
-    if one.image_hash or other.image_hash or not (one.ocr_text and other.ocr_text):
+    # A row's number names another meme once the table is sorted or added to.
+    if one.image_hash or other.image_hash or not (one.id.isdecimal() and one.ocr_text and other.ocr_text):
         return True
     return normalised_words(one.ocr_text) == normalised_words(other.ocr_text)
 

@@ -99,6 +99,7 @@ class RowReader:
         if column := self.columns.holding("labels", row):
             cell = row.get(column)
             labels, is_filled = split_label_cell(cell, self.task), str(cell).replace(" ", "") == "[]"
+            is_filled &= row.get("status") != "error"  # A prediction that failed says nothing.
         else:
             marks = {label: row.get(column) for label, column in self.columns.by_label.items()}
             labels = tuple(label for label, cell in marks.items() if is_marked(cell, f"{self.name}, {place}"))
