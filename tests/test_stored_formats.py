@@ -282,3 +282,10 @@ def test_a_stale_or_damaged_fit_is_trained_again(settings, caplog, monkeypatch, 
     with caplog.at_level("INFO", "m3h"):
         assert fit_bart(settings).record.epochs
     assert "Training classifier" in caplog.text and "already fitted" not in caplog.text
+
+
+@pytest.mark.parametrize("name", ["engine.pt", "rank-0.pt", "manifest.json"])
+def test_a_damaged_checkpoint_is_trained_again(settings, caplog, name):
+    (file,) = shutil.copytree(STORED / "bart-checkpoints", settings.cache / "bart-checkpoints").rglob(name)
+    file.write_bytes(file.read_bytes()[:-30])
+    assert len(fit_bart(settings).record.epochs) == 2 and "training starts afresh" in caplog.text

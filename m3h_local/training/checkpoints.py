@@ -2,10 +2,11 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from m3h_local.records import Floats
 from m3h_local.runtime.distributed import Ranks
 from m3h_local.storage.atomic import flush, writing_in
 from m3h_local.storage.manifests import MANIFEST, read_manifest, write_manifest
+from m3h_local.storage.obstacles import make_way
 from m3h_local.training.engines import Engine
 from m3h_local.training.history import Epoch
 
@@ -54,6 +56,7 @@ class Checkpoints:
         """Keep a second process from writing the same checkpoints: it waits, and finds the fit done."""
         lock = FileLock(self.folder.with_suffix(".lock"))
         if self.ranks.is_first:
+            make_way(self.folder.parents[1], Path(*self.folder.parts[-2:], MANIFEST))
             try:
                 lock.acquire(blocking=False)
             except Timeout:
@@ -86,7 +89,7 @@ class Checkpoints:
             self.ranks.gather(None)
 
     def restore(self, engine: Engine, device: torch.device) -> TrainingState:
-        if not (self.folder / MANIFEST).exists():
+        if not self.ranks.from_first(self._can_resume):
             return TrainingState()
         try:
             progress = read_manifest(self.folder, Progress)
@@ -105,9 +108,27 @@ class Checkpoints:
         log.info(f"Resuming after step {progress.steps:,}.")
         return TrainingState(progress, own["loss"], own["weights"], own["validation_logits"].numpy())
 
+    def _can_resume(self) -> bool:
+        """torch's files are archives with checksums, so damage shows before any rank has loaded half of it."""
+        if not (self.folder / MANIFEST).exists():
+            return False
+        with suppress(OSError, ValueError, TypeError, AttributeError, BadZipFile):
+            place = self._place(read_manifest(self.folder, Progress))
+            files = {*place.rglob("*.pt"), *(place / f"rank-{rank}.pt" for rank in range(self.ranks.size))}
+            if len(files) > self.ranks.size and all(map(_is_sound, files)):
+                return True
+        log.warning("The checkpoint is damaged, so training starts afresh.")
+        self.discard()
+        return False
+
     def discard(self) -> None:
         if self.ranks.is_first:
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def _place(self, progress: Progress) -> Path:
         return self.folder / f"step-{progress.steps}-epochs-{len(progress.epochs)}"
+
+
+def _is_sound(file: Path) -> bool:
+    with ZipFile(file) as archive:
+        return archive.testzip() is None

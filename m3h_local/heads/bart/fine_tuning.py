@@ -24,6 +24,7 @@ from m3h_local.storage.atomic import staged, sweep
 from m3h_local.storage.checksums import checksums, verify
 from m3h_local.storage.files import digest
 from m3h_local.storage.leases import alone, hold
+from m3h_local.storage.obstacles import make_way
 from m3h_local.training.batching import BatchPlan
 from m3h_local.training.checkpoints import Checkpoints
 from m3h_local.training.history import BartFit
@@ -136,6 +137,7 @@ class FineTuning:
             epochs=outcome.progress.epochs,
             best_epoch=outcome.progress.best_epoch,
         )
+        make_way(settings.cache, folder.relative_to(settings.cache) / CHECKSUMS)
         sweep(folder.parent)
         with staged(folder) as draft:
             model.save(draft / "bart", outcome.weights)
