@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from m3h_local.analysis.prevalence import prevalence
 from m3h_local.records import Prediction
-from m3h_local.reports.prevalence import prevalence
 from m3h_local.tasks import Task
 
 TASK = Task(name="simulated", labels=dict.fromkeys("abcd", ""))

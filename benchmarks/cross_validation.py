@@ -8,8 +8,8 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.labelled_rows import Labelled, parser_for
 from m3h_local import Prediction
+from m3h_local.analysis.metrics import calibration_error
 from m3h_local.data.splits import deal_folds
-from m3h_local.metrics import calibration_error
 
 FOLDS = 5
 

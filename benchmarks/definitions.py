@@ -12,7 +12,7 @@ import numpy as np
 
 import m3h_local as m3h
 from benchmarks.labelled_rows import Labelled, parser_for
-from m3h_local.metrics import f1_scores
+from m3h_local.analysis.metrics import f1_scores
 from m3h_local.records import Indicators
 
 CUTOFFS = (0.5, 0.8, 1.0, 1.25, 1.5, 2.0)

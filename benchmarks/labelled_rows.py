@@ -11,10 +11,10 @@ import datasets
 import numpy as np
 
 import m3h_local as m3h
+from m3h_local.analysis.metrics import f1_scores
 from m3h_local.cli.options import column_names
 from m3h_local.data.task_files import load_task
 from m3h_local.experiments.corpus import Corpus
-from m3h_local.metrics import f1_scores
 from m3h_local.records import Indicators, Meme
 from m3h_local.tasks import Task
 

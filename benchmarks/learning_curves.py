@@ -14,9 +14,9 @@ from sklearn.linear_model import LogisticRegression
 
 import m3h_local as m3h
 from benchmarks.labelled_rows import Labelled, parser_for
-from m3h_local.features.blocks import unit
-from m3h_local.metrics import f1_scores
+from m3h_local.analysis.metrics import f1_scores
 from m3h_local.records import Floats
+from m3h_local.stages.features.blocks import unit
 
 PENALTIES = (1, 10, 100)
 

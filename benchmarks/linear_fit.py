@@ -34,10 +34,10 @@ def fit(memes: list[Meme], vectors: Any, states: Any, truth: Any) -> None:
             features, 0 * states[:, 0, :1], truth, PENALTY
         )
         return
-    from m3h_local.features.blocks import Features
-    from m3h_local.features.encoder_states import Encoder
-    from m3h_local.features.sentence_embedding import EMBEDDINGS
-    from m3h_local.heads.linear.fitting import fit_head
+    from m3h_local.classifier.ridge.fitting import fit_head
+    from m3h_local.stages.features.blocks import Features
+    from m3h_local.stages.features.encoder_states import Encoder
+    from m3h_local.stages.features.sentence_embedding import EMBEDDINGS
 
     blocks = zip(
         (*EMBEDDINGS, *Encoder.blocks), (*vectors.swapaxes(0, 1), *states.swapaxes(0, 1)), strict=True

@@ -13,7 +13,8 @@ from statistics import fmean
 
 import numpy as np
 
-from m3h_local import Prediction, load_run, load_settings, metrics, predict
+from m3h_local import Prediction, load_run, load_settings, predict
+from m3h_local.analysis import metrics
 from m3h_local.data.groups import assign_groups
 from m3h_local.data.sources import load
 from m3h_local.experiments.results import Measurement

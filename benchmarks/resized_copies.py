@@ -15,7 +15,7 @@ from m3h_local import Source, load_settings
 from m3h_local.data.images.decode import picture_of
 from m3h_local.data.sources import load
 from m3h_local.data.task_files import load_task
-from m3h_local.reposts import grouped
+from m3h_local.stages.reposts import grouped
 
 # They differ in one word.
 CAPTIONS = ("me on a monday", "me on a friday")

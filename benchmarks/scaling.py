@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import m3h_local
-from m3h_local.storage.files import RESOURCES
+from m3h_local.files import RESOURCES
 
 STARTER = RESOURCES / "starter" / "anxiety.jsonl"
 TINY_MODELS = Path(__file__).parents[1] / "tests" / "stored" / "v1"

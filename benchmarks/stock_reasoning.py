@@ -18,10 +18,10 @@ from m3h_local import load_settings
 from m3h_local.data.images.decode import picture_of
 from m3h_local.data.sources import load
 from m3h_local.data.task_files import load_task
-from m3h_local.reasoning.prompt import TEACHER_PROMPT, context
 from m3h_local.records import Meme
 from m3h_local.runtime.weight_packing import pack_weights
-from m3h_local.vlm.model import VisionModel
+from m3h_local.stages.reasoning.prompt import TEACHER_PROMPT, context
+from m3h_local.stages.vlm.model import VisionModel
 
 
 def question(meme: Meme) -> str:

@@ -12,16 +12,17 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
-from m3h_local import Settings, load_settings, metrics
+from m3h_local import Settings, load_settings
+from m3h_local.analysis import metrics
+from m3h_local.classifier.calibration import Decision
+from m3h_local.classifier.ridge.tfidf import Terms
 from m3h_local.data.task_files import load_task
-from m3h_local.decision.calibration import Decision
 from m3h_local.experiments.arms import NO_RETRIEVAL, Arm
 from m3h_local.experiments.corpus import Corpus
 from m3h_local.experiments.results import Measurement
 from m3h_local.experiments.trials import Trial
-from m3h_local.features.blocks import TEXT
-from m3h_local.features.tfidf import Terms
 from m3h_local.records import Indicators
+from m3h_local.stages.features.blocks import TEXT
 from m3h_local.tasks import Task
 
 FOLDS, SEEDS = 5, (0, 1, 2)

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from m3h_local.analysis.prevalence import Prevalence
     from m3h_local.api.cache import cache_sizes, clear_cache
     from m3h_local.api.demo import demo
     from m3h_local.api.doctor import doctor
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from m3h_local.api.report import report
     from m3h_local.api.train import train
     from m3h_local.app.label import label
+    from m3h_local.classifier.run.store import Run, load_run
     from m3h_local.data.loaded import Source
     from m3h_local.errors import M3HError
     from m3h_local.experiments.ablate import ablate
@@ -31,8 +33,6 @@ if TYPE_CHECKING:
     from m3h_local.experiments.verdicts import Comparison
     from m3h_local.records import Check, Evidence, Neighbor, Prediction, Predictions
     from m3h_local.reports.options import Report
-    from m3h_local.reports.prevalence import Prevalence
-    from m3h_local.run.store import Run, load_run
     from m3h_local.settings import Settings, load_settings
 
 __all__ = [
@@ -99,7 +99,7 @@ _HOMES = {
     "api.report": ("report",),
     "api.train": ("train",),
     "app.label": ("label",),
-    "run.store": ("Run", "load_run"),
+    "classifier.run.store": ("Run", "load_run"),
     "data.loaded": ("Source",),
     "errors": ("M3HError",),
     "experiments.ablate": ("ablate",),
@@ -111,7 +111,7 @@ _HOMES = {
     "experiments.verdicts": ("Comparison",),
     "records": ("Check", "Evidence", "Neighbor", "Prediction", "Predictions"),
     "reports.options": ("Report",),
-    "reports.prevalence": ("Prevalence",),
+    "analysis.prevalence": ("Prevalence",),
     "settings": ("Settings", "load_settings"),
 }
 

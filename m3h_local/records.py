@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import TypedDict
 
-from m3h_local.storage.files import RESOURCES
+from m3h_local.files import RESOURCES
 
 if TYPE_CHECKING:
     import pandas

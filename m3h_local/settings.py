@@ -18,12 +18,12 @@ from pydantic import (
 )
 
 from m3h_local.errors import M3HError, describe_invalid, suggestion
-from m3h_local.storage.files import RESOURCES, checkout, read_toml
+from m3h_local.files import RESOURCES, checkout, read_toml
 
 PRESETS = ("gpu", "cpu", "paper")
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Quantization = Literal["auto", "none", "int8"]
-Head = Literal["blend", "bart", "linear"]
+HeadName = Literal["blend", "bart", "linear"]
 # Of `training`. They act through the rows that a fit is given, and so are in no fit's key.
 SOURCE_SETTINGS = ("any_source", "reasoning_dropout")
 FOLDER_SETTINGS = ("cache", "models", "tensorboard")
@@ -148,7 +148,7 @@ class RetrievalSettings(Section):
 
 
 class ClassifierSettings(Section):
-    head: Head = "blend"
+    head: HeadName = "blend"
     model: str
     layout: Literal["compact", "paper"] = "compact"
     decoder: Literal["cue", "stock"] = "cue"
@@ -284,7 +284,7 @@ def _hint(key: str, known: list[str]) -> str:
 def _machine_preset(device: str) -> str:
     if device == "cpu":
         return "cpu"
-    from m3h_local.gpu import support
+    from m3h_local.runtime.gpu import support
 
     return "gpu" if support.is_usable() else "cpu"
 

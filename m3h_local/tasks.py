@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from m3h_local.errors import M3HError
-from m3h_local.storage.files import RESOURCES, read_toml
+from m3h_local.files import RESOURCES, read_toml
 
 BUILT_IN = ("anxiety", "depression")
 # For a meme that has none of a task's labels. Both spellings are one thing, in any letter case.

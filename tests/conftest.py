@@ -13,12 +13,12 @@ from playwright.sync_api import sync_playwright
 
 import m3h_local
 from m3h_local.cli import main
-from m3h_local.gpu import support
+from m3h_local.runtime.gpu import support
 from m3h_local.settings import default_cache, load_settings
-from m3h_local.vlm.model import VisionModel
-from tests import browsers, codebook, invented, tiny_models
-from tests.paddle_weights import paddle_settings
-from tests.teacher_server import KEY, TeacherServer
+from m3h_local.stages.vlm.model import VisionModel
+from tests.support import browsers, codebook, invented, tiny_models
+from tests.support.paddle_weights import paddle_settings
+from tests.support.teacher_server import KEY, TeacherServer
 
 
 def pytest_collection_modifyitems(items):

@@ -23,11 +23,11 @@ from m3h_local.data.loaded import Source
 from m3h_local.data.samples import draw_samples
 from m3h_local.data.sources import load
 from m3h_local.data.task_files import load_task
-from m3h_local.features.blocks import Features
-from m3h_local.features.registry import Extractors
-from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
 from m3h_local.runtime.devices import choose_hardware, uses_int8
+from m3h_local.stages.features.blocks import Features
+from m3h_local.stages.features.registry import Extractors
+from m3h_local.stages.pipeline import Pipeline
 from m3h_local.tasks import starter_table
 
 STAGES = ("ocr", "reasoning", "training", "classifying", "job")

@@ -15,18 +15,18 @@ from transformers import BartForSequenceClassification
 from benchmarks.speed.limits import Limits, counting_products
 from benchmarks.speed.measuring import Timing, apart, as_command, timed
 from m3h_local import load_run, load_settings
-from m3h_local.features.blocks import Features
-from m3h_local.heads.bart.backbone import Backbone
-from m3h_local.heads.bart.head import BartHead
-from m3h_local.heads.bart.model import LORA_TARGETS
-from m3h_local.models.offline import import_bitsandbytes_offline
-from m3h_local.models.store import find_model
+from m3h_local.classifier.bart.backbone import Backbone
+from m3h_local.classifier.bart.head import BartHead
+from m3h_local.classifier.bart.model import LORA_TARGETS
+from m3h_local.classifier.bart.training.checkpoints import Checkpoints
+from m3h_local.classifier.bart.training.network import Tokens
+from m3h_local.classifier.bart.training.trainer import LabelledPrompts, Trainer
 from m3h_local.records import Floats
-from m3h_local.runtime.distributed import ALONE
+from m3h_local.runtime.models.offline import import_bitsandbytes_offline
+from m3h_local.runtime.models.store import find_model
+from m3h_local.runtime.ranks import ALONE
 from m3h_local.settings import Settings
-from m3h_local.training.checkpoints import Checkpoints
-from m3h_local.training.network import Tokens
-from m3h_local.training.trainer import Rows, Trainer
+from m3h_local.stages.features.blocks import Features
 
 TRAINED_ROWS, STOCK_ROWS = 64, 4
 
@@ -79,7 +79,11 @@ def _train(work: Work, limits: Limits) -> Timing[float]:
 
     def epoch() -> float:
         with tempfile.TemporaryDirectory() as folder, counting_products() as products:
-            trainer.fit(Rows(prompts, truth), Rows(prompts[:1], truth[:1]), Checkpoints(Path(folder), ALONE))
+            trainer.fit(
+                LabelledPrompts(prompts, truth),
+                LabelledPrompts(prompts[:1], truth[:1]),
+                Checkpoints(Path(folder), ALONE),
+            )
         # Going back through a frozen layer costs as much as going forward.
         return 2 * limits.floor(products) / len(prompts)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.commands import m3h
-from m3h_local.classifier.triage import SKIPPED
+from m3h_local.api.prediction.triage import SKIPPED
 from m3h_local.settings import Settings
 
 

@@ -8,10 +8,10 @@ from statistics import fmean
 from benchmarks.ocr_quality import f1, texts_by_image
 from benchmarks.speed.measuring import Timing, apart, as_command, timed
 from m3h_local.data.groups import normalised_words
-from m3h_local.ocr.engines import ocr_stage
-from m3h_local.ocr.paddle import PaddleReader
 from m3h_local.records import Meme
 from m3h_local.settings import Settings
+from m3h_local.stages.ocr.engines import ocr_stage
+from m3h_local.stages.ocr.paddle import PaddleReader
 
 
 def compare(memes: Sequence[Meme], reference: Path | None, settings: Settings) -> Iterator[str]:

@@ -13,13 +13,13 @@ from benchmarks.speed import llama_cpp
 from benchmarks.speed.limits import Limits, counting_products
 from benchmarks.speed.measuring import Timing, apart, as_command, timed
 from benchmarks.stock_reasoning import generate, inputs_of
-from m3h_local.caching.retry import Attempts
 from m3h_local.data.groups import normalised_words
-from m3h_local.reasoning.local import LocalReasoner
 from m3h_local.records import Meme, Sections
 from m3h_local.runtime.devices import choose_hardware
 from m3h_local.settings import Settings
-from m3h_local.vlm.model import VisionModel
+from m3h_local.stages.cache.retry import Attempts
+from m3h_local.stages.reasoning.local import LocalReasoner
+from m3h_local.stages.vlm.model import VisionModel
 
 # A run of so many words, said three times in a section, is a loop.
 LOOP_WORDS = 4

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
+from m3h_local.api.prediction.predictor import Predictor
 from m3h_local.classifier.from_definitions import DefinitionsPredictor
-from m3h_local.classifier.predict import Predictor
+from m3h_local.classifier.run.manifest import KIND
+from m3h_local.classifier.run.store import Run, load_run
 from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError
-from m3h_local.run.manifest import KIND
-from m3h_local.run.store import Run, load_run
+from m3h_local.runtime.storage.manifests import check_output_folder, stored_format
 from m3h_local.settings import Settings
-from m3h_local.storage.manifests import check_output_folder, stored_format
 from m3h_local.tasks import Task
 
 

@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from m3h_local.errors import M3HError, suggestion
-from m3h_local.features.picture_phrases import PhraseEncoder
-from m3h_local.features.registry import EXTRACTORS
 from m3h_local.notices import log
+from m3h_local.runtime.storage.leases import alone
 from m3h_local.settings import Settings, load_settings
-from m3h_local.storage.leases import alone
+from m3h_local.stages.features.picture_phrases import PhraseEncoder
+from m3h_local.stages.features.registry import EXTRACTORS
 
 _FEATURES = (*(kind.stage for kind in EXTRACTORS), PhraseEncoder.stage)
 # `retrieval` is listed so that what an earlier release cached there can still be cleared.

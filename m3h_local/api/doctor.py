@@ -16,19 +16,19 @@ import torch
 from rich.filesize import decimal
 
 from m3h_local.api.models import needed_models
-from m3h_local.caching.row_store import RowStore
+from m3h_local.classifier.run.store import Run, load_run
 from m3h_local.errors import M3HError, ModelUnavailableError
-from m3h_local.gpu import support
-from m3h_local.models.store import find_model, locate
 from m3h_local.notices import count
-from m3h_local.ocr import paddle
-from m3h_local.reasoning.adapter import Adapter
 from m3h_local.records import Check
-from m3h_local.run.store import Run, load_run
 from m3h_local.runtime.devices import choose_hardware, native_precision, wants_gpu
-from m3h_local.runtime.distributed import ALONE, join_launch
+from m3h_local.runtime.gpu import support
+from m3h_local.runtime.models.store import find_model, locate
+from m3h_local.runtime.ranks import ALONE, join_launch
+from m3h_local.runtime.storage.atomic import check_writable, free_bytes
 from m3h_local.settings import Settings, load_settings
-from m3h_local.storage.atomic import check_writable, free_bytes
+from m3h_local.stages.cache.row_store import RowStore
+from m3h_local.stages.ocr import paddle
+from m3h_local.stages.reasoning.adapter import Adapter
 
 # Embeddings take about 15 kB a meme, and a training checkpoint up to 150 MB.
 ENOUGH_DISK = 2_000_000_000
@@ -62,7 +62,7 @@ def checks(
     if not try_stages or any(own.status == "fault" for own in (*machine, disk) if own.subject != "PaddleOCR"):
         return
     from m3h_local.api import doctor_stages
-    from m3h_local.training.engines import read_zero_config
+    from m3h_local.classifier.bart.training.engines import read_zero_config
 
     ranks, zero_config = ALONE, None
     if deepspeed_config is not None:

@@ -15,30 +15,30 @@ from typing import TYPE_CHECKING, Any
 import torch
 from rich.filesize import decimal
 
-from m3h_local.classifier.predict import Predictor
+from m3h_local.api.prediction.predictor import Predictor
+from m3h_local.classifier.bart.training.batching import BatchPlan
+from m3h_local.classifier.retrieval import Retriever
+from m3h_local.classifier.run.store import Run
 from m3h_local.data.samples import SAMPLES, draw_samples
 from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, ModelAbsentError, RowError, first_line
-from m3h_local.features.blocks import Features
-from m3h_local.features.extractor import Extractor
-from m3h_local.features.registry import EXTRACTORS
-from m3h_local.features.retrieval import Retriever
-from m3h_local.features.sentence_embedding import Embedder
-from m3h_local.models.store import find_model
+from m3h_local.files import file_digest
 from m3h_local.notices import log
-from m3h_local.pipeline import Pipeline
 from m3h_local.records import Check, Meme
-from m3h_local.run.store import Run
 from m3h_local.runtime.devices import Hardware, choose_hardware
-from m3h_local.runtime.distributed import Ranks
 from m3h_local.runtime.memory import is_out_of_memory, release_memory
+from m3h_local.runtime.models.store import find_model
 from m3h_local.runtime.peak_memory import PeakMemory
+from m3h_local.runtime.ranks import Ranks
 from m3h_local.settings import Settings
-from m3h_local.storage.files import file_digest
-from m3h_local.training.batching import BatchPlan
+from m3h_local.stages.features.blocks import Features
+from m3h_local.stages.features.extractor import Extractor
+from m3h_local.stages.features.registry import EXTRACTORS
+from m3h_local.stages.features.sentence_embedding import Embedder
+from m3h_local.stages.pipeline import Pipeline
 
 if TYPE_CHECKING:
-    from m3h_local.heads.bart.backbone import Backbone
+    from m3h_local.classifier.bart.backbone import Backbone
 
 MEMES, STEPS = 2, 2
 ON_CPU = Hardware(torch.device("cpu"), "fp32")
@@ -175,8 +175,8 @@ class _Stages:
 
     def _training(self, zero_config: dict[str, Any] | None) -> tuple[str, Hardware]:
         """On full batches of the longest input, so that the memory is that of a real training."""
-        from m3h_local.heads.bart.fine_tuning import FineTuning
-        from m3h_local.training.trainer import Rows
+        from m3h_local.classifier.bart.fine_tuning import FineTuning
+        from m3h_local.classifier.bart.training.trainer import LabelledPrompts
 
         # Checkpoints need a folder that all ranks share.
         shared = self.ranks.gather(self.settings.cache)[0]
@@ -186,7 +186,10 @@ class _Stages:
         truth = self.task.indicators(meme.labels for meme in self.memes)
         batch = BatchPlan.nearest(self.settings.training, self.ranks.size).global_batch
         order = [row % MEMES for row in range(STEPS * batch)]
-        training, validation = Rows([prompts[row] for row in order], truth[order]), Rows(prompts, truth)
+        training, validation = (
+            LabelledPrompts([prompts[row] for row in order], truth[order]),
+            LabelledPrompts(prompts, truth),
+        )
         outcome = f"{STEPS} steps of {batch} rows and {length} tokens"
         fitted = FineTuning(backbone, self.ranks, zero_config).run(training, validation)
         if fitted and fitted.head.record:
@@ -195,7 +198,7 @@ class _Stages:
         return outcome + (", under DeepSpeed" if zero_config else ""), self.hardware
 
     def _backbone(self, settings: Settings) -> "Backbone":
-        from m3h_local.heads.bart.backbone import Backbone
+        from m3h_local.classifier.bart.backbone import Backbone
 
         stored = find_model("classifier.model", settings, self._revision("classifier.model"))
         return Backbone(stored, self.task, settings)

@@ -9,9 +9,11 @@ from typing import Literal
 import numpy as np
 import pandas
 
-from m3h_local import metrics
+from m3h_local.analysis import metrics
 from m3h_local.api.basis import predictor_for, run_and_task
 from m3h_local.classifier.baselines import baseline_labels
+from m3h_local.classifier.run.seen_rows import SeenRows
+from m3h_local.classifier.run.store import Run
 from m3h_local.data.labelled import labelled_memes
 from m3h_local.data.labels import LeftOut
 from m3h_local.data.loaded import Data, Source
@@ -22,8 +24,6 @@ from m3h_local.records import Meme, Prediction, Sections
 from m3h_local.reports.gallery import Collection
 from m3h_local.reports.options import Report, checked
 from m3h_local.reports.score_table import checked_table, write_score_table
-from m3h_local.run.seen_rows import SeenRows
-from m3h_local.run.store import Run
 from m3h_local.settings import Settings, load_settings
 from m3h_local.tasks import Task
 

@@ -11,11 +11,11 @@ from m3h_local.data.loaded import Data, Source
 from m3h_local.data.sources import load
 from m3h_local.data.task_files import load_task
 from m3h_local.notices import log
-from m3h_local.pipeline import Pipeline
 from m3h_local.records import LeftOutRow, Meme, checked_for_words
 from m3h_local.reports.options import Report, checked
-from m3h_local.reposts import grouped
 from m3h_local.settings import Settings, load_settings
+from m3h_local.stages.pipeline import Pipeline
+from m3h_local.stages.reposts import grouped
 from m3h_local.tasks import Task
 
 PLACEHOLDER_COPIES = 5

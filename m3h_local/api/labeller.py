@@ -10,26 +10,26 @@ import numpy as np
 from PIL import Image
 
 from m3h_local.api.basis import check_saved_run, predictor_for, run_and_task
+from m3h_local.api.prediction.predictor import Predictor
 from m3h_local.api.report import sample_of, strata_of, write_report
-from m3h_local.classifier.predict import Predictor
+from m3h_local.classifier.run.store import Run
 from m3h_local.data.exports import check_output_file, write_predictions
 from m3h_local.data.images.find import is_image
 from m3h_local.data.loaded import Data, Picture, Source
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
-from m3h_local.features.blocks import Features, unit
-from m3h_local.features.picture import PICTURE
-from m3h_local.features.sentence_embedding import EMBEDDINGS
 from m3h_local.notices import count, log, some
 from m3h_local.records import Floats, Neighbor, Predictions
 from m3h_local.reports.gallery import Collection
 from m3h_local.reports.options import Report, checked
 from m3h_local.reports.retraining import Origin
-from m3h_local.run.store import Run
 from m3h_local.runtime.devices import choose_hardware
-from m3h_local.runtime.distributed import ALONE, join_launch
 from m3h_local.runtime.memory import release_memory
+from m3h_local.runtime.ranks import ALONE, join_launch
 from m3h_local.settings import Settings, load_settings
+from m3h_local.stages.features.blocks import Features, unit
+from m3h_local.stages.features.picture import PICTURE
+from m3h_local.stages.features.sentence_embedding import EMBEDDINGS
 from m3h_local.tasks import Task
 
 

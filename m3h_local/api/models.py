@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from m3h_local.classifier.run.store import Run, load_run
 from m3h_local.errors import M3HError, ModelAbsentError, ModelUnavailableError
-from m3h_local.features.registry import EXTRACTORS
-from m3h_local.models.bundle import Bundle, BundledModel
-from m3h_local.models.store import locate
 from m3h_local.notices import log
-from m3h_local.run.store import Run, load_run
+from m3h_local.runtime.models.bundle import Bundle, BundledModel
+from m3h_local.runtime.models.store import locate
 from m3h_local.settings import Settings, load_settings
+from m3h_local.stages.features.registry import EXTRACTORS
 
 
 @dataclass(frozen=True)

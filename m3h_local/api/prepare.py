@@ -10,14 +10,14 @@ from m3h_local.data.loaded import Data, Source
 from m3h_local.data.prepared import KIND, PreparedManifest, write_prepared
 from m3h_local.data.sources import load
 from m3h_local.data.task_files import load_task
-from m3h_local.features.registry import Extractors
+from m3h_local.files import digest
 from m3h_local.records import Meme
-from m3h_local.reposts import grouped
 from m3h_local.runtime.devices import choose_hardware, reasoner_precision
-from m3h_local.runtime.distributed import ALONE, join_launch
+from m3h_local.runtime.ranks import ALONE, join_launch
+from m3h_local.runtime.storage.manifests import check_output_folder, read_manifest, stored_format
 from m3h_local.settings import Settings, load_settings
-from m3h_local.storage.files import digest
-from m3h_local.storage.manifests import check_output_folder, read_manifest, stored_format
+from m3h_local.stages.features.registry import Extractors
+from m3h_local.stages.reposts import grouped
 from m3h_local.tasks import Task
 
 _BATCH_IN_STORED_DIGESTS = {"cpu": 8, "gpu": 2, "paper": 4}

@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from m3h_local.analysis.prevalence import FEWEST_LABELLED, Prevalence, prevalence
+from m3h_local.analysis.sample import looks_picked, true_labels
 from m3h_local.api.basis import run_and_task
+from m3h_local.classifier.run.store import Run
 from m3h_local.data.groups import by_id
 from m3h_local.data.loaded import Data, Loaded, Source
 from m3h_local.data.predictions import parse_predictions, read_predictions_table, task_of
@@ -16,10 +19,7 @@ from m3h_local.notices import log, some
 from m3h_local.records import Meme, Prediction
 from m3h_local.reports.gallery import Collection
 from m3h_local.reports.options import Report, checked
-from m3h_local.reports.prevalence import FEWEST_LABELLED, Prevalence, prevalence
 from m3h_local.reports.retraining import Origin
-from m3h_local.reports.sample import looks_picked, true_labels
-from m3h_local.run.store import Run
 from m3h_local.settings import Settings, load_settings
 from m3h_local.tasks import Task, fold, has_starter, starter_table
 

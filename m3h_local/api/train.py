@@ -7,37 +7,37 @@ from typing import Any
 
 import numpy as np
 
-from m3h_local.api.training_inputs import TrainingInputs
+from m3h_local.api.training.inputs import TrainingInputs
 from m3h_local.classifier.background import usable_background
+from m3h_local.classifier.bart.training.tensorboard import check_tensorboard
 from m3h_local.classifier.fit import RunFitter, learners
 from m3h_local.classifier.onlooker import pipeline_for
 from m3h_local.classifier.prior import definitions_prior, load_unlabelled
+from m3h_local.classifier.ridge.learner import LinearLearner
+from m3h_local.classifier.run.continuation import kept_settings
+from m3h_local.classifier.run.manifest import KIND
+from m3h_local.classifier.run.store import Run, load_run
+from m3h_local.classifier.run.training_data import TrainingData
+from m3h_local.classifier.training_set import TrainingSet
 from m3h_local.data.labelled import REPOST, check_labels
 from m3h_local.data.labels import LeftOut, label_counts
 from m3h_local.data.loaded import Data, Source
 from m3h_local.data.splits import split_validation
 from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError
-from m3h_local.features.blocks import Features
-from m3h_local.features.picture import PICTURE
-from m3h_local.features.registry import Extractors
-from m3h_local.heads.linear.learner import LinearLearner
-from m3h_local.heads.training_set import TrainingSet
-from m3h_local.models.store import find_model
 from m3h_local.notices import count, log
-from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
-from m3h_local.reposts import grouped
-from m3h_local.run.continuation import kept_settings
-from m3h_local.run.manifest import KIND
-from m3h_local.run.store import Run, load_run
-from m3h_local.run.training_data import TrainingData
 from m3h_local.runtime.devices import choose_hardware, uses_int8
-from m3h_local.runtime.distributed import ALONE, Ranks, join_launch
+from m3h_local.runtime.models.store import find_model
+from m3h_local.runtime.ranks import ALONE, Ranks, join_launch
+from m3h_local.runtime.storage.manifests import check_output_folder
 from m3h_local.settings import Settings, load_settings
-from m3h_local.storage.manifests import check_output_folder
+from m3h_local.stages.features.blocks import Features
+from m3h_local.stages.features.picture import PICTURE
+from m3h_local.stages.features.registry import Extractors
+from m3h_local.stages.pipeline import Pipeline
+from m3h_local.stages.reposts import grouped
 from m3h_local.tasks import Task
-from m3h_local.training.tensorboard import check_tensorboard
 
 FEWEST_ROWS = 10
 
@@ -82,7 +82,7 @@ def train(
     check_tensorboard(settings)
     ranks, zero_config = ALONE, None
     if deepspeed_config is not None:
-        from m3h_local.training.engines import read_zero_config
+        from m3h_local.classifier.bart.training.engines import read_zero_config
 
         zero_config = read_zero_config(Path(deepspeed_config))
         ranks = join_launch(choose_hardware(settings).device, training=True)
@@ -128,7 +128,7 @@ def fit_run(
     extractors.prepare_for(training, ranks)
     backbone = None
     if settings.classifier.head != "linear":
-        from m3h_local.heads.bart.backbone import Backbone
+        from m3h_local.classifier.bart.backbone import Backbone
 
         backbone = Backbone(
             find_model("classifier.model", settings, revisions.get("classifier")), outputs, settings

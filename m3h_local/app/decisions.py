@@ -14,9 +14,9 @@ from m3h_local.data.images.decode import content_hash, read_image_file
 from m3h_local.data.labels import known_label, split_label_cell
 from m3h_local.data.tables.read import read_table
 from m3h_local.errors import M3HError, RowError
-from m3h_local.reasoning.sections import parse_sections
 from m3h_local.records import BLIND, CORRECTIONS_VERSION, Meme
-from m3h_local.storage.atomic import check_writable, staged, sweep
+from m3h_local.runtime.storage.atomic import check_writable, staged, sweep
+from m3h_local.stages.reasoning.sections import parse_sections
 from m3h_local.tasks import Task
 
 Entry = dict[str, Any]

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from m3h_local.analysis.metrics import Numbers, f1_scores
+from m3h_local.classifier.calibration import Decision
+from m3h_local.classifier.definitions.head import DefinitionsHead
+from m3h_local.classifier.ridge.fitting import fit_head
+from m3h_local.classifier.ridge.head import KernelRidgeHead
+from m3h_local.classifier.ridge.prior import with_prior
 from m3h_local.data.groups import assign_groups
 from m3h_local.data.splits import deal_folds
-from m3h_local.decision.calibration import Decision
-from m3h_local.features.blocks import Features
-from m3h_local.heads.definitions.head import DefinitionsHead
-from m3h_local.heads.linear.fitting import fit_head
-from m3h_local.heads.linear.kernel_ridge import KernelRidgeHead
-from m3h_local.heads.linear.prior import with_prior
-from m3h_local.metrics import Numbers, f1_scores
 from m3h_local.records import Indicators
 from m3h_local.settings import Settings
+from m3h_local.stages.features.blocks import Features
 from m3h_local.tasks import Task
 
 FEWEST_ROWS = 5

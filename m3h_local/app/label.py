@@ -10,18 +10,18 @@ from waitress.server import BaseWSGIServer, create_server
 
 from m3h_local.api.basis import run_and_task
 from m3h_local.app.decisions import Decisions
-from m3h_local.app.learner import Learner
 from m3h_local.app.pool import Pool
 from m3h_local.app.reader import Reader
 from m3h_local.app.saving import RunFolder
 from m3h_local.app.server import create_app
 from m3h_local.app.session import Session
+from m3h_local.app.suggester import Suggester
+from m3h_local.classifier.run.continuation import advice_on_unkept, unkept_data
+from m3h_local.classifier.run.store import Run
 from m3h_local.data.loaded import Data, Source
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
 from m3h_local.notices import log
-from m3h_local.run.continuation import advice_on_unkept, unkept_data
-from m3h_local.run.store import Run
 from m3h_local.settings import Settings, load_settings
 from m3h_local.tasks import Task
 
@@ -96,7 +96,7 @@ def open_session(
     outputs = task.with_none()
     with closing(Decisions(out, pool, outputs, blind=blind)) as decisions:
         reader = Reader(pool, machine.updated(QUICK), loaded.vectors)
-        session = Session(Learner(reader, decisions, run, machine), task, run_folder)
+        session = Session(Suggester(reader, decisions, run, machine), task, run_folder)
         try:
             yield session
         finally:

@@ -5,12 +5,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from m3h_local.app.learner import Learner
-from m3h_local.app.pool import Rows
+from m3h_local.analysis.metrics import Numbers
+from m3h_local.app.pool import RowNumbers
+from m3h_local.app.suggester import Suggester
 from m3h_local.errors import M3HError
-from m3h_local.features.blocks import Features, unit
-from m3h_local.features.sentence_embedding import TEXT_EMBEDDING
-from m3h_local.metrics import Numbers
+from m3h_local.stages.features.blocks import Features, unit
+from m3h_local.stages.features.sentence_embedding import TEXT_EMBEDDING
 
 # One in so many of the most useful memes is drawn at random, so that a blind spot of the head can be found.
 RANDOM_EVERY = 5
@@ -18,37 +18,39 @@ CENTRING_ROWS = 2000
 
 
 class Orders:
-    def __init__(self, learner: Learner) -> None:
-        self.learner, self.pool = learner, learner.pool
+    def __init__(self, suggester: Suggester) -> None:
+        self.suggester, self.pool = suggester, suggester.pool
         self._likeness = lru_cache(maxsize=8)(self._likeness_to)
 
-    def rows(self, order: str, value: str, served: int) -> Rows:
+    def rows(self, order: str, value: str, served: int) -> RowNumbers:
         """`served` counts the memes before these."""
-        learner, labels = self.learner, list(self.learner.outputs.labels)
+        suggester, labels = self.suggester, list(self.suggester.outputs.labels)
         if order == "useful":
             is_random = served % RANDOM_EVERY == RANDOM_EVERY - 1
-            return self._ranked(np.zeros(len(self.pool)) if is_random else -learner.margins, with_unread=True)
+            return self._ranked(
+                np.zeros(len(self.pool)) if is_random else -suggester.margins, with_unread=True
+            )
         if order == "label" and value in labels:
-            return self._ranked(learner.scores[:, labels.index(value)])
+            return self._ranked(suggester.scores[:, labels.index(value)])
         if order == "doubts":
             return self._doubted()
         if order in ("meme", "phrase") and value.strip():
             return self._ranked(self._likeness(order, value)())
         raise M3HError("Choose a label, a meme or a phrase to look for.")
 
-    def _ranked(self, merits: Numbers, *, with_unread: bool = False) -> Rows:
+    def _ranked(self, merits: Numbers, *, with_unread: bool = False) -> RowNumbers:
         rows = self.pool.usable()
         rows = rows[np.argsort(-merits[rows], kind="stable")]
         if not with_unread:
             return rows.compress(~np.isnan(merits[rows]))
         return np.concatenate([rows, self.pool.shuffled[~self.pool.is_read[self.pool.shuffled]]])
 
-    def _doubted(self) -> Rows:
-        learner, decisions = self.learner, self.learner.decisions
+    def _doubted(self) -> RowNumbers:
+        suggester, decisions = self.suggester, self.suggester.decisions
         labelled = {row: own for row, own in decisions.labelled().items() if not decisions.was_checked(row)}
-        rows, truth = np.array(list(labelled), dtype=np.intp), learner.outputs.indicators(labelled.values())
-        is_doubted = ~np.isnan(learner.margins[rows]) & (truth != learner.chosen[rows]).any(axis=1)
-        gaps = np.abs(truth - learner.scores[rows]).max(axis=1)
+        rows, truth = np.array(list(labelled), dtype=np.intp), suggester.outputs.indicators(labelled.values())
+        is_doubted = ~np.isnan(suggester.margins[rows]) & (truth != suggester.chosen[rows]).any(axis=1)
+        gaps = np.abs(truth - suggester.scores[rows]).max(axis=1)
         return np.take(rows[is_doubted], np.argsort(-gaps[is_doubted], kind="stable"))
 
     def _likeness_to(self, order: str, value: str) -> Callable[[], Numbers]:
@@ -67,7 +69,7 @@ class Orders:
     def _like_phrase(self, phrase: str) -> Callable[[Features], Numbers]:
         if not len(self.pool.usable()):
             raise M3HError("No meme has been read yet. Try again in a moment.")
-        head = self.learner.reader.phrase(phrase)
+        head = self.suggester.reader.phrase(phrase)
         return lambda features: head.matches(features)[:, 0].astype(np.float64)
 
     def _like_meme(self, row: int) -> Callable[[Features], Numbers]:

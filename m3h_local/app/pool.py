@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from m3h_local.data.sources import with_image_hashes
-from m3h_local.features.blocks import TEXT, Block, Features
+from m3h_local.files import digest
 from m3h_local.records import BLIND, Floats, Indicators, Meme
-from m3h_local.storage.files import digest
+from m3h_local.stages.features.blocks import TEXT, Block, Features
 
-Rows = NDArray[np.intp]
+RowNumbers = NDArray[np.intp]
 
 
 class Pool:
@@ -23,7 +23,7 @@ class Pool:
         # A meme keeps its place among the others when more are added. A blind sample is drawn apart from the
         # order in which memes are served for training.
         draw = [seed, BLIND] if blind else [seed]
-        self.shuffled: Rows = np.argsort([digest([*draw, meme.id]) for meme in memes], kind="stable")
+        self.shuffled: RowNumbers = np.argsort([digest([*draw, meme.id]) for meme in memes], kind="stable")
         self.is_read, self.has_failed = np.zeros((2, len(memes)), dtype=bool)
         self.blocks: dict[Block, Floats] = {}
         self.sensitive: dict[int, bool] = {}
@@ -41,15 +41,15 @@ class Pool:
                 self.memes[row] = hashed if self.memes[row] is meme else self.memes[row]
         return self.memes[row]
 
-    def usable(self) -> Rows:
+    def usable(self) -> RowNumbers:
         """The memes that have features, in the shuffled order."""
         return self.shuffled.compress((self.is_read & ~self.has_failed)[self.shuffled])
 
-    def features(self, rows: Rows) -> Features:
+    def features(self, rows: RowNumbers) -> Features:
         blocks = {block: own[rows] for block, own in self.blocks.items()}
         return Features([TEXT.of(self.memes[row]) for row in rows], blocks)
 
-    def add(self, rows: Rows, features: Features, sensitive: Indicators | None) -> None:
+    def add(self, rows: RowNumbers, features: Features, sensitive: Indicators | None) -> None:
         for block, vectors in features.blocks.items():
             known = self.blocks.get(block)
             # A block that every meme so far has lacked has no columns yet.

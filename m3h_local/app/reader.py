@@ -7,17 +7,17 @@ from threading import RLock
 
 import numpy as np
 
-from m3h_local.app.pool import Pool, Rows
-from m3h_local.classifier.codebook import Codebook
-from m3h_local.classifier.screen import Screen
+from m3h_local.api.codebook import Codebook
+from m3h_local.api.prediction.screen import Screen
+from m3h_local.app.pool import Pool, RowNumbers
+from m3h_local.classifier.definitions.head import DefinitionsHead
 from m3h_local.data.prepared import KnownVectors
-from m3h_local.features.blocks import Features
-from m3h_local.features.registry import Extractors
-from m3h_local.features.sentence_embedding import TEXT_EMBEDDING
-from m3h_local.heads.definitions.head import DefinitionsHead
-from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
 from m3h_local.settings import Settings
+from m3h_local.stages.features.blocks import Features
+from m3h_local.stages.features.registry import Extractors
+from m3h_local.stages.features.sentence_embedding import TEXT_EMBEDDING
+from m3h_local.stages.pipeline import Pipeline
 from m3h_local.tasks import NO_LABEL, Task
 
 
@@ -32,7 +32,7 @@ class Reader:
     def extractors(self) -> Extractors:
         return Extractors(self.settings)
 
-    def read(self, rows: Rows) -> None:
+    def read(self, rows: RowNumbers) -> None:
         memes = self._pipeline.complete(
             list(map(self.pool.identified, rows.tolist())), quiet=True, keep_pictures=True
         )
@@ -57,7 +57,7 @@ class Reader:
         with self.phrase_lock:
             return Codebook(task, self.extractors, is_quiet=True).head()
 
-    def unread(self, wanted: Sequence[int], size: int) -> Rows:
+    def unread(self, wanted: Sequence[int], size: int) -> RowNumbers:
         """The `wanted` rows come first."""
         order = np.concatenate([np.array(wanted, dtype=np.intp), self.pool.shuffled])
         return np.array(list(dict.fromkeys(order[~self.pool.is_read[order]][:size].tolist())), dtype=np.intp)

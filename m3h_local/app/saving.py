@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
+from m3h_local.classifier.run.manifest import KIND, RunManifest
+from m3h_local.classifier.run.store import Run
 from m3h_local.errors import M3HError
-from m3h_local.run.manifest import KIND, RunManifest
-from m3h_local.run.store import Run
-from m3h_local.storage.manifests import check_output_folder, read_manifest, stored_format
+from m3h_local.runtime.storage.manifests import check_output_folder, read_manifest, stored_format
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,17 @@ from threading import Event, Thread
 import numpy as np
 
 from m3h_local.api.train import fit_run
-from m3h_local.api.training_inputs import TrainingInputs
+from m3h_local.api.training.inputs import TrainingInputs
 from m3h_local.app.decisions import Decisions, Labels
-from m3h_local.app.learner import Learner
 from m3h_local.app.orders import Orders
 from m3h_local.app.saving import RunFolder
+from m3h_local.app.suggester import Suggester
+from m3h_local.classifier.definitions.adaptation import MOST_MEMES
+from m3h_local.classifier.run.continuation import kept_settings
 from m3h_local.data.groups import repost_keys
 from m3h_local.errors import M3HError, first_line
-from m3h_local.heads.definitions.adaptation import MOST_MEMES
 from m3h_local.notices import log
 from m3h_local.reports.posts import post
-from m3h_local.run.continuation import kept_settings
 from m3h_local.tasks import Task
 
 # The page keeps this many in hand, so that the next one's picture has already arrived.
@@ -34,11 +34,11 @@ class Conflict(M3HError):
 
 
 class Session:
-    def __init__(self, learner: Learner, task: Task, run_folder: RunFolder) -> None:
-        self.learner, self.task, self.run_folder = learner, task, run_folder
-        self.decisions: Decisions = learner.decisions
-        self.pool, self.outputs, self.blind = learner.pool, learner.outputs, learner.decisions.blind
-        self._orders, self._stopping = Orders(learner), Event()
+    def __init__(self, suggester: Suggester, task: Task, run_folder: RunFolder) -> None:
+        self.suggester, self.task, self.run_folder = suggester, task, run_folder
+        self.decisions: Decisions = suggester.decisions
+        self.pool, self.outputs, self.blind = suggester.pool, suggester.outputs, suggester.decisions.blind
+        self._orders, self._stopping = Orders(suggester), Event()
         self._batch_size, self._wanted = BATCH_SIZES[0], list[int]()
         self._problem, self._saving, self._is_save_wanted = "", "", False
         steps = [self._read_some] if self.blind else [self._read_some, self._learn_some]
@@ -69,14 +69,14 @@ class Session:
         return list(map(self.item, rows))
 
     def item(self, row: int) -> dict[str, object]:
-        meme, learner = self.pool.identified(row), self.learner
-        is_scored = not self.blind and not np.isnan(learner.scores[row, 0])
+        meme, suggester = self.pool.identified(row), self.suggester
+        is_scored = not self.blind and not np.isnan(suggester.scores[row, 0])
         return post(meme, f"pictures/{row}" if meme.image_hash else None, self.pool.sensitive.get(row)) | {
             "row": row,
             "text": meme.ocr_text if meme.ocr_source or not meme.image else None,
             "labels": self.decisions.of(row),
-            "suggested": list(compress(self.outputs.labels, learner.chosen[row])) if is_scored else None,
-            "scores": learner.scores[row].round(3).tolist() if is_scored else None,
+            "suggested": list(compress(self.outputs.labels, suggester.chosen[row])) if is_scored else None,
+            "scores": suggester.scores[row].round(3).tolist() if is_scored else None,
         }
 
     def latest(self) -> list[dict[str, object]]:
@@ -113,9 +113,9 @@ class Session:
             "read": int(self.pool.is_read.sum()),
             "failed": int(self.pool.has_failed.sum()),
             "counts": [counts[label] for label in self.outputs.labels],
-            "basis": None if self.blind else self.learner.basis,
-            "learnt": len(self.learner.learnt),
-            "curve": list(self.learner.curve.items()),
+            "basis": None if self.blind else self.suggester.basis,
+            "learnt": len(self.suggester.learnt),
+            "curve": list(self.suggester.curve.items()),
             "saving": self._saving,
             "problem": self._problem,
         }
@@ -165,7 +165,7 @@ class Session:
             log.error(self._problem, exc_info=not isinstance(error, M3HError))
 
     def _read_some(self) -> bool:
-        reader, began = self.learner.reader, time.monotonic()
+        reader, began = self.suggester.reader, time.monotonic()
         if not len(rows := reader.unread([*self._wanted, *self.decisions.labelled()], self._batch_size)):
             return False
         reader.read(rows)
@@ -177,7 +177,7 @@ class Session:
 
     def _learn_some(self) -> bool:
         if not self._is_save_wanted:
-            return self.learner.step()
+            return self.suggester.step()
         self._is_save_wanted = False
         try:
             self._train()
@@ -189,16 +189,16 @@ class Session:
     def _train(self) -> None:
         if not self.decisions.labelled():
             raise M3HError("Label some memes first.")
-        learner, decisions = self.learner, self.decisions.path
-        if learner.run:
-            inputs = TrainingInputs(add=[decisions], earlier=learner.run)
-            settings = kept_settings(learner.run, learner.machine).updated({"classifier.head": "linear"})
+        suggester, decisions = self.suggester, self.decisions.path
+        if suggester.run:
+            inputs = TrainingInputs(add=[decisions], earlier=suggester.run)
+            settings = kept_settings(suggester.run, suggester.machine).updated({"classifier.head": "linear"})
         else:
             fields, memes = ("id", "image", "ocr_text", "ocr_source"), self.pool.memes
             sample = [
                 {own: getattr(memes[row], own) for own in fields} for row in self.pool.usable()[:MOST_MEMES]
             ]
-            inputs, settings = TrainingInputs(decisions, unlabelled=sample or None), learner.reader.settings
+            inputs, settings = TrainingInputs(decisions, unlabelled=sample or None), suggester.reader.settings
         run = fit_run(inputs, self.task, settings)
         assert run
         self.run_folder.save(run)

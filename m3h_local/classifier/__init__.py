@@ -1,1 +1,1 @@
-"""Fits a run, and applies one."""
+"""Features in, scores out."""

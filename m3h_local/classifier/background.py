@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
+from m3h_local.classifier.training_set import TrainingSet
 from m3h_local.data.labels import LeftOut
 from m3h_local.data.loaded import Data, Loaded, Source
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
-from m3h_local.features.blocks import Features
-from m3h_local.heads.training_set import TrainingSet
 from m3h_local.notices import log
 from m3h_local.records import STARTER
 from m3h_local.settings import Settings
+from m3h_local.stages.features.blocks import Features
 from m3h_local.tasks import Task, background_table
 
 FEWEST_ROWS = 5

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from m3h_local.classifier.ridge.tfidf import Terms
+from m3h_local.classifier.run.store import Run
 from m3h_local.data.labels import label_counts
-from m3h_local.features.blocks import TEXT
-from m3h_local.features.tfidf import Terms
 from m3h_local.notices import log
 from m3h_local.records import Indicators, Meme
-from m3h_local.run.store import Run
+from m3h_local.stages.features.blocks import TEXT
 from m3h_local.tasks import Task
 
 

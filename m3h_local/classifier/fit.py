@@ -7,32 +7,32 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from m3h_local.classifier.calibration import Decision
+from m3h_local.classifier.heads import Learner
+from m3h_local.classifier.out_of_distribution import familiarity_threshold
 from m3h_local.classifier.relevance import fit_gate
+from m3h_local.classifier.retrieval import Retriever, with_neighbors
+from m3h_local.classifier.ridge.learner import LinearLearner
+from m3h_local.classifier.run.manifest import DataRecord, ModelRecord, RunManifest, library_versions
+from m3h_local.classifier.run.seen_rows import SeenRows
+from m3h_local.classifier.run.store import Run
+from m3h_local.classifier.source_weights import SourceWeights
+from m3h_local.classifier.styles import styles_of
+from m3h_local.classifier.training_set import TrainingSet
 from m3h_local.classifier.tuning import ENOUGH_VALIDATION, Tuner
 from m3h_local.data.labels import LeftOut, label_counts
-from m3h_local.decision.calibration import Decision
-from m3h_local.decision.out_of_distribution import familiarity_threshold
-from m3h_local.decision.source_weights import SourceWeights
-from m3h_local.decision.styles import styles_of
-from m3h_local.features.blocks import BOTH, Features, Parts
-from m3h_local.features.registry import recorded_settings
-from m3h_local.features.retrieval import Retriever, with_neighbors
-from m3h_local.features.sentence_embedding import EMBEDDINGS, TEXT_EMBEDDING
-from m3h_local.heads.linear.learner import LinearLearner
-from m3h_local.heads.protocol import Learner
-from m3h_local.heads.training_set import TrainingSet
-from m3h_local.models.store import StoredModel
+from m3h_local.files import digest
 from m3h_local.records import Meme
-from m3h_local.run.manifest import DataRecord, ModelRecord, RunManifest, library_versions
-from m3h_local.run.seen_rows import SeenRows
-from m3h_local.run.store import Run
-from m3h_local.runtime.distributed import ALONE, Ranks
+from m3h_local.runtime.models.store import StoredModel
+from m3h_local.runtime.ranks import ALONE, Ranks
 from m3h_local.settings import Settings
-from m3h_local.storage.files import digest
+from m3h_local.stages.features.blocks import BOTH, Features, Parts
+from m3h_local.stages.features.registry import recorded_settings
+from m3h_local.stages.features.sentence_embedding import EMBEDDINGS, TEXT_EMBEDDING
 from m3h_local.tasks import Task
 
 if TYPE_CHECKING:
-    from m3h_local.heads.bart.backbone import Backbone
+    from m3h_local.classifier.bart.backbone import Backbone
 
 # Invented examples are far easier than real memes, so logits that are calibrated on them are too large.
 STARTER_CONFIDENCE = 0.4
@@ -48,7 +48,7 @@ def learners(
     """By name, those of the heads that the settings ask for."""
     wanted: dict[str, Learner[Any]] = {} if settings.classifier.head == "bart" else {"linear": linear}
     if backbone:
-        from m3h_local.heads.bart.learner import BartLearner
+        from m3h_local.classifier.bart.learner import BartLearner
 
         wanted["bart"] = BartLearner(backbone, ranks, zero_config)
     return wanted

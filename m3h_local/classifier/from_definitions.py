@@ -4,23 +4,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from m3h_local.classifier.codebook import Codebook, representatives
-from m3h_local.classifier.predict import Predictor
+from m3h_local.api.codebook import Codebook, representatives
+from m3h_local.api.prediction.predictor import Predictor
+from m3h_local.classifier.calibration import Decision
+from m3h_local.classifier.definitions.head import DefinitionsHead
+from m3h_local.classifier.out_of_distribution import familiarity_threshold
+from m3h_local.classifier.retrieval import Retriever
+from m3h_local.classifier.run.manifest import ModelRecord, RunManifest, library_versions
+from m3h_local.classifier.run.seen_rows import SeenRows
+from m3h_local.classifier.run.store import Run
 from m3h_local.data.labels import label_counts
 from m3h_local.data.prepared import KnownVectors
-from m3h_local.decision.calibration import Decision
-from m3h_local.decision.out_of_distribution import familiarity_threshold
-from m3h_local.features.blocks import Features
-from m3h_local.features.registry import Extractors, recorded_settings
-from m3h_local.features.retrieval import Retriever
-from m3h_local.features.sentence_embedding import TEXT_EMBEDDING
-from m3h_local.heads.definitions.head import DefinitionsHead
 from m3h_local.notices import count, log
 from m3h_local.records import Meme
-from m3h_local.run.manifest import ModelRecord, RunManifest, library_versions
-from m3h_local.run.seen_rows import SeenRows
-from m3h_local.run.store import Run
 from m3h_local.settings import Settings
+from m3h_local.stages.features.blocks import Features
+from m3h_local.stages.features.registry import Extractors, recorded_settings
+from m3h_local.stages.features.sentence_embedding import TEXT_EMBEDDING
 from m3h_local.tasks import Task, has_starter
 
 # It flattens the scores, and changes no label. Unlike a trained run's, it was not fitted to the user's memes.

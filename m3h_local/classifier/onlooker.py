@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from m3h_local.features.registry import Extractors
-from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
-from m3h_local.reposts import thumbnails_of
+from m3h_local.stages.features.registry import Extractors
+from m3h_local.stages.pipeline import Pipeline
+from m3h_local.stages.reposts import thumbnails_of
 
 
 def pipeline_for(extractors: Extractors, *, keep_models: bool = False) -> Pipeline:

@@ -5,21 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from m3h_local.classifier.codebook import Codebook, representatives
+from m3h_local.api.codebook import Codebook, representatives
+from m3h_local.classifier.definitions.adaptation import FEWEST_MEMES
+from m3h_local.classifier.definitions.head import DefinitionsHead
+from m3h_local.classifier.run.store import Run
 from m3h_local.data.loaded import Data, Loaded, Source
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
-from m3h_local.features.blocks import TEXT
-from m3h_local.features.registry import Extractors
-from m3h_local.heads.definitions.adaptation import FEWEST_MEMES
-from m3h_local.heads.definitions.head import DefinitionsHead
 from m3h_local.notices import log
-from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
-from m3h_local.reposts import grouped
-from m3h_local.run.store import Run
-from m3h_local.runtime.distributed import Ranks
+from m3h_local.runtime.ranks import Ranks
 from m3h_local.settings import Settings
+from m3h_local.stages.features.blocks import TEXT
+from m3h_local.stages.features.registry import Extractors
+from m3h_local.stages.pipeline import Pipeline
+from m3h_local.stages.reposts import grouped
 from m3h_local.tasks import Task
 
 

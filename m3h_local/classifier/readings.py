@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from m3h_local.decision.calibration import Decision, Logits
-from m3h_local.features.blocks import Features
-from m3h_local.heads.definitions.head import DefinitionsHead
-from m3h_local.heads.linear.evidence import Tally, add_evidence
-from m3h_local.heads.linear.kernel_ridge import KernelRidgeHead
-from m3h_local.heads.protocol import Head
-from m3h_local.metrics import Numbers
+from m3h_local.analysis.metrics import Numbers
+from m3h_local.classifier.calibration import Decision, Logits
+from m3h_local.classifier.definitions.head import DefinitionsHead
+from m3h_local.classifier.heads import Head
+from m3h_local.classifier.ridge.evidence import Attribution, add_evidence
+from m3h_local.classifier.ridge.head import KernelRidgeHead
+from m3h_local.classifier.run.store import Run
 from m3h_local.records import Evidence, Indicators
-from m3h_local.run.store import Run
+from m3h_local.stages.features.blocks import Features
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def explained(
     run: Run, readings: Sequence[Reading], features: Features, chosen: Indicators, turned_away: Indicators
 ) -> list[Evidence | None]:
     """BART cannot be taken apart in this way, so a blend's evidence covers only its linear head's part."""
-    tallies, linear_spread, whole_spread = [Tally() for _ in chosen], *np.zeros((2, len(chosen)))
+    attributions, linear_spread, whole_spread = [Attribution() for _ in chosen], *np.zeros((2, len(chosen)))
     # Labels that were never learnt have the same huge logit for every meme.
     learnt = np.array([run.manifest.label_counts.get(label, 0) > 0 for label in run.head_task.labels])
     learnt |= bool(run.definitions or (run.linear and run.linear.prior))
@@ -44,17 +44,17 @@ def explained(
             whole_spread[reading.rows] += spread
             if isinstance(head, KernelRidgeHead | DefinitionsHead):
                 linear_spread[reading.rows] += spread
-                own = [tallies[row] for row in reading.rows]
+                own = [attributions[row] for row in reading.rows]
                 add_evidence(head, reading.features, weights * directions[reading.rows], own)
     if run.gate and (rows := np.flatnonzero(turned_away).tolist()):
         against = -np.ones((len(rows), 1))
         add_evidence(
-            run.gate, features.take(rows).without_reasoning(), against, [tallies[row] for row in rows]
+            run.gate, features.take(rows).without_reasoning(), against, [attributions[row] for row in rows]
         )
     coverage = np.where(turned_away, 1, (linear_spread + 1e-9) / (whole_spread + 1e-9))
     return [
-        tally.evidence(float(share)) if run.linear or run.definitions or is_gated else None
-        for tally, share, is_gated in zip(tallies, coverage, turned_away, strict=True)
+        attribution.evidence(float(share)) if run.linear or run.definitions or is_gated else None
+        for attribution, share, is_gated in zip(attributions, coverage, turned_away, strict=True)
     ]
 
 

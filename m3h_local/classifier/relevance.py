@@ -6,12 +6,12 @@ The other heads never see the background, so it cannot change the order of the r
 import numpy as np
 from scipy.special import expit
 
-from m3h_local.features.blocks import Features
-from m3h_local.features.picture import PICTURE
-from m3h_local.features.sentence_embedding import TEXT_EMBEDDING
-from m3h_local.heads.linear.fitting import fit_head
-from m3h_local.heads.linear.kernel_ridge import KernelRidgeHead
-from m3h_local.metrics import Numbers
+from m3h_local.analysis.metrics import Numbers
+from m3h_local.classifier.ridge.fitting import fit_head
+from m3h_local.classifier.ridge.head import KernelRidgeHead
+from m3h_local.stages.features.blocks import Features
+from m3h_local.stages.features.picture import PICTURE
+from m3h_local.stages.features.sentence_embedding import TEXT_EMBEDDING
 
 # The most of the labelled memes that the gate may turn away, when each is left out of its fit.
 MOST_LOST = 0.06

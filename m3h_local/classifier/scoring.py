@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from m3h_local.analysis.metrics import Numbers
+from m3h_local.classifier.heads import Head
+from m3h_local.classifier.out_of_distribution import familiarity
 from m3h_local.classifier.readings import Reading, explained
 from m3h_local.classifier.relevance import relevance
-from m3h_local.decision.out_of_distribution import familiarity
+from m3h_local.classifier.retrieval import with_neighbors
+from m3h_local.classifier.run.store import Run
 from m3h_local.errors import RowError
-from m3h_local.features.blocks import Features
-from m3h_local.features.retrieval import with_neighbors
-from m3h_local.features.sentence_embedding import TEXT_EMBEDDING
-from m3h_local.heads.protocol import Head
-from m3h_local.metrics import Numbers
 from m3h_local.records import Evidence, Floats, Indicators, Neighbor
-from m3h_local.run.store import Run
 from m3h_local.settings import Settings
+from m3h_local.stages.features.blocks import Features
+from m3h_local.stages.features.sentence_embedding import TEXT_EMBEDDING
 
 if TYPE_CHECKING:
-    from m3h_local.heads.bart.backbone import Backbone
+    from m3h_local.classifier.bart.backbone import Backbone
 
 
 @dataclass(frozen=True)

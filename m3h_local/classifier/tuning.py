@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from m3h_local.decision.calibration import Decision
-from m3h_local.decision.cutoffs import Probabilities
-from m3h_local.decision.source_weights import UNSEEN_SOURCE_WEIGHT, SourceWeights, likeliest_weight
-from m3h_local.heads.protocol import Fitted
-from m3h_local.heads.training_set import TrainingSet
-from m3h_local.metrics import f1_scores
+from m3h_local.analysis.metrics import f1_scores
+from m3h_local.classifier.calibration import Decision
+from m3h_local.classifier.cutoffs import Probabilities
+from m3h_local.classifier.heads import Fitted
+from m3h_local.classifier.source_weights import UNSEEN_SOURCE_WEIGHT, SourceWeights, likeliest_weight
+from m3h_local.classifier.training_set import TrainingSet
 from m3h_local.records import Indicators
 
 # A validation table of this size speaks for itself, since its labels may be mixed otherwise than training's.
@@ -82,7 +82,7 @@ class Tuner:
             is_its = [meme.reasoning_source == source and bool(meme.ocr_text) for meme in rows.memes]
             own = np.flatnonzero(reasoned.judged & is_its)
             twins = [twin_of[texts[row]] for row in own]
-            if rows.is_lopsided(np.array(is_its)):
+            if rows.is_one_label_minority(np.array(is_its)):
                 weights[source] = 0.0
                 continue
             # A source that the heads have hardly met is trusted no more than a new one.

@@ -35,7 +35,7 @@ def evaluate(
 
     Example: m3h evaluate test.csv --run runs/anxiety --report evaluation.html
     """
-    from m3h_local.metrics import describe_average
+    from m3h_local.analysis.metrics import describe_average
     from m3h_local.records import BY_DEFINITIONS
 
     result = m3h_local.evaluate(

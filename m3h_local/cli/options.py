@@ -166,7 +166,7 @@ def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
 def zero_config(given: Path | None, local_rank: int | None) -> Path | None:
     if given is not None or (local_rank is None and not is_launched()):
         return given
-    from m3h_local.storage.files import RESOURCES, checkout
+    from m3h_local.files import RESOURCES, checkout
 
     root = checkout()
     return (root / "configs" if root else RESOURCES) / "ds_zero2.json"

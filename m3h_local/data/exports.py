@@ -14,9 +14,9 @@ import pyarrow.parquet
 from m3h_local.data.tables.columns import ACCEPTED_NAMES
 from m3h_local.data.tables.read import read_table
 from m3h_local.errors import M3HError
+from m3h_local.files import printable
 from m3h_local.records import SCORE_PREFIX, Prediction
-from m3h_local.storage.atomic import check_writable, staged, sweep
-from m3h_local.storage.files import printable
+from m3h_local.runtime.storage.atomic import check_writable, staged, sweep
 from m3h_local.tasks import fold
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

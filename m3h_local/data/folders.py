@@ -13,9 +13,9 @@ from m3h_local.data.table_reader import TableReader
 from m3h_local.data.tables.cells import Table
 from m3h_local.data.tables.columns import ACCEPTED_NAMES
 from m3h_local.errors import M3HError, first_line
+from m3h_local.files import printable
 from m3h_local.notices import log, some
 from m3h_local.records import Meme
-from m3h_local.storage.files import printable
 from m3h_local.tasks import Task, fold
 
 METADATA_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")

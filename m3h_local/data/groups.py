@@ -8,9 +8,9 @@ from dataclasses import replace
 from scipy.cluster.hierarchy import DisjointSet
 
 from m3h_local.errors import M3HError
+from m3h_local.files import digest
 from m3h_local.notices import some
 from m3h_local.records import Meme
-from m3h_local.storage.files import digest
 
 MIN_CAPTION_WORDS = 5
 

@@ -11,11 +11,11 @@ import pyarrow.parquet
 from pydantic import BaseModel
 
 from m3h_local.errors import M3HError, first_line
+from m3h_local.files import printable
 from m3h_local.limits import LONG_CELL
 from m3h_local.records import Cost, Floats, Meme, Sections
-from m3h_local.storage.atomic import staged
-from m3h_local.storage.files import printable
-from m3h_local.storage.manifests import read_manifest, write_manifest
+from m3h_local.runtime.storage.atomic import staged
+from m3h_local.runtime.storage.manifests import read_manifest, write_manifest
 
 KIND = "m3h-prepared"
 TABLE = "memes.parquet"

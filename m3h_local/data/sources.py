@@ -19,11 +19,11 @@ from m3h_local.data.loaded import Data, Loaded, Source
 from m3h_local.data.relocation import REPLACED
 from m3h_local.data.table_reader import TableReader
 from m3h_local.errors import M3HError, RowError
+from m3h_local.files import printable
 from m3h_local.notices import count, log, some
 from m3h_local.records import STARTER, Meme
+from m3h_local.runtime.storage.manifests import stored_format
 from m3h_local.settings import Settings
-from m3h_local.storage.files import printable
-from m3h_local.storage.manifests import stored_format
 from m3h_local.tasks import Task, starter_table
 
 _EXPECTED = "Expected a path, images, a list of dicts, a DataFrame or a datasets.Dataset"

@@ -6,8 +6,8 @@ from itertools import compress, takewhile
 
 from m3h_local.data.tables.cells import Table, is_blank
 from m3h_local.data.tables.columns import named_column
+from m3h_local.files import printable
 from m3h_local.records import Meme
-from m3h_local.storage.files import printable
 from m3h_local.tasks import fold
 
 SUBFOLDER = "subfolder"

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from m3h_local.data.tables.cells import as_code, as_text, is_missing
 from m3h_local.data.tables.read import READERS, read_table, table_format
 from m3h_local.errors import M3HError, describe_invalid
-from m3h_local.storage.files import read_toml
+from m3h_local.files import read_toml
 from m3h_local.tasks import BUILT_IN, Task, built_in_task, fold
 
 # Where a codebook has several of them, the earliest here wins.

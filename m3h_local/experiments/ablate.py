@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from m3h_local import metrics
+from m3h_local.analysis import metrics
 from m3h_local.data.loaded import Data, Source
 from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, ModelUnavailableError, suggestion
@@ -17,12 +17,12 @@ from m3h_local.experiments.corpus import Corpus, NotRun
 from m3h_local.experiments.results import Ablation, AblationRow, Measurement
 from m3h_local.experiments.table_formats import write_tables
 from m3h_local.experiments.trials import Trial
-from m3h_local.features.registry import quantization_in_use
+from m3h_local.files import digest
 from m3h_local.notices import log
 from m3h_local.runtime.devices import reasoner_precision
+from m3h_local.runtime.storage.atomic import check_writable
 from m3h_local.settings import Settings, load_settings
-from m3h_local.storage.atomic import check_writable
-from m3h_local.storage.files import digest
+from m3h_local.stages.features.registry import quantization_in_use
 from m3h_local.tasks import BUILT_IN, Task
 
 Grid = Literal["components", "backbones"]

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from m3h_local.experiments import paper
-from m3h_local.features.blocks import BOTH, NEITHER, REASONING, TEXT, Parts
 from m3h_local.settings import Settings
+from m3h_local.stages.features.blocks import BOTH, NEITHER, REASONING, TEXT, Parts
 
 NO_RETRIEVAL = {"retrieval.examples": 0, "retrieval.votes": 0}
 # For a row with retrieval, where the settings have none.

@@ -9,11 +9,11 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
-from m3h_local.heads.bart.backbone import Backbone
-from m3h_local.models.offline import import_bitsandbytes_offline
-from m3h_local.models.store import DATA_ONLY, StoredModel
+from m3h_local.classifier.bart.backbone import Backbone
+from m3h_local.classifier.bart.training.network import ADAPTER_FILE, HEAD_FILE, Network, Weights
+from m3h_local.runtime.models.offline import import_bitsandbytes_offline
+from m3h_local.runtime.models.store import DATA_ONLY, StoredModel
 from m3h_local.settings import ClassifierSettings
-from m3h_local.training.network import ADAPTER_FILE, HEAD_FILE, Network, Weights
 
 
 class AnyBackbone(Backbone):

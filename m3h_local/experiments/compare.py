@@ -7,7 +7,7 @@ from dataclasses import asdict
 from itertools import compress
 from pathlib import Path
 
-from m3h_local import metrics
+from m3h_local.analysis import metrics
 from m3h_local.data.labels import label_counts
 from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, suggestion
@@ -18,13 +18,13 @@ from m3h_local.experiments.profiles import Profile
 from m3h_local.experiments.results import Measurement
 from m3h_local.experiments.trials import Trial
 from m3h_local.experiments.verdicts import Comparison, Judgement
-from m3h_local.features.blocks import BOTH, TEXT
+from m3h_local.files import digest
 from m3h_local.records import Indicators, Meme
 from m3h_local.reports.comparison_page import write_comparison_page
 from m3h_local.reports.rating_page import write_rating_page
+from m3h_local.runtime.storage.atomic import check_writable, staged
 from m3h_local.settings import Settings, load_settings
-from m3h_local.storage.atomic import check_writable, staged
-from m3h_local.storage.files import digest
+from m3h_local.stages.features.blocks import BOTH, TEXT
 from m3h_local.tasks import Task
 
 RESULT, PAGE, RATING_PAGE = "comparison.json", "comparison.html", "ratings.html"

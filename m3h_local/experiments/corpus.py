@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
+from m3h_local.analysis.metrics import averaged_labels
 from m3h_local.data.groups import by_id
 from m3h_local.data.labelled import check_labels, labelled_memes, trainable_memes, without_reposts
 from m3h_local.data.labels import LeftOut
@@ -12,12 +13,11 @@ from m3h_local.data.prepared import KnownVectors
 from m3h_local.data.sources import load
 from m3h_local.data.splits import deal_folds, split_validation
 from m3h_local.errors import M3HError
-from m3h_local.metrics import averaged_labels
 from m3h_local.notices import count, log, some
-from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme, Sections
-from m3h_local.reposts import grouped
 from m3h_local.settings import Settings
+from m3h_local.stages.pipeline import Pipeline
+from m3h_local.stages.reposts import grouped
 from m3h_local.tasks import Task
 
 # A row of the table is run only if this share of each split has what it reads.

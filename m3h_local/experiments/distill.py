@@ -10,6 +10,9 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
+from m3h_local.classifier.bart.training.checkpoints import Checkpoints
+from m3h_local.classifier.bart.training.engines import TorchEngine
+from m3h_local.classifier.bart.training.trainer import learning_rate
 from m3h_local.data.images.decode import picture_fault
 from m3h_local.data.labelled import without_reposts
 from m3h_local.data.labels import LeftOut
@@ -18,23 +21,20 @@ from m3h_local.data.sources import load
 from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, RowError
 from m3h_local.experiments.student import Student, check_can_learn
+from m3h_local.files import digest
 from m3h_local.notices import count, log
-from m3h_local.pipeline import Pipeline
-from m3h_local.reasoning.adapter import KIND, WEIGHTS_FILE, AdapterManifest
-from m3h_local.reasoning.prompt import SECTION_QUESTIONS
 from m3h_local.records import Meme
-from m3h_local.reposts import grouped
-from m3h_local.runtime.distributed import ALONE
+from m3h_local.runtime.ranks import ALONE
+from m3h_local.runtime.storage.atomic import staged
+from m3h_local.runtime.storage.checksums import checksums
+from m3h_local.runtime.storage.manifests import MANIFEST, check_output_folder, write_manifest
 from m3h_local.settings import Settings, TrainingSettings, load_settings
-from m3h_local.storage.atomic import staged
-from m3h_local.storage.checksums import checksums
-from m3h_local.storage.files import digest
-from m3h_local.storage.manifests import MANIFEST, check_output_folder, write_manifest
+from m3h_local.stages.pipeline import Pipeline
+from m3h_local.stages.reasoning.adapter import KIND, WEIGHTS_FILE, AdapterManifest
+from m3h_local.stages.reasoning.prompt import SECTION_QUESTIONS
+from m3h_local.stages.reposts import grouped
+from m3h_local.stages.vlm.model import VisionModel
 from m3h_local.tasks import Task
-from m3h_local.training.checkpoints import Checkpoints
-from m3h_local.training.engines import TorchEngine
-from m3h_local.training.trainer import learning_rate
-from m3h_local.vlm.model import VisionModel
 
 # Raise it when the same rows and settings would give other weights.
 DISTILL_VERSION = 1

@@ -11,10 +11,10 @@ from m3h_local.data.prepared import KnownVectors
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
 from m3h_local.experiments.corpus import Corpus, memes_for
-from m3h_local.pipeline import Pipeline
 from m3h_local.records import Meme
-from m3h_local.reposts import grouped
 from m3h_local.settings import Settings
+from m3h_local.stages.pipeline import Pipeline
+from m3h_local.stages.reposts import grouped
 from m3h_local.tasks import Task
 
 NONE = "none"

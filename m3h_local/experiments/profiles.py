@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from m3h_local.analysis.metrics import known_mean
 from m3h_local.data.labels import label_counts
-from m3h_local.metrics import known_mean
 from m3h_local.records import Meme, Sections
 from m3h_local.tasks import Task
 

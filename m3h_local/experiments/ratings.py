@@ -13,18 +13,18 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from sklearn.metrics import cohen_kappa_score
 
+from m3h_local.analysis.metrics import known_mean
 from m3h_local.data.groups import by_id
 from m3h_local.data.labels import known_label
 from m3h_local.data.loaded import Source
 from m3h_local.data.sources import load
 from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, describe_invalid
-from m3h_local.metrics import known_mean
 from m3h_local.notices import count, log, some
 from m3h_local.records import Sections
 from m3h_local.reports.rating_page import KIND, SavedRatings
+from m3h_local.runtime.storage.manifests import check_version
 from m3h_local.settings import load_settings
-from m3h_local.storage.manifests import check_version
 from m3h_local.tasks import Task, fold
 
 Key = TypeVar("Key", bound=Hashable)

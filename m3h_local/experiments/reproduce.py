@@ -10,8 +10,8 @@ from m3h_local.errors import M3HError, ModelUnavailableError
 from m3h_local.experiments.ablate import ablate
 from m3h_local.experiments.results import Ablation
 from m3h_local.experiments.table_formats import markdown
+from m3h_local.runtime.storage.atomic import staged
 from m3h_local.settings import Settings, load_settings
-from m3h_local.storage.atomic import staged
 
 # For each task, its tables and their images: first the training split, then the one that is scored.
 RELEASE = {

@@ -7,7 +7,7 @@ from statistics import stdev
 import numpy as np
 import pandas
 
-from m3h_local import metrics
+from m3h_local.analysis import metrics
 from m3h_local.records import Indicators
 
 

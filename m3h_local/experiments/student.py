@@ -11,14 +11,14 @@ from torch.nn import functional
 
 from m3h_local.data.images.decode import whole_picture
 from m3h_local.errors import M3HError
-from m3h_local.reasoning.adapter import WEIGHTS_FILE
-from m3h_local.reasoning.prompt import SECTION_QUESTIONS, context
-from m3h_local.reasoning.sentences import sentences
 from m3h_local.records import Meme
 from m3h_local.runtime.devices import choose_hardware
 from m3h_local.settings import Settings
-from m3h_local.vlm.model import VisionModel
-from m3h_local.vlm.prompts import Question
+from m3h_local.stages.reasoning.adapter import WEIGHTS_FILE
+from m3h_local.stages.reasoning.prompt import SECTION_QUESTIONS, context
+from m3h_local.stages.reasoning.sentences import sentences
+from m3h_local.stages.vlm.model import VisionModel
+from m3h_local.stages.vlm.prompts import Question
 
 # The vision tower has projections of the same names, and stays as it is.
 LORA_TARGETS = r".*\.(language_model|text_model)\..*\.(q|k|v|o|gate|up|down)_proj"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from m3h_local.experiments.results import Ablation, AblationRow
 from m3h_local.reports.tables import Rows, as_latex, as_markdown, percent
-from m3h_local.storage.atomic import staged
+from m3h_local.runtime.storage.atomic import staged
 
 HEADINGS = (
     "Row", "Macro-F1", "Seed s.d.", "Weighted F1", "Micro-F1", "Difference", "Against", "Paper macro-F1",

@@ -7,22 +7,22 @@ from functools import cached_property
 
 import numpy as np
 
-from m3h_local.caching.row_store import RowStore
 from m3h_local.classifier.fit import RunFitter, learners
+from m3h_local.classifier.ridge.learner import LinearLearner
 from m3h_local.classifier.scoring import Scorer, Verdict
+from m3h_local.classifier.training_set import TrainingSet
 from m3h_local.errors import M3HError
 from m3h_local.experiments.arms import Arm
 from m3h_local.experiments.corpus import Corpus, Partition
-from m3h_local.features.blocks import Features
-from m3h_local.features.registry import Extractors, quantization_in_use
-from m3h_local.heads.linear.learner import LinearLearner
-from m3h_local.heads.training_set import TrainingSet
-from m3h_local.models.store import find_model
+from m3h_local.files import digest
 from m3h_local.notices import log, some
 from m3h_local.records import Indicators
 from m3h_local.runtime.devices import choose_hardware
+from m3h_local.runtime.models.store import find_model
 from m3h_local.settings import SOURCE_SETTINGS, Settings
-from m3h_local.storage.files import digest
+from m3h_local.stages.cache.row_store import RowStore
+from m3h_local.stages.features.blocks import Features
+from m3h_local.stages.features.registry import Extractors, quantization_in_use
 from m3h_local.tasks import Task
 
 # Raise it when the same rows and settings would give other labels.

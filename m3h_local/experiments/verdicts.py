@@ -5,7 +5,7 @@ from typing import Literal
 
 import pandas
 
-from m3h_local import metrics
+from m3h_local.analysis import metrics
 from m3h_local.experiments.profiles import Profile
 from m3h_local.experiments.results import Difference
 from m3h_local.records import LeftOutRow

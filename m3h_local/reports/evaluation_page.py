@@ -8,14 +8,14 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from m3h_local import metrics
+from m3h_local.analysis import metrics
+from m3h_local.analysis.prevalence import wilson
+from m3h_local.classifier.bart.training.history import BartFit
 from m3h_local.records import Indicators
 from m3h_local.reports.figures import BLUE, INK, ORANGE, Figures, name_rows, shortened
 from m3h_local.reports.gallery import Collection, gallery
 from m3h_local.reports.options import Report
 from m3h_local.reports.pages import write_page
-from m3h_local.reports.prevalence import wilson
-from m3h_local.training.history import BartFit
 
 PAIRS_LISTED = 5
 

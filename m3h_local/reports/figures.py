@@ -14,9 +14,9 @@ from markupsafe import Markup, escape
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from m3h_local.files import printable
 from m3h_local.notices import log
-from m3h_local.storage.atomic import staged
-from m3h_local.storage.files import printable
+from m3h_local.runtime.storage.atomic import staged
 
 # All but black on paper. In a page it is replaced by the colour of the text, light or dark.
 INK = "#010101"

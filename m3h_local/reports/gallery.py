@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePath
 
+from m3h_local.analysis.sample import confidence, with_thresholds
+from m3h_local.files import digest
 from m3h_local.notices import count, log, some
 from m3h_local.records import BY_DEFINITIONS, CORRECTIONS_VERSION, SOUGHT, Meme, Prediction, Sections
 from m3h_local.reports.options import Report
-from m3h_local.reports.posts import is_veiled, post
+from m3h_local.reports.posts import is_blurred, post
 from m3h_local.reports.retraining import Origin, retraining
-from m3h_local.reports.sample import confidence, with_thresholds
 from m3h_local.reports.thumbnails import thumbnails
-from m3h_local.storage.files import digest
 from m3h_local.tasks import NO_LABEL, Task
 
 BY_STARTER = "The labels rest on the starter examples, which are model-written and model-labelled."
@@ -113,7 +113,7 @@ def _for_reading(row: Prediction, meme: Meme) -> dict[str, object]:
         "truth": meme.labels,
         "id": str(PurePath(*name.parts[-2:])) if name.is_absolute() else row.id,
     }
-    return shown | {"veiled": is_veiled(row) or post(meme, is_veiled=False)["veiled"]}
+    return shown | {"blurred": is_blurred(row) or post(meme, is_blurred=False)["blurred"]}
 
 
 def _row(row: Prediction, task: Task, numbers: Mapping[tuple[str, ...], int]) -> dict[str, object]:
@@ -133,5 +133,5 @@ def _row(row: Prediction, task: Task, numbers: Mapping[tuple[str, ...], int]) ->
         "evidence": row.evidence and asdict(row.evidence),
         "weight": row.reasoning_weight,
         "near": [[numbers[near.id, *near.labels], round(near.similarity, 2)] for near in row.neighbors],
-        "veiled": is_veiled(row),
+        "blurred": is_blurred(row),
     }

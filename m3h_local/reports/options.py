@@ -5,7 +5,7 @@ from pathlib import Path
 
 from m3h_local.data.loaded import Data, Source
 from m3h_local.errors import M3HError
-from m3h_local.storage.atomic import check_writable, sweep
+from m3h_local.runtime.storage.atomic import check_writable, sweep
 
 
 @dataclass(frozen=True)

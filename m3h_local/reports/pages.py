@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from m3h_local.notices import count, some
 from m3h_local.records import Sections
-from m3h_local.storage.atomic import staged
+from m3h_local.runtime.storage.atomic import staged
 
 SECTION_TITLES = dict(
     zip(Sections._fields, ("Cause and effect", "Figurative understanding", "Mental state"), strict=True)

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from m3h_local.metrics import Interval
+from m3h_local.analysis.metrics import Interval
+from m3h_local.analysis.prevalence import FEWEST_LABELLED, Prevalence, Share
 from m3h_local.reports.figures import BLUE, ORANGE, Figures, name_rows, shortened
 from m3h_local.reports.gallery import Collection, gallery
 from m3h_local.reports.options import Report
 from m3h_local.reports.pages import write_page
-from m3h_local.reports.prevalence import FEWEST_LABELLED, Prevalence, Share
 
 BASES = {
     ("post", True): "Posts",

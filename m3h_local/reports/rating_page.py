@@ -9,11 +9,11 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from m3h_local.files import digest
 from m3h_local.records import Meme
 from m3h_local.reports.pages import write_page
 from m3h_local.reports.posts import post
 from m3h_local.reports.thumbnails import thumbnails
-from m3h_local.storage.files import digest
 
 KIND = "m3h-ratings"
 

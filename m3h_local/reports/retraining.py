@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
+from m3h_local.classifier.run.continuation import advice_on_unkept, unkept_data
+from m3h_local.classifier.run.store import Run
 from m3h_local.data.loaded import Data, Source
-from m3h_local.run.continuation import advice_on_unkept, unkept_data
-from m3h_local.run.store import Run
 from m3h_local.settings import Settings
 from m3h_local.tasks import Task, has_starter
 

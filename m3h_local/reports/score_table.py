@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from m3h_local import metrics
+from m3h_local.analysis import metrics
 from m3h_local.errors import M3HError
 from m3h_local.records import Indicators
 from m3h_local.reports.tables import as_csv, as_latex, as_markdown, percent
-from m3h_local.storage.atomic import check_writable, staged
+from m3h_local.runtime.storage.atomic import check_writable, staged
 from m3h_local.tasks import Task
 
 SUFFIXES = (".csv", ".md", ".tex")

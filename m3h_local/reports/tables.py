@@ -5,8 +5,8 @@ import io
 import re
 from collections.abc import Sequence
 
+from m3h_local.analysis.metrics import Interval
 from m3h_local.data.exports import inert
-from m3h_local.metrics import Interval
 
 # The headings come first.
 Rows = Sequence[Sequence[str]]

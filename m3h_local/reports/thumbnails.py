@@ -14,7 +14,7 @@ from m3h_local.data.images.decode import data_url, jpeg, picture_of
 from m3h_local.errors import RowError
 from m3h_local.notices import log
 from m3h_local.records import Meme
-from m3h_local.storage.atomic import writing_in
+from m3h_local.runtime.storage.atomic import writing_in
 
 MOST_INLINE = 500
 # By area, so that a long comic or a banner keeps its type legible.

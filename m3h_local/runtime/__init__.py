@@ -1,1 +1,1 @@
-"""Devices, ranks, and kernels for the CPU."""
+"""The machine: its devices, ranks, models and disk."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from m3h_local.errors import M3HError
-from m3h_local.gpu import support
+from m3h_local.runtime.gpu import support
 from m3h_local.settings import Settings
 
 if TYPE_CHECKING:

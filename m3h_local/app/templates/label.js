@@ -32,7 +32,7 @@ function showMeme() {
   byId("meme").dataset.row = item?.row ?? "";
   if (item) {
     const shown = post({ text: item.text, picture: item.picture && address(item.picture) });
-    byId("meme").replaceChildren(item.veiled ? veiled(shown) : shown, make("p", { className: "faint", id: "name" }, item.id));
+    byId("meme").replaceChildren(item.blurred ? blurred(shown) : shown, make("p", { className: "faint", id: "name" }, item.id));
   } else {
     byId("meme").replaceChildren(make("p", { className: "card" }, "No meme is waiting in this order. More may come as they are read."));
   }

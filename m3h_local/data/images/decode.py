@@ -20,9 +20,9 @@ from m3h_local import limits
 from m3h_local.data.images.resize import LONGEST_SIDE, WHOLE_SIDE, shrunk
 from m3h_local.errors import RowError, first_line
 from m3h_local.records import Meme
-from m3h_local.storage.atomic import staged
-from m3h_local.storage.leases import hold
-from m3h_local.storage.obstacles import make_way
+from m3h_local.runtime.storage.atomic import staged
+from m3h_local.runtime.storage.leases import hold
+from m3h_local.runtime.storage.obstacles import make_way
 
 register_heif_opener(thumbnails=False)
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")

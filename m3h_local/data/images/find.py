@@ -12,8 +12,8 @@ from m3h_local.data.images.debris import is_debris_file, is_debris_folder
 from m3h_local.data.images.decode import holds_picture
 from m3h_local.data.images.links import as_uploaded, loose_name, spellings
 from m3h_local.errors import M3HError
+from m3h_local.files import printable
 from m3h_local.notices import count, log
-from m3h_local.storage.files import printable
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"}
 # People convert these, and keep the original beside its copy.

@@ -36,7 +36,7 @@ function neighbours(row) {
       {},
       `${named(example.labels)} `,
       make("span", { className: "faint" }, `${example.id}, similarity ${similarity.toFixed(2)}`),
-      caption && (example.veiled ? veiled(caption) : caption),
+      caption && (example.blurred ? blurred(caption) : caption),
     );
   });
   return make("details", {}, make("summary", {}, "Nearest labelled examples"), make("ol", {}, items));
@@ -78,6 +78,6 @@ function card(row) {
     : data.withTruth
       ? make("div", {}, data.labels.map((_, number) => scoreLine(row, number)))
       : labelForm(row);
-  const body = make("div", { className: "judged" }, row.veiled ? veiled(content) : content, verdict);
+  const body = make("div", { className: "judged" }, row.blurred ? blurred(content) : content, verdict);
   return make("article", { className: "card" }, heading(row), body);
 }

@@ -12,20 +12,20 @@ const percent = (fraction) => `${Math.round(100 * fraction)}%`;
 const named = (labels) => labels.join(", ") || "No label";
 const same = (some, others) => some.length === others.length && some.every((label) => others.includes(label));
 
-function veiled(content) {
+function blurred(content) {
   const lift = () => {
     Object.assign(content, { inert: false, tabIndex: -1 });
-    veil.replaceWith(content);
+    blur.replaceWith(content);
     content.focus({ preventScroll: true });
   };
-  const veil = make("div", { className: "veil" }, content, button("May show self-harm. Show it", lift, ""));
-  content.inert = !byId("unveil").checked;
-  return veil;
+  const blur = make("div", { className: "blur" }, content, button("May show self-harm. Show it", lift, ""));
+  content.inert = !byId("unblur").checked;
+  return blur;
 }
 
 addEventListener("change", ({ target }) => {
-  if (target.id !== "unveil") return;
-  for (const content of document.querySelectorAll(".veil > :first-child")) content.inert = !target.checked;
+  if (target.id !== "unblur") return;
+  for (const content of document.querySelectorAll(".blur > :first-child")) content.inert = !target.checked;
 });
 
 function enlarge(address) {
@@ -64,9 +64,9 @@ addEventListener("keydown", (event) => {
 
 addEventListener("DOMContentLoaded", () => {
   for (const place of document.querySelectorAll("[data-post]")) place.replaceWith(post(JSON.parse(place.dataset.post)));
-  for (const content of document.querySelectorAll("[data-veiled]")) {
+  for (const content of document.querySelectorAll("[data-blurred]")) {
     const place = make("div", {});
     content.replaceWith(place);
-    place.replaceWith(veiled(content));
+    place.replaceWith(blurred(content));
   }
 });

@@ -1,0 +1,1 @@
+"""Numbers from labels, with no model and no HTML."""

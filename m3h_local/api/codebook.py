@@ -1,0 +1,120 @@
+"""Reads a task's definitions and examples with the models that read its memes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from textwrap import shorten
+
+import numpy as np
+
+from m3h_local.classifier.definitions.adaptation import FEWEST_MEMES, MOST_MEMES, adapted
+from m3h_local.classifier.definitions.fitting import Background, fit_definitions, picture_map
+from m3h_local.classifier.definitions.head import DefinitionsHead
+from m3h_local.classifier.definitions.repeats import distinct_rows
+from m3h_local.classifier.definitions.wording import sentences
+from m3h_local.data.groups import assign_groups
+from m3h_local.data.sources import load
+from m3h_local.errors import M3HError
+from m3h_local.notices import log, some
+from m3h_local.records import Floats, Meme
+from m3h_local.stages.features.blocks import TEXT, Features
+from m3h_local.stages.features.extractor import Extractor
+from m3h_local.stages.features.registry import Extractors
+from m3h_local.tasks import Task, has_starter, starter_table, unrelated_tables
+
+
+class Codebook:
+    """`outputs` are the labels to score, with `none` if that is to be one."""
+
+    def __init__(
+        self, outputs: Task, extractors: Extractors, *, with_starter: bool = True, is_quiet: bool = False
+    ) -> None:
+        self._is_quiet = is_quiet
+        self.outputs, self.extractors, self._with_starter = outputs, extractors, with_starter
+
+    @cached_property
+    def starter(self) -> list[Meme]:
+        if not (self._with_starter and has_starter(self.outputs)):
+            return []
+        memes = load(starter_table(self.outputs), self.outputs, self.extractors.settings).memes
+        return assign_groups(list(map(TEXT.of, memes)))
+
+    def head(self) -> DefinitionsHead:
+        """It compares pictures too, once the extractors have met one."""
+        return self._for_pictures if "picture" in self.extractors.models else self.text_head
+
+    def adapted_to(self, collection: Features) -> tuple[DefinitionsHead, int]:
+        """The head, and the number of memes that it was adapted to."""
+        head = self.head()
+        collection = collection.take(np.flatnonzero(head.reads(collection)))
+        collection = collection.take(distinct_rows(collection.memes))
+        if (size := len(collection.memes)) < FEWEST_MEMES:
+            return head, 0
+        return adapted(head, collection, self._background), size
+
+    @cached_property
+    def text_head(self) -> DefinitionsHead:
+        own = [
+            Meme(label, labels=(label,), ocr_text=caption)
+            for label, captions in self.outputs.examples.items()
+            for caption in captions
+        ]
+        examples = {meme.ocr_text: f"an example of {meme.id}" for meme in own}
+        self._name_cut_text(self.extractors.embedder, self._definitions | examples)
+        embed = partial(_embedded, self.extractors.embedder)
+        return fit_definitions(self.outputs, [*self.starter, *own], self._background, embed)
+
+    @cached_property
+    def _for_pictures(self) -> DefinitionsHead:
+        encoder = self.extractors.phrase_encoder
+        if not encoder.can_read:
+            (log.debug if self._is_quiet else log.warning)(
+                f"Only the memes' text is compared with the definitions. For their pictures, "
+                f"{encoder.stored.title} would have to be a SigLIP model with its tokenizer."
+            )
+            return self.text_head
+        self._name_cut_text(encoder, self._definitions)
+        found = picture_map(self.outputs, self._other_captions, partial(_embedded, encoder))
+        return replace(self.text_head, picture_map=found)
+
+    @cached_property
+    def _definitions(self) -> dict[str, str]:
+        """What a notice calls each, by the text that the models are given."""
+        read = sentences(self.outputs.defined_labels)
+        return {text: f"the definition of {label}" for label, text in read.items()}
+
+    def _name_cut_text(self, extractor: Extractor, titles: dict[str, str]) -> None:
+        if not self._is_quiet and (endings := extractor.unread_endings(list(titles))):
+            cuts = [
+                f'{titles[text]}, from "{shorten(own, 50, placeholder="...")}"'
+                for text, own in endings.items()
+            ]
+            log.warning(
+                f"{extractor.stored.title} reads only the start of a long text, and cuts off {some(cuts)}. "
+                "Shorten the text, or put its subject first."
+            )
+
+    @cached_property
+    def _other_captions(self) -> list[str]:
+        tables = (
+            load(own, self.outputs, self.extractors.settings, with_labels=False) for own in unrelated_tables()
+        )
+        return [meme.ocr_text for table in tables for meme in table.memes]
+
+    @cached_property
+    def _background(self) -> Background:
+        return Background(_embedded(self.extractors.embedder, self._other_captions))
+
+
+def representatives(memes: Sequence[Meme]) -> list[Meme]:
+    """Some of a collection to adapt to, without reposts or repeats. The order of its rows plays no part."""
+    usable = sorted((m for m in memes if not m.error), key=lambda m: (m.group, m.image_hash, m.ocr_text))
+    originals = list({meme.group: meme for meme in usable}.values())
+    return [originals[row] for row in distinct_rows(originals)[:MOST_MEMES]]
+
+
+def _embedded(extractor: Extractor, phrases: Sequence[str]) -> Floats:
+    features = extractor.extract([Meme(phrase, ocr_text=phrase) for phrase in phrases])
+    if error := next((meme.error for meme in features.memes if meme.error), None):
+        raise M3HError(f"{extractor.stored.title} failed on the task's definitions ({error}). Try again.")
+    return features.blocks[extractor.blocks[0]]

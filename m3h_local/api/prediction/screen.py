@@ -1,0 +1,77 @@
+"""Finds the memes that may show self-harm, whatever the task, so that a page can blur them."""
+
+from functools import cached_property
+
+import numpy as np
+
+from m3h_local.api.codebook import Codebook
+from m3h_local.data.sensitive_words import is_suggestive, names_self_harm
+from m3h_local.data.task_files import load_task
+from m3h_local.records import Indicators
+from m3h_local.settings import Settings
+from m3h_local.stages.features.blocks import Features
+from m3h_local.stages.features.picture import PICTURE
+from m3h_local.stages.features.registry import Extractors
+from m3h_local.stages.features.sentence_embedding import TEXT_EMBEDDING
+from m3h_local.tasks import Task
+
+LABEL = "Self-Harm"
+# Any gloomy caption matches it somewhat, so it must beat every other symptom's match, and this one.
+LEAST_RIVAL = 2.3
+SUGGESTIVE_WORD_WEIGHT = 1.7
+TEXT_CUTOFF, PICTURE_CUTOFF = 0.12, 3.7
+_SIGHTS = (
+    "a noose",
+    "a person hanging from a rope",
+    "a person holding a gun to their own head",
+    "cuts on a person's wrist",
+    "a razor blade with blood",
+    "a person about to jump from a bridge or a roof",
+    "a person swallowing a handful of pills",
+    "a meme about suicide",
+)
+
+
+def for_screening(machine: Settings, of_run: Settings) -> Settings:
+    """A run that has no picture model is lent the machine's."""
+    lent = {"picture.model": machine.picture.model, "classifier.head": "linear", "encoder.model": ""}
+    return of_run.updated(lent, chosen=False)
+
+
+class Screen:
+    def __init__(self, extractors: Extractors, for_pictures: Extractors) -> None:
+        self._extractors, self._for_pictures = extractors, for_pictures
+
+    def flags(self, features: Features) -> Indicators:
+        memes = features.memes
+        flagged = np.array([names_self_harm((meme.ocr_text, *meme.sections)) for meme in memes], dtype=bool)
+        if (has_text := features.have("text")).any():
+            captions = Features(memes, {TEXT_EMBEDDING: features.blocks[TEXT_EMBEDDING]})
+            matches, column = self._symptoms.text_head.matches(captions), self._column
+            others = np.delete(matches, column, axis=1).max(axis=1).clip(LEAST_RIVAL)
+            words = SUGGESTIVE_WORD_WEIGHT * np.array([is_suggestive(meme.ocr_text) for meme in memes])
+            flagged |= has_text & (matches[:, column] - others + words > TEXT_CUTOFF)
+        if PICTURE not in features.blocks:
+            self._for_pictures.prepare_for(memes)
+            for extractor in (own for own in self._for_pictures.each if own.reads_pictures()):
+                features = extractor.extract(memes)
+        if features.have("picture").any():
+            blocks = {
+                TEXT_EMBEDDING: np.zeros((len(memes), 0), np.float32),
+                PICTURE: features.blocks[PICTURE],
+            }
+            flagged |= self._sights.head().matches(Features(memes, blocks)).max(axis=1) > PICTURE_CUTOFF
+        return flagged
+
+    @cached_property
+    def _symptoms(self) -> Codebook:
+        return Codebook(load_task("depression"), self._extractors)
+
+    @property
+    def _column(self) -> int:
+        return list(self._symptoms.outputs.labels).index(LABEL)
+
+    @cached_property
+    def _sights(self) -> Codebook:
+        task = Task(name="sights", labels={sight: f"The meme shows {sight}." for sight in _SIGHTS})
+        return Codebook(task, self._for_pictures, is_quiet=True)

@@ -1,0 +1,1 @@
+"""From tables to the rows that a classifier is fitted to."""

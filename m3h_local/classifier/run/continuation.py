@@ -1,0 +1,58 @@
+"""What carries over when training goes on from a run."""
+
+from m3h_local.classifier.run.store import Run
+from m3h_local.notices import count
+from m3h_local.settings import FOLDER_SETTINGS, Settings
+
+# The beginnings of the keys that shape what is learnt. Any other carries over only if the user chose it.
+_RECIPE = (
+    "seed", "classifier.", "training.", "embedder.", "encoder.", "picture.", "definitions.", "retrieval.",
+    "reasoner.engine",
+)  # fmt: skip
+# They belong to one machine or one command.
+_NEVER_KEPT = (*FOLDER_SETTINGS, "preset", "device", "precision", "redo", "reason_for", "teacher.")
+# A run records these as off when its rows had no picture or no words. The new rows may have some.
+_OFF_IF_UNUSED = ("picture.model", "retrieval.index")
+
+
+def kept_settings(run: Run, machine: Settings) -> Settings:
+    """The run's settings, under those that the user has chosen now. Another preset replaces them all."""
+    stored, chosen = run.manifest.settings, set(run.manifest.chosen_settings)
+    if "preset" in machine.chosen and machine.preset != stored["preset"]:
+        return machine
+    kept = {
+        key: stored[key]
+        for key in stored.keys() & machine.flat().keys() - machine.chosen
+        if (key.startswith(_RECIPE) or key in chosen) and not key.startswith(_NEVER_KEPT)
+        if stored[key] or key in chosen or key not in _OFF_IF_UNUSED
+    }
+    # Only the command itself may ask for the remote teacher.
+    if kept.get("reasoner.engine") == "openai":
+        del kept["reasoner.engine"]
+    # A run that has learnt from pictures must not go on without their model.
+    chosen |= {"picture.model"} if "picture" in run.manifest.models else set()
+    settings = machine.updated(kept, chosen=False)
+    return settings.updated({key: kept[key] for key in chosen & kept.keys()})
+
+
+def unkept_data(run: Run) -> dict[str, str]:
+    """By flag, what the run learnt from and cannot give back."""
+    data = run.manifest.data
+    if run.training_data or not data:
+        return {}
+    rows = data["training"].rows + data["validation"].rows
+    pictures = ", with --images DIR if the table does not name the pictures" * (
+        "picture" in run.manifest.models
+    )
+    missing = {"--train": f"its {count(rows, 'labelled row')}{pictures}"}
+    for flag, part, noun in (("--background", "background", "off-topic meme"), ("--view", "views", "view")):
+        missing |= {flag: f"its {count(data[part].rows, noun)}"} if part in data else {}
+    return missing
+
+
+def advice_on_unkept(run: Run, missing: dict[str, str]) -> str:
+    cause = (
+        "keeps no captions" if not run.examples else "was stored by a release that kept only some of its data"
+    )
+    wanted = "; ".join(f"{flag} DATA for {what}" for flag, what in missing.items())
+    return f"The run {cause}, so `m3h train --from` needs {wanted}."

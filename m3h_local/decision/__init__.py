@@ -1,1 +1,0 @@
-"""From the heads' logits to probabilities and labels."""

@@ -1,1 +1,0 @@
-"""The classifiers that a run blends, and the table that they learn from."""

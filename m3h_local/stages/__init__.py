@@ -1,0 +1,1 @@
+"""Takes a meme from its picture to its text, reasoning and features."""

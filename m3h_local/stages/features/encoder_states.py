@@ -1,0 +1,67 @@
+"""Hidden states of a frozen language model. They tell labels apart better than sentence embeddings do."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from m3h_local.errors import M3HError
+from m3h_local.records import Floats
+from m3h_local.runtime.devices import uses_int8
+from m3h_local.stages.features.blocks import Block
+from m3h_local.stages.features.extractor import Extractor
+
+
+class Encoder(Extractor):
+    stage, role = "encoding", "encoder"
+    blocks = (
+        Block("text_states", "text", weight=2, standardised=True),
+        Block("reasoning_states", "reasoning", weight=2, standardised=True),
+    )
+
+    @property
+    def options(self) -> Mapping[str, object]:
+        return self.settings.encoder.model_dump(exclude={"model", "quantization"})
+
+    @property
+    def is_int8(self) -> bool:
+        return uses_int8(self.settings.encoder.quantization, self.settings)
+
+    def encode(self, inputs: Sequence[str]) -> Floats:
+        """The mean over tokens of each chosen layer, joined end to end."""
+        (tokenizer, model), settings = self._model, self.settings.encoder
+        batch = tokenizer(
+            [" ".join(text.split()) for text in inputs],
+            padding=True,
+            truncation=True,
+            max_length=settings.max_tokens,
+            split_special_tokens=True,
+            return_tensors="pt",
+        ).to(self.hardware.device)
+        mask = batch.attention_mask
+        with self.hardware.autocast():
+            states = model(
+                input_ids=batch.input_ids, attention_mask=mask, output_hidden_states=True
+            ).hidden_states
+        shares = (mask / mask.sum(dim=1, keepdim=True))[..., None]
+        means = [(states[layer].float() * shares).sum(dim=1) for layer in settings.layers]
+        return np.hstack([own.cpu().numpy() for own in means])
+
+    @cached_property
+    def _model(self) -> tuple[Any, Any]:
+        import torch
+        from transformers import AutoModel
+
+        from m3h_local.runtime.weight_packing import pack_weights
+
+        tokenizer = self.stored.tokenizer()
+        model = self.stored.load(AutoModel, dtype=torch.float32).requires_grad_(False)
+        model = model.get_encoder() if model.config.is_encoder_decoder else model
+        if max(self.settings.encoder.layers) > (depth := model.config.num_hidden_layers):
+            raise M3HError(f"{self.stored.name} has no layer past {depth}. Lower the setting encoder.layers.")
+        for module in model.modules():
+            if isinstance(module, torch.nn.Linear) and not self.is_int8:
+                module.to(self.hardware.dtype)
+        pack_weights(model.to(self.hardware.device), int8=self.is_int8)
+        return tokenizer, model

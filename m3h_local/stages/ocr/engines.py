@@ -1,0 +1,107 @@
+"""Chooses the engine that reads memes, and makes a stage of it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from difflib import get_close_matches
+from typing import Protocol
+
+from PIL import Image
+
+from m3h_local.data.images.decode import frames_of
+from m3h_local.data.images.resize import strips
+from m3h_local.errors import ModelAbsentError, ModelUnavailableError
+from m3h_local.notices import log
+from m3h_local.records import Meme
+from m3h_local.runtime.ranks import Ranks
+from m3h_local.settings import Settings
+from m3h_local.stages.cache.function import Earlier, RowStage, Stage
+from m3h_local.stages.cache.row_store import Result
+from m3h_local.stages.ocr.paddle import PaddleReader, is_installed
+from m3h_local.stages.ocr.vlm import VlmReader
+from m3h_local.stages.vlm.model import VisionModel
+
+BATCH_PIXELS = 24_000_000
+# A part of a picture, after the numbers of its meme and its frame.
+Piece = tuple[int, int, Image.Image]
+
+
+class TextReader(Protocol):
+    source: str
+    identity: dict[str, object]
+    earlier_identity: dict[str, object]
+    batch_size: int
+
+    def read(self, images: Sequence[Image.Image]) -> list[str]: ...
+
+
+def choose_reader(settings: Settings, vision: VisionModel, ranks: Ranks) -> TextReader:
+    """The first rank chooses for all, so that one job's text never comes from two engines."""
+    if settings.ocr.engine == "vlm":
+        return VlmReader(vision)
+    cause = ranks.from_first(lambda: _why_not_paddle(settings)) if settings.ocr.may_fall_back else ""
+    if not cause:
+        return PaddleReader(settings)
+    reader = VlmReader(vision)
+    log.warning(
+        f"PaddleOCR is not used ({cause}), so {vision.stored.title} transcribes, less accurately. "
+        "Pass --ocr paddle to see how to get it, or --ocr vlm to skip this notice."
+    )
+    return reader
+
+
+def _why_not_paddle(settings: Settings) -> str:
+    try:
+        PaddleReader(settings)
+    except ModelAbsentError:
+        return "its weights cannot be had" if is_installed() else "it is not installed"
+    except ModelUnavailableError as error:
+        raise ModelUnavailableError(f"{error} To go without PaddleOCR, pass --ocr vlm.") from error
+    return ""
+
+
+def ocr_stage(reader: TextReader) -> RowStage[Meme]:
+    def compute(memes: Sequence[Meme]) -> list[Result]:
+        pieces = (
+            (row, frame, strip)
+            for row, meme in enumerate(memes)
+            for frame, picture in enumerate(frames_of(meme))
+            for strip in strips(picture)
+        )
+        texts: list[dict[int, list[str]]] = [defaultdict(list) for _ in memes]
+        for batch in _batches(pieces, len(memes)):
+            for (row, frame, _), text in zip(batch, reader.read([strip for *_, strip in batch]), strict=True):
+                texts[row][frame] += text.splitlines()
+        return [{"ocr_text": "\n".join(_without_repeats(own.values()))} for own in texts]
+
+    # The release that first read as version 2 does still called it 1. Only its rows have checksums.
+    earlier = Earlier(1, reader.earlier_identity, formats=[2])
+    stage = Stage("ocr", 2, reader.identity, {"ocr_text": "string"}, reader.batch_size, earlier)
+    return RowStage(stage, lambda meme: meme.image_hash, compute)
+
+
+def _batches(pieces: Iterable[Piece], size: int) -> Iterator[list[Piece]]:
+    """Large photographs are decoded a few at a time."""
+    batch: list[Piece] = []
+    for piece in pieces:
+        batch.append(piece)
+        if len(batch) == size or sum(image.width * image.height for *_, image in batch) >= BATCH_PIXELS:
+            yield batch
+            batch = []
+    yield from filter(None, [batch])
+
+
+def _without_repeats(frames: Iterable[list[str]]) -> list[str]:
+    """A caption stays on screen over many frames, and may grow as it is spoken."""
+    kept: list[str] = []
+    for lines in frames:
+        earlier = kept.copy()
+        for line in filter(None, lines):
+            if grown := next(
+                (own for own in earlier if own in kept and own != line and line.startswith(own)), None
+            ):
+                kept[kept.index(grown)] = line
+            elif not any(line in own for own in earlier) and not get_close_matches(
+                line, earlier, cutoff=0.85
+            ):
+                kept.append(line)
+    return kept

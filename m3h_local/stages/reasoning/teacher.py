@@ -1,0 +1,147 @@
+"""Reasoning by a remote model. Each reply is stored as it arrives, so that none is paid for twice."""
+
+from collections import Counter
+from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from threading import Lock
+
+from tqdm import tqdm
+
+from m3h_local.data.images.decode import picture_of
+from m3h_local.errors import M3HError, Refusal, RowError
+from m3h_local.notices import count, log
+from m3h_local.records import Meme
+from m3h_local.runtime.ranks import Ranks
+from m3h_local.settings import Settings
+from m3h_local.stages.cache.function import UNFINISHED, Stage, is_cache_only
+from m3h_local.stages.cache.retry import ModelFault, Outcome
+from m3h_local.stages.cache.row_store import RowStore
+from m3h_local.stages.reasoning.prompt import TEACHER_PROMPT
+from m3h_local.stages.reasoning.teacher_client import (
+    REFUSED,
+    Rejected,
+    ServerUnreachable,
+    TeacherClient,
+    sampling,
+    server_address,
+)
+
+MAX_CONSECUTIVE_FAULTS = 10
+
+
+class Teacher:
+    """It is shown the picture and not the OCR text, so a change of OCR engine costs nothing."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.address = settings.teacher, server_address(settings.teacher)
+        self.source = f"openai:{self.settings.model}"
+        identity = {"model": self.settings.model, "address": self.address, "prompt": TEACHER_PROMPT}
+        self._stage = Stage("teacher", 1, identity | sampling(self.settings), columns={}, batch_size=1)
+        self._store = RowStore(settings.cache / "teacher" / "rows.sqlite", keeps_damaged=True)
+        self._outcomes: dict[str, Outcome] = {}
+        self._spent, self._lock = Counter[str](), Lock()
+
+    def stage(self) -> "Teacher":
+        return self
+
+    def unload(self) -> None:
+        self._outcomes = {}
+
+    def consult(self, memes: Sequence[Meme], ranks: Ranks) -> None:
+        """Get an outcome for every meme. The first rank asks for all, so the limits hold for a launch."""
+        pictures = {meme.image_hash: meme for meme in memes}
+        self._outcomes = ranks.gather(self._consult(pictures) if ranks.is_first else {})[0]
+
+    def run(self, items: Sequence[Meme], cache: Path) -> list[Outcome]:
+        return [self._outcomes[meme.image_hash] for meme in items]
+
+    def _consult(self, pictures: Mapping[str, Meme]) -> dict[str, Outcome]:
+        outcomes = self._known(list(pictures))
+        if is_cache_only():
+            answers = {picture: own for picture, own in outcomes.items() if not isinstance(own, RowError)}
+            return {picture: answers.get(picture, RowError(UNFINISHED)) for picture in pictures}
+        wanted = [meme for picture, meme in pictures.items() if picture not in outcomes]
+        allowed = wanted[: self.settings.max_requests]
+        log.warning(
+            f"{count(len(allowed), 'image')} will leave this machine for {self.settings.model} at "
+            f"{self.address}. The cache has the replies for {len(outcomes):,} more."
+        )
+        if allowed:
+            client = TeacherClient(self.settings)
+            try:
+                with client.sdk, closing(self._ask_all(client, allowed, bool(outcomes))) as replies:
+                    outcomes.update(tqdm(replies, "teacher", len(allowed), unit="meme"))
+            finally:
+                log.warning(
+                    f"The teacher replied for {count(self._spent['replies'], 'image')}, using "
+                    f"{self._spent['prompt']:,} prompt and {self._spent['completion']:,} completion tokens."
+                )
+        if unasked := len(wanted) - len(allowed):
+            raise M3HError(
+                f"The cap of {count(self.settings.max_requests, 'request')} leaves {count(unasked, 'image')} "
+                "unasked. Repeat the command, or raise teacher.max_requests; the replies so far are cached."
+            )
+        return outcomes
+
+    def _ask_all(
+        self, client: TeacherClient, memes: Sequence[Meme], has_worked: bool
+    ) -> Generator[tuple[str, Outcome], None, None]:
+        """One at a time until the server has replied once, so that a bad key costs a single request."""
+        waiting, faults = iter(memes), 0
+        running: dict[Future[Outcome], str] = {}
+        # On an error or an interrupt, leaving the pool waits for the replies under way and stores them.
+        with ThreadPoolExecutor(self.settings.concurrency) as pool, closing(client.rate_limit):
+            while True:
+                room = (self.settings.concurrency if self._spent["replies"] else 1) - len(running)
+                running |= {pool.submit(self._ask, client, m): m.image_hash for m in islice(waiting, room)}
+                if not running:
+                    return
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    outcome = future.result()
+                    # A repeated command begins with every image that was rejected before.
+                    is_own_fault = has_worked and isinstance(outcome, Rejected)
+                    faults = faults + 1 if isinstance(outcome, ModelFault) and not is_own_fault else 0
+                    never_reached = isinstance(outcome, ServerUnreachable) and not self._spent["replies"]
+                    if never_reached or faults >= MAX_CONSECUTIVE_FAULTS:
+                        raise M3HError(
+                            f"Stopped: {outcome}. Check the connection and teacher.base_url, and repeat the "
+                            "command; the replies so far are cached."
+                        )
+                    yield running.pop(future), outcome
+
+    def _ask(self, client: TeacherClient, meme: Meme) -> Outcome:
+        try:
+            reply = client.ask(picture_of(meme))
+        except RowError as error:
+            return error
+        with self._lock:
+            self._spent.update(replies=1, prompt=reply.prompt_tokens, completion=reply.completion_tokens)
+        answer_key, declined_key = self._keys(meme.image_hash)
+        if reply.declined:
+            self._store.put({declined_key: {"declined": reply.declined}})
+            return _declined(reply.declined)
+        tokens = reply.prompt_tokens + reply.completion_tokens
+        cost = {"seconds": f"{reply.seconds:.4g}", "tokens": str(tokens or "")}
+        return self._store.put({answer_key: reply.sections._asdict() | cost})[answer_key]
+
+    def _known(self, pictures: Sequence[str]) -> dict[str, Outcome]:
+        keys = {picture: self._keys(picture) for picture in pictures}
+        found = self._store.get([key for pair in keys.values() for key in pair])
+        known: dict[str, Outcome] = {}
+        for picture, (answer_key, declined_key) in keys.items():
+            if answer_key in found:
+                known[picture] = found[answer_key]
+            elif declined_key in found and not self.settings.retry_refusals:
+                known[picture] = _declined(str(found[declined_key]["declined"]))
+        return known
+
+    def _keys(self, picture: str) -> tuple[str, str]:
+        """Of an answer, and of a reply without one. Only the second is worth asking again at more length."""
+        return self._stage.key(picture), self._stage.key([picture, "declined", self.settings.max_tokens])
+
+
+def _declined(cause: str) -> RowError:
+    return Refusal(cause) if cause == REFUSED else RowError(cause)

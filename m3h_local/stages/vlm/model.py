@@ -1,0 +1,215 @@
+"""Any image-text-to-text model of transformers behind one interface, loaded on first use."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from PIL import Image
+
+from m3h_local.notices import log
+from m3h_local.runtime.devices import choose_hardware, reasoner_precision
+from m3h_local.runtime.memory import batch_that_fits, release_memory
+from m3h_local.runtime.models.store import DATA_ONLY, StoredModel, find_model
+from m3h_local.settings import Settings
+from m3h_local.stages.vlm.architecture import Architecture, full_precision_layers
+from m3h_local.stages.vlm.prompts import Prompter, Question
+
+if TYPE_CHECKING:
+    from m3h_local.stages.vlm.rules import Rules
+
+# A rough allowance, as each model has its own needs. A batch that still runs out of memory is halved.
+STOCK_BYTES_A_MEME = 500_000_000
+# By meme, then by question.
+Written = list[list[list[int]]]
+
+
+@dataclass(frozen=True)
+class Decoding:
+    max_tokens: int
+    is_complete: Callable[[str], bool]
+    min_tokens: int = 0
+    repetition_penalty: float = 1.0
+    no_repeat_ngram: int = 0
+
+
+class VisionModel:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._adapted: Any = None
+        self._transcribes = False
+
+    @cached_property
+    def stored(self) -> StoredModel:
+        return find_model("reasoner.model", self.settings)
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        return Architecture.of(self.stored.folder)
+
+    @property
+    def identity(self) -> dict[str, object]:
+        # `auto` rounds only the kinds of model whose real weights have been tried so.
+        may_round = self.architecture.takes_trees and not self._transcribes
+        return self.earlier_identity | reasoner_precision(self.settings, may_round=may_round)
+
+    @property
+    def earlier_identity(self) -> dict[str, object]:
+        """Earlier releases named the precision as it was set, and not as it was used."""
+        reasoner = self.settings.reasoner
+        return {
+            "revision": self.stored.revision,
+            "quantization": reasoner.quantization_in_earlier_keys,
+            "precision": self.settings.precision,
+            "tiling": reasoner.tiling,
+            # A cache may hold what the tree decoder wrongly wrote for such a model, under a key without it.
+            **({} if self.architecture.takes_trees else {"decoder": "generate"}),
+        }
+
+    @property
+    def is_int8(self) -> bool:
+        return self.identity["quantization"] == "int8"
+
+    def answer(
+        self,
+        images: Sequence[Image.Image],
+        contexts: Sequence[str],
+        questions: Sequence[Question],
+        decoding: Decoding,
+        adapter: StoredModel | None = None,
+    ) -> list[list[str]]:
+        """Ask every question about every image; each answer continues its question's opening."""
+        rules = self.rules(decoding)
+        with self._under(adapter):
+            written = (
+                self._as_trees(images, contexts, questions, rules) if self.architecture.takes_trees else None
+            )
+            written = written or self._by_generate(images, contexts, questions, rules)
+        # Decoded after a token of the opening, since tokenizers drop a text's leading space.
+        openings = self.prompter.tokenizer([own.opening for own in questions], add_special_tokens=False)
+        return [
+            [
+                self._text([*opening[-1:], *tokens]).removeprefix(self._text(opening[-1:]))
+                for opening, tokens in zip(openings.input_ids, answers, strict=True)
+            ]
+            for answers in written
+        ]
+
+    def rules(self, decoding: Decoding) -> "Rules":
+        from m3h_local.stages.vlm.rules import Rules
+
+        tokenizer, ends = self.prompter.tokenizer, self.model.generation_config.eos_token_id
+        ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+        placeholder = getattr(self.model.config, "image_token_id", None)
+        return Rules(
+            max_tokens=decoding.max_tokens,
+            end_tokens=ends,
+            banned_tokens={*tokenizer.all_special_ids, *([] if placeholder is None else [placeholder])}
+            - ends,
+            is_complete=lambda tokens: decoding.is_complete(self._text(tokens)),
+            min_tokens=decoding.min_tokens,
+            repetition_penalty=decoding.repetition_penalty,
+            no_repeat_ngram=decoding.no_repeat_ngram,
+        )
+
+    def placed(self, inputs: Any) -> Any:
+        return inputs.to(self.model.device, self.model.dtype)
+
+    def stay_in_floats(self) -> None:
+        """From now on, unless eight bits were asked for."""
+        was_int8, self._transcribes = self.is_int8, True
+        if was_int8 and not self.is_int8:
+            self.unload()
+
+    def unload(self) -> None:
+        self._adapted = None
+        if self.__dict__.pop("model", None) is not None:
+            release_memory()
+
+    @cached_property
+    def prompter(self) -> Prompter:
+        return Prompter(self.stored, self.architecture, self.settings.reasoner.tiling)
+
+    @cached_property
+    def model(self) -> Any:
+        from transformers import AutoConfig, AutoModelForImageTextToText, BitsAndBytesConfig
+
+        from m3h_local.runtime.cpu_attention import fastest_attention
+
+        hardware, options = choose_hardware(self.settings), dict[str, Any]()
+        log.info(f"Loading {self.stored.title} on {hardware.device} in {hardware.precision}.")
+        if self.settings.reasoner.quantization == "nf4":
+            with self.stored.loading() as folder:
+                unquantised = full_precision_layers(AutoConfig.from_pretrained(folder, **DATA_ONLY))
+            options["quantization_config"] = BitsAndBytesConfig(
+                load_in_4bit=True,
+                bnb_4bit_quant_type="nf4",
+                bnb_4bit_use_double_quant=True,
+                bnb_4bit_compute_dtype=hardware.dtype,
+                llm_int8_skip_modules=unquantised,
+            )
+        if self.architecture.takes_trees:
+            options["attn_implementation"] = {"vision_config": fastest_attention(hardware)}
+        return self.stored.load(
+            AutoModelForImageTextToText, dtype=hardware.dtype, device_map={"": hardware.device}, **options
+        )
+
+    def _as_trees(
+        self,
+        images: Sequence[Image.Image],
+        contexts: Sequence[str],
+        questions: Sequence[Question],
+        rules: "Rules",
+    ) -> Written | None:
+        """None if an answer could pass the end of a sliding window, which the tree decoder does not have."""
+        from m3h_local.stages.vlm.speedups import speed_up
+        from m3h_local.stages.vlm.tree_decoding import decode_branches
+
+        forks = [self.prompter.forked(*meme, questions) for meme in zip(images, contexts, strict=True)]
+        prompts, branches = [self.placed(inputs) for inputs, _ in forks], forks[0][1]
+        longest = max(own["input_ids"].shape[1] for own in prompts) + max(map(len, branches))
+        window = getattr(self.model.get_decoder().config, "sliding_window", None)
+        if window and longest + rules.max_tokens > window:
+            return None
+        speed_up(self.model, int8=self.is_int8)
+        return decode_branches(self.model, prompts, branches, rules)
+
+    def _by_generate(
+        self,
+        images: Sequence[Image.Image],
+        contexts: Sequence[str],
+        questions: Sequence[Question],
+        rules: "Rules",
+    ) -> Written:
+        from m3h_local.runtime.weight_packing import pack_weights
+        from m3h_local.stages.vlm.stock_decoding import generate
+
+        if self.is_int8:
+            pack_weights(self.model, int8=True)
+        size = batch_that_fits(self.model.device, STOCK_BYTES_A_MEME, len(images))
+        written: Written = [[] for _ in images]
+        for part in (slice(start, start + size) for start in range(0, len(images), size)):
+            for question in questions:
+                inputs = self.placed(self.prompter.encode(images[part], contexts[part], question))
+                answers = generate(self.model, inputs, rules, self.prompter.tokenizer.pad_token_id)
+                for own, answer in zip(written[part], answers, strict=True):
+                    own.append(answer)
+        return written
+
+    def _text(self, tokens: list[int]) -> str:
+        return str(self.prompter.tokenizer.decode(tokens, skip_special_tokens=True))
+
+    def _under(self, adapter: StoredModel | None) -> AbstractContextManager[object]:
+        """The adapter is never merged, since the same weights must go on transcribing without it."""
+        if adapter is None:
+            return self._adapted.disable_adapter() if self._adapted else nullcontext()
+        if self._adapted is None:
+            model = self.model
+            from peft import PeftModel
+
+            with adapter.loading() as folder:
+                self._adapted = PeftModel.from_pretrained(
+                    model, folder, autocast_adapter_dtype=False, torch_device="cpu"
+                )
+        return nullcontext()

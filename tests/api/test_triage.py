@@ -1,0 +1,76 @@
+"""Reasoning about only some memes."""
+
+import pytest
+
+from m3h_local import predict, train
+from m3h_local.api.prediction import triage
+from m3h_local.classifier.scoring import Verdict
+from m3h_local.tasks import Task
+from tests.support.codebook import TASK, WORDS, rows
+from tests.support.invented import draw_caption
+
+
+@pytest.fixture
+def settings(knowing_settings, tmp_path):
+    return knowing_settings.updated({"cache": tmp_path / "cache", "reasoner.engine": "local"})
+
+
+def pictured(data, folder):
+    return [row | {"image": str(draw_caption(folder / f"{row['id']}.png", row["id"]))} for row in data]
+
+
+def reasoned(data):
+    return [row | {"reasoning": f"Mental State: {row['text']}"} for row in data]
+
+
+def test_only_relevant_memes_are_shown_to_the_reasoner_and_the_others_say_so(settings, tmp_path, asked):
+    data = pictured(rows(3, ("chess", "none", "none", "none"))[:12], tmp_path)
+    data = [row | {"id": str(number)} for number, row in enumerate(data)]
+    found = predict(data, task=TASK, settings=settings.updated({"reason_for": "relevant"}))
+    assert sum(map(len, asked)) == 3
+    assert [(row.labels, row.reasoning_source) for row in found] == [
+        ([row["label"]], "local:llava" if row["label"] == "chess" else "skipped") for row in data
+    ]
+    whole = predict(data, task=TASK, settings=settings)
+    assert [(row.scores, row.group) for row in found] == [(row.scores, row.group) for row in whole]
+
+
+def test_only_a_close_call_is_reasoned_about_and_its_reasoning_settles_it(settings, tmp_path):
+    run = train(reasoned(rows(15, WORDS)), task=TASK, out=tmp_path / "run", settings=settings)
+    close = {"text": "mast rook", "reasoning": "Mental State: keel anchor harbour"}
+    data = [
+        *reasoned(rows(2, WORDS, seed=1)),
+        close,
+        {"text": "", "reasoning": "Mental State: flour yeast dough"},
+    ]
+    found, whole = (
+        predict(data, run=run, settings=settings.updated({"reason_for": own})) for own in ("unsure", "all")
+    )
+    assert [row.reasoning_source for row in found] == ["skipped"] * 6 + ["supplied:reasoning"] * 2
+    assert [row.labels for row in found] == [row.labels for row in whole]
+
+
+@pytest.mark.parametrize(("labels", "is_told"), [(WORDS, True), ((*WORDS, "none"), False)])
+def test_a_run_that_cannot_say_none_says_why_nothing_is_skipped(settings, tmp_path, caplog, labels, is_told):
+    run = train(reasoned(rows(4, labels)), task=TASK, out=tmp_path / "run", settings=settings)
+    predict(reasoned(rows(1, WORDS)), run=run, settings=settings.updated({"reason_for": "relevant"}))
+    assert ("relevant skips no meme" in caplog.text) == is_told
+
+
+def test_a_long_job_says_what_the_other_choices_would_save(settings, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(triage, "LONG_JOB", 8)
+    monkeypatch.setattr(triage, "SAMPLE_SIZE", 8)
+    with caplog.at_level("INFO", "m3h"):
+        predict(pictured(rows(2), tmp_path), task=TASK, settings=settings)
+    assert "relevant would skip 25% of them, and --reason-for unsure 100%" in caplog.text
+
+
+def test_with_several_labels_a_call_is_close_if_any_score_is_near_its_threshold(settings, tmp_path):
+    task = Task.model_validate(TASK.model_dump() | {"multi_label": True})
+    run = train(reasoned(rows(4, WORDS)), task=task, out=tmp_path / "run", settings=settings)
+    thresholds = {"sailing": 0.5, "baking": 0.1, "chess": 0.5}
+    verdicts = [
+        Verdict(["sailing"], {"sailing": 0.99, "baking": own, "chess": 0.01}, None, [], thresholds=thresholds)
+        for own in (0.01, 0.08, 0.6)
+    ]
+    assert [triage.is_worth_reasoning(own, run, "unsure") for own in verdicts] == [False, True, False]

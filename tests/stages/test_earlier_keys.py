@@ -1,0 +1,212 @@
+"""Keys name what was really done, and what earlier releases cached serves wherever it is still right."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import astuple, replace
+from pathlib import Path
+
+import pytest
+
+from m3h_local import M3HError, ablate, prepare
+from m3h_local.api.prepare import request_digest
+from m3h_local.data.sources import load
+from m3h_local.data.task_files import load_task
+from m3h_local.files import digest
+from m3h_local.records import Sections
+from m3h_local.runtime import devices
+from m3h_local.runtime.int8 import Int8Linear
+from m3h_local.stages.cache.function import Earlier
+from m3h_local.stages.cache.row_store import RowStore
+from m3h_local.stages.ocr.paddle import PaddleReader
+from m3h_local.stages.ocr.vlm import QUESTION
+from m3h_local.stages.pipeline import Pipeline
+from m3h_local.stages.reasoning.comet import CometReasoner
+from m3h_local.stages.reasoning.prompt import QUESTIONS, context
+from m3h_local.stages.vlm.model import VisionModel
+from tests.stages.test_caching import STAGE, Shouter
+from tests.support import tiny_models
+from tests.support.invented import draw_caption
+
+AUTO = {"precision": "auto", "ocr.engine": "auto"}
+INT8, FLOATS, FP32 = (
+    {"reasoner.quantization": "int8"},
+    {"reasoner.quantization": "none"},
+    {"precision": "fp32"},
+)
+
+
+@pytest.fixture(autouse=True)
+def cpu(monkeypatch):
+    """At first, one on which `auto` means eight bits."""
+
+    def become(*flags):
+        monkeypatch.setattr(devices, "cpu_flags", lambda: frozenset(flags))
+
+    become("avx2")
+    return become
+
+
+@pytest.fixture
+def captioned(tmp_path):
+    return [{"text": "awake all night", "image": draw_caption(tmp_path / "a.png", "awake all night")}]
+
+
+@pytest.fixture
+def rounded(monkeypatch):
+    """For each call of the vision model, whether its layers were in eight bits."""
+    calls, answer = [], VisionModel.answer
+
+    def watched(self, *given):
+        answers = answer(self, *given)
+        calls.append(isinstance(self.model.lm_head, Int8Linear))
+        return answers
+
+    monkeypatch.setattr(VisionModel, "answer", watched)
+    return calls
+
+
+def read(data, settings):
+    return load(data, load_task("anxiety"), settings).memes
+
+
+def complete(data, settings):
+    return Pipeline(settings).complete(read(data, settings))
+
+
+def plant(settings, stage, identity, content, result, row_format):
+    """A row as an earlier release stored it. Only those of format 2 have checksums."""
+    store, key = RowStore(settings.cache / stage / "rows.sqlite"), digest([stage, 1, identity, content])
+    store.put({key: result})
+    if row_format == 1:
+        with closing(sqlite3.connect(store.path)) as database, database:
+            database.execute("DELETE FROM results WHERE key = ? AND field = '#checksum'", (key,))
+
+
+def as_released(settings, **asked):
+    revision = VisionModel(settings).stored.revision
+    return {"revision": revision, "quantization": "none", "precision": "auto", "tiling": False, **asked}
+
+
+def test_reasoning_is_shared_only_by_jobs_in_one_precision(configure, captioned, rounded, cpu):
+    for asked in ({}, INT8):
+        complete(captioned, configure(AUTO | asked))
+    assert rounded == [True]
+    for asked in (FLOATS, FP32):
+        complete(captioned, configure(AUTO | asked))
+    cpu("asimd")
+    complete(captioned, configure(AUTO))
+    assert rounded == [True, False]
+    cpu("avx2", "avx512_bf16")
+    assert VisionModel(configure(AUTO)).identity.items() >= {("precision", "bf16"), ("quantization", "none")}
+
+
+def test_comet_names_its_precision_too(configure, cpu, tmp_path):
+    settings = configure(AUTO | {"comet.model": tiny_models.save_comet(tmp_path / "comet")})
+    in_fp32 = CometReasoner(settings).stage().stage
+    cpu("avx512_bf16")
+    in_bf16 = CometReasoner(settings).stage().stage
+    assert in_fp32.key("a") != in_bf16.key("a")
+    assert in_fp32.earlier.identity == in_fp32.identity | {"precision": "auto"}
+
+
+@pytest.mark.parametrize("engine", ["vlm", "auto"])
+def test_a_job_that_transcribes_reasons_in_floats_though_its_text_is_cached(
+    configure, memes, rounded, no_hub, engine
+):
+    settings = configure(AUTO | {"ocr.engine": engine})
+    unbroken = complete(memes, settings)
+    shutil.rmtree(settings.cache / "reasoning")
+    resumed = complete(memes, settings)
+    assert rounded == [False] * 3
+    assert [meme.sections for meme in resumed] == [meme.sections for meme in unbroken]
+
+
+@pytest.mark.parametrize(
+    ("row_format", "asked", "computed"),
+    [(2, INT8, [True]), (2, FLOATS, [False]), (2, FP32, [False]), (1, FLOATS, []), (1, INT8, [True])],
+)
+def test_released_reasoning_serves_auto_and_nobody_who_may_get_the_other_precision(
+    configure, captioned, rounded, cpu, row_format, asked, computed
+):
+    settings, then = configure(AUTO), Sections("Then.", "Then.", "Then.")
+    identity = as_released(settings, questions=list(map(astuple, QUESTIONS)), tokens=6)
+    content = [read(captioned, settings)[0].image_hash, context("awake all night")]
+    plant(settings, "reasoning", identity, content, then._asdict(), row_format)
+    for flags in (["avx2"], ["asimd"]):
+        cpu(*flags)
+        assert complete(captioned, settings)[0].sections == then
+    (meme,) = complete(captioned, configure(AUTO | asked))
+    assert (rounded, meme.sections == then) == (computed, not computed)
+
+
+def test_a_map_passes_no_earlier_row_to_a_stage_that_shuns_it(tmp_path):
+    RowStore(tmp_path / "shout" / "rows.sqlite").put({STAGE.key("a"): {"loud": "old"}})
+    today = replace(STAGE, version=2)
+    lenient = replace(today, earlier=Earlier(1, STAGE.identity))
+    assert Shouter().run("ab", tmp_path, lenient) == [{"loud": "old"}, {"loud": "B"}]
+    assert Shouter().run("ab", tmp_path, today) == [{"loud": "A"}, {"loud": "B"}]
+
+
+@pytest.mark.parametrize("engine", ["vlm", pytest.param("paddle", marks=pytest.mark.downloads)])
+def test_text_is_read_again_only_if_it_was_cached_before_the_second_look(configure, memes, request, engine):
+    own = request.getfixturevalue("paddle") if engine == "paddle" else {"ocr.engine": "vlm"}
+    settings = configure(AUTO | own | {"reasoner.engine": "none"})
+    identity = as_released(settings, question=astuple(QUESTION), tokens=6)
+    if engine == "paddle":
+        reader = PaddleReader(settings)
+        identity = {
+            "revisions": [reader.detector.revision, reader.recognizer.revision],
+            "min_confidence": 0.7,
+        }
+    for row_format, meme in zip((1, 2), read(memes, settings), strict=False):
+        plant(settings, "ocr", identity, meme.image_hash, {"ocr_text": "then"}, row_format)
+    for _ in range(2):
+        assert [meme.ocr_text == "then" for meme in complete(memes, settings)] == [False, True, False]
+
+
+def test_text_that_is_read_again_costs_no_request(configure, memes, teacher):
+    first = complete(memes, configure({"reasoner.engine": "openai"}))
+    frugal = {"reasoner.engine": "openai", "ocr.max_tokens": 2, "teacher.max_requests": 0}
+    for then, now in zip(first, complete(memes, configure(frugal)), strict=True):
+        assert now.ocr_text != then.ocr_text and now.sections == then.sections and any(now.sections)
+
+
+def test_prepare_replaces_unasked_only_its_output_in_this_precision(configure, captioned, tmp_path):
+    def again(asked):
+        prepare(captioned, task="anxiety", out=tmp_path / "out", settings=configure(AUTO | asked))
+
+    again({})
+    again(INT8)
+    for asked in (FLOATS, FP32):
+        with pytest.raises(M3HError, match="--force"):
+            again(asked)
+    manifest, settings = Path(tmp_path, "out", "manifest.json"), configure(AUTO)
+    earlier = request_digest(read(captioned, settings), settings, as_earlier=True)
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"request": earlier}))
+    again({})
+    assert json.loads(manifest.read_text())["request"] != earlier
+
+
+def test_ablate_replaces_unasked_only_its_table_in_this_precision(configure, table, tmp_path, cpu):
+    def again(asked):
+        settings = configure(AUTO | {"classifier.head": "linear", "encoder.model": ""} | asked)
+        ablate(
+            table,
+            task="anxiety",
+            grid="components",
+            out=tmp_path / "out",
+            settings=settings,
+            only=["ocr"],
+            seeds=1,
+            folds=2,
+        )
+
+    again({})
+    again(INT8)
+    with pytest.raises(M3HError, match="--force"):
+        again(FLOATS)
+    cpu("asimd")
+    with pytest.raises(M3HError, match="--force"):
+        again({})
