@@ -45,7 +45,7 @@ class Labelled:
         )
         source = m3h.Source(flags.data, columns=column_names(flags.column), sample=flags.sample)
         corpus = Corpus.read({"training": source}, task := load_task(flags.task), settings)
-        return cls(corpus.memes, corpus.scored_task(task), settings)
+        return cls(corpus.memes, corpus.labels(task).scored, settings)
 
     @property
     def truth(self) -> Indicators:

@@ -35,9 +35,8 @@ def fit(memes: list[Meme], vectors: Any, states: Any, truth: Any) -> None:
         )
         return
     from m3h_local.classifier.ridge.fitting import fit_head
-    from m3h_local.stages.features.blocks import Features
+    from m3h_local.stages.features.blocks import EMBEDDINGS, Features
     from m3h_local.stages.features.encoder_states import Encoder
-    from m3h_local.stages.features.sentence_embedding import EMBEDDINGS
 
     blocks = zip(
         (*EMBEDDINGS, *Encoder.blocks), (*vectors.swapaxes(0, 1), *states.swapaxes(0, 1)), strict=True

@@ -24,6 +24,10 @@ class RowError(Exception):
     """One meme cannot be processed. Its row records the message and the others go on."""
 
 
+class Miss(RowError):
+    """A result was only looked up, and the cache lacks it."""
+
+
 class Refusal(RowError):
     """A reasoner declined to answer for one meme."""
 

@@ -1,10 +1,10 @@
 """The records that pass between stages and out to the user."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,9 @@ from m3h_local.files import RESOURCES
 
 if TYPE_CHECKING:
     import pandas
+    from PIL.Image import Image
 
+Value = TypeVar("Value")
 NOTHING_TO_READ = "no text or reasoning to classify"
 # As data, it names the task's starter examples.
 STARTER = "starter"
@@ -47,33 +49,65 @@ class Cost(NamedTuple):
     tokens: int | None = None
 
 
+class VectorKey(NamedTuple):
+    role: str
+    revision: str
+    # A text, or the hash of a picture.
+    content: str
+
+
+def _stored(default: Value) -> Value:
+    """A field of text, a number or a flag, which prepared data and runs then keep."""
+    return field(default=default, metadata={"stored": True})
+
+
 @dataclass(frozen=True, slots=True)
 class Meme:
-    """One input row. Stages fill it in; an empty source means that its stage has not happened."""
+    """One input row. Stages fill it in; an empty source means that its stage has not happened.
+
+    A prediction takes over every field that has the same name in both.
+    """
 
     id: str
     place: str = ""
     labels: tuple[str, ...] = ()
     image: str | None = None
-    image_hash: str = ""
-    ocr_text: str = ""
-    ocr_source: str = ""
+    image_hash: str = _stored("")
+    ocr_text: str = _stored("")
+    ocr_source: str = _stored("")
     unparsed_reasoning: str = ""
     sections: Sections = field(default_factory=Sections)
-    reasoning_source: str = ""
-    group: str = ""
+    reasoning_source: str = _stored("")
+    group: str = _stored("")
     # Matters only if a stage needs the picture.
     image_error: str = ""
     error: str = ""
     # Its reasoner declined to answer.
-    refused: bool = False
+    refused: bool = _stored(False)
     cost: Cost = field(default_factory=Cost)
     # In a table of corrections, how it came to be labelled: one of `PICKED`, `random` or `BLIND`.
-    review: str = ""
+    review: str = _stored("")
+    # It came from a table that was added to the training rows.
+    added: bool = _stored(False)
+    # Those that prepared data or a run brought along, and those that a stage has just made.
+    vectors: Mapping[VectorKey, Floats] = field(default_factory=dict, compare=False, repr=False)
+    # By hash, the pictures that are held while a few memes go through the stages, so that each is decoded once.
+    decoded: "dict[str, Image] | None" = field(default=None, compare=False, repr=False)
     # Every file of the input that holds this picture. Copies are read once, so any of them may be the one.
     copies: Sequence[str] = field(default=(), compare=False, repr=False)
     # Why its label was not read: the tool that it was labelled in marks the work as rejected or skipped.
     rejection: str = ""
+
+    def as_row(self) -> dict[str, Any]:
+        stored = {name: getattr(self, name) for name in _STORED}
+        return stored | {"labels": list(self.labels)} | self.sections._asdict()
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any], **more: Any) -> "Meme":
+        """A row that an earlier release stored may lack some fields."""
+        stored = {name: row[name] for name in _STORED if name in row}
+        sections = Sections(*(row[name] for name in Sections._fields))
+        return cls(**stored, labels=tuple(row["labels"]), sections=sections, **more)
 
     @property
     def is_invented(self) -> bool:
@@ -85,6 +119,9 @@ class Meme:
     def reference(self) -> str:
         """How a message names the row."""
         return self.id if self.place in ("", self.id) else f"{self.id} ({self.place})"
+
+
+_STORED = ("id", *(own.name for own in fields(Meme) if own.metadata))
 
 
 @cache

@@ -226,10 +226,6 @@ class Settings(Section):
     def _expand_home(cls, value: Path | None) -> Path | None:
         return value and value.expanduser()
 
-    @property
-    def uses_encoder(self) -> bool:
-        return bool(self.encoder.model) and self.classifier.head != "bart"
-
     def flat(self) -> dict[str, Any]:
         return dict(_flatten(self.model_dump(mode="json")))
 

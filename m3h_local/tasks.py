@@ -86,25 +86,13 @@ class Task(BaseModel):
     def defined_labels(self) -> dict[str, str]:
         return {label: definition for label, definition in self.labels.items() if label != self.catch_all}
 
-    def with_none(self) -> "Task":
-        """The task with `none` as its last label, unless it has a catch-all already or ignores `none`."""
-        return self if self.canonical(NO_LABEL) else self.plus_none()
-
-    def plus_none(self) -> "Task":
-        labels = self.labels | {NO_LABEL: "None of the other labels applies."}
-        return Task.model_construct(None, **self.model_dump() | {"labels": labels})
-
-    def covering(self, label_sets: Iterable[Iterable[str]]) -> "Task":
-        """The task, with `none` if any of these sets of labels holds it."""
-        return self.with_none() if any(NO_LABEL in labels for labels in label_sets) else self
-
-    def as_scored(self, label_sets: Iterable[Iterable[str]]) -> "Task":
-        """Where a meme can have several labels, none is the empty set and has no score of its own."""
-        return self if self.multi_label else self.covering(label_sets)
-
     def canonical(self, spelling: str) -> str | None:
         """The label, or ignored label, that a user's spelling stands for."""
         return self._spellings.get(fold(spelling))
+
+    def named(self, spelling: str) -> str | None:
+        """The same, or `none`, which may be written under any task."""
+        return self.canonical(spelling) or (NO_LABEL if fold(spelling) in NO_LABEL_SPELLINGS else None)
 
     def indicators(self, label_sets: Iterable[Sequence[str]]) -> NDArray[np.bool_]:
         rows = [[name in labels for name in self.labels] for labels in label_sets]

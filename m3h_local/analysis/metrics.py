@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
-from m3h_local.notices import count, some
 from m3h_local.records import Indicators
 
 Numbers = NDArray[np.float64]
@@ -36,12 +34,8 @@ def recall_by_label(truth: Indicators, predicted: Indicators) -> Numbers:
     return precision_by_label(predicted, truth)
 
 
-def averaged_labels(truth: Indicators, labels: Iterable[str]) -> list[str]:
-    """Macro-F1 covers the labels that some row has, so every system is scored on the same ones."""
-    return list(compress(labels, truth.sum(axis=0)))
-
-
 def f1_scores(truth: Indicators, predicted: Indicators) -> F1Scores:
+    """The macro average covers the labels that are true at least once, as `LabelSpace.averaged` says."""
     return F1Scores(*map(float, _averages(_tallies(truth, predicted).sum(axis=0))))
 
 
@@ -69,13 +63,6 @@ def _resampled_totals(
         for _ in range(RESAMPLES)
     )
     return (np.tensordot(drawn, tallies, axes=1) for drawn in copies)
-
-
-def describe_average(averaged: Sequence[str], labels: Iterable[str]) -> str:
-    lacking = [label for label in labels if label not in averaged]
-    if not lacking:
-        return f"Macro-F1 is the mean over all {len(averaged)} labels."
-    return f"Macro-F1 is the mean over {count(len(averaged), 'label')}, since no row has {some(lacking)}."
 
 
 def interval(draws: Numbers) -> Interval:

@@ -10,10 +10,10 @@ from m3h_local.errors import M3HError, suggestion
 from m3h_local.notices import log
 from m3h_local.runtime.storage.leases import alone
 from m3h_local.settings import Settings, load_settings
-from m3h_local.stages.features.picture_phrases import PhraseEncoder
+from m3h_local.stages.features.picture import PhraseEncoder
 from m3h_local.stages.features.registry import EXTRACTORS
 
-_FEATURES = (*(kind.stage for kind in EXTRACTORS), PhraseEncoder.stage)
+_FEATURES = (*(kind.name for kind in EXTRACTORS), PhraseEncoder.name)
 # `retrieval` is listed so that what an earlier release cached there can still be cleared.
 _MAPPED = ("ocr", "reasoning", *_FEATURES, "reposts", "retrieval", "classification")
 # Nothing else in the cache folder is ever deleted: --cache may name a folder that holds more.

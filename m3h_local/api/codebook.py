@@ -7,6 +7,7 @@ from textwrap import shorten
 
 import numpy as np
 
+from m3h_local.classifier.classifier import Classifier
 from m3h_local.classifier.definitions.adaptation import FEWEST_MEMES, MOST_MEMES, adapted
 from m3h_local.classifier.definitions.fitting import Background, fit_definitions, picture_map
 from m3h_local.classifier.definitions.head import DefinitionsHead
@@ -15,42 +16,55 @@ from m3h_local.classifier.definitions.wording import sentences
 from m3h_local.data.groups import assign_groups
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
+from m3h_local.label_space import LabelSpace
 from m3h_local.notices import log, some
 from m3h_local.records import Floats, Meme
+from m3h_local.runtime.ranks import ALONE
 from m3h_local.stages.features.blocks import TEXT, Features
 from m3h_local.stages.features.extractor import Extractor
-from m3h_local.stages.features.registry import Extractors
-from m3h_local.tasks import Task, has_starter, starter_table, unrelated_tables
+from m3h_local.stages.features.picture import PhraseEncoder
+from m3h_local.stages.pipeline import Pipeline
+from m3h_local.tasks import has_starter, starter_table, unrelated_tables
 
 
 class Codebook:
-    """`outputs` are the labels to score, with `none` if that is to be one."""
-
     def __init__(
-        self, outputs: Task, extractors: Extractors, *, with_starter: bool = True, is_quiet: bool = False
+        self, labels: LabelSpace, pipeline: Pipeline, *, with_starter: bool = True, is_quiet: bool = False
     ) -> None:
-        self._is_quiet = is_quiet
-        self.outputs, self.extractors, self._with_starter = outputs, extractors, with_starter
+        self.labels, self.outputs, self.pipeline = labels, labels.outputs, pipeline
+        self._with_starter, self._is_quiet = with_starter, is_quiet
+
+    def head(self, collection: Sequence[Meme] = ()) -> DefinitionsHead:
+        """Adapted to a collection that is large enough. It compares pictures once the pipeline has met one."""
+        head = self._for_pictures if "picture" in self.pipeline.models else self.text_head
+        if len(sample := _representatives(collection)) < FEWEST_MEMES:
+            return head
+        features = self.pipeline.features(list(map(head.view_of, sample)), roles=("embedder", "picture"))
+        features = features.take(np.flatnonzero(head.reads(features)))
+        features = features.take(distinct_rows(features.memes))
+        return adapted(head, features, self._background) if len(features.memes) >= FEWEST_MEMES else head
+
+    def classifier(self, collection: Sequence[Meme] = ()) -> Classifier:
+        return Classifier.of_definitions(
+            self.labels, self.head(collection), self.pipeline.settings, self._examples
+        )
 
     @cached_property
-    def starter(self) -> list[Meme]:
+    def _starter(self) -> list[Meme]:
         if not (self._with_starter and has_starter(self.outputs)):
             return []
-        memes = load(starter_table(self.outputs), self.outputs, self.extractors.settings).memes
+        memes = load(starter_table(self.outputs), self.outputs, self.pipeline.settings).memes
         return assign_groups(list(map(TEXT.of, memes)))
 
-    def head(self) -> DefinitionsHead:
-        """It compares pictures too, once the extractors have met one."""
-        return self._for_pictures if "picture" in self.extractors.models else self.text_head
+    @cached_property
+    def _examples(self) -> Features | None:
+        is_indexed = self.pipeline.settings.retrieval.index and self._starter
+        return self._embedder.extract(self._starter) if is_indexed else None
 
-    def adapted_to(self, collection: Features) -> tuple[DefinitionsHead, int]:
-        """The head, and the number of memes that it was adapted to."""
-        head = self.head()
-        collection = collection.take(np.flatnonzero(head.reads(collection)))
-        collection = collection.take(distinct_rows(collection.memes))
-        if (size := len(collection.memes)) < FEWEST_MEMES:
-            return head, 0
-        return adapted(head, collection, self._background), size
+    @property
+    def _embedder(self) -> Extractor:
+        self.pipeline.find_models()
+        return self.pipeline.extractor("embedder")
 
     @cached_property
     def text_head(self) -> DefinitionsHead:
@@ -60,13 +74,14 @@ class Codebook:
             for caption in captions
         ]
         examples = {meme.ocr_text: f"an example of {meme.id}" for meme in own}
-        self._name_cut_text(self.extractors.embedder, self._definitions | examples)
-        embed = partial(_embedded, self.extractors.embedder)
-        return fit_definitions(self.outputs, [*self.starter, *own], self._background, embed)
+        self._name_cut_text(self._embedder, self._definitions | examples)
+        embed = partial(_embedded, self._embedder)
+        return fit_definitions(self.outputs, [*self._starter, *own], self._background, embed)
 
     @cached_property
     def _for_pictures(self) -> DefinitionsHead:
-        encoder = self.extractors.phrase_encoder
+        encoder = PhraseEncoder(self.pipeline.settings, self.pipeline.pool)
+        encoder.prepare((), ALONE)
         if not encoder.can_read:
             (log.debug if self._is_quiet else log.warning)(
                 f"Only the memes' text is compared with the definitions. For their pictures, "
@@ -97,16 +112,16 @@ class Codebook:
     @cached_property
     def _other_captions(self) -> list[str]:
         tables = (
-            load(own, self.outputs, self.extractors.settings, with_labels=False) for own in unrelated_tables()
+            load(own, self.outputs, self.pipeline.settings, with_labels=False) for own in unrelated_tables()
         )
         return [meme.ocr_text for table in tables for meme in table.memes]
 
     @cached_property
     def _background(self) -> Background:
-        return Background(_embedded(self.extractors.embedder, self._other_captions))
+        return Background(_embedded(self._embedder, self._other_captions))
 
 
-def representatives(memes: Sequence[Meme]) -> list[Meme]:
+def _representatives(memes: Sequence[Meme]) -> list[Meme]:
     """Some of a collection to adapt to, without reposts or repeats. The order of its rows plays no part."""
     usable = sorted((m for m in memes if not m.error), key=lambda m: (m.group, m.image_hash, m.ocr_text))
     originals = list({meme.group: meme for meme in usable}.values())

@@ -18,6 +18,7 @@ from rich.filesize import decimal
 from m3h_local.api.prediction.predictor import Predictor
 from m3h_local.classifier.bart.training.batching import BatchPlan
 from m3h_local.classifier.retrieval import Retriever
+from m3h_local.classifier.run.continuation import revisions, settings_to_predict
 from m3h_local.classifier.run.store import Run
 from m3h_local.data.samples import SAMPLES, draw_samples
 from m3h_local.data.task_files import load_task
@@ -27,9 +28,9 @@ from m3h_local.notices import log
 from m3h_local.records import Check, Meme
 from m3h_local.runtime.devices import Hardware, choose_hardware
 from m3h_local.runtime.memory import is_out_of_memory, release_memory
-from m3h_local.runtime.models.store import find_model
 from m3h_local.runtime.peak_memory import PeakMemory
-from m3h_local.runtime.ranks import Ranks
+from m3h_local.runtime.pool import ModelPool
+from m3h_local.runtime.ranks import ALONE, Ranks
 from m3h_local.settings import Settings
 from m3h_local.stages.features.blocks import Features
 from m3h_local.stages.features.extractor import Extractor
@@ -104,7 +105,11 @@ class _Stages:
     """A stage that fails leaves the memes as they were, so the later ones are still tried."""
 
     def __init__(self, settings: Settings, run: Run | None, ranks: Ranks) -> None:
-        self.settings, self.run, self.ranks = run.settings_on(settings) if run else settings, run, ranks
+        self.settings, self.run, self.ranks = (
+            settings_to_predict(run, settings) if run else settings,
+            run,
+            ranks,
+        )
         self.hardware, self.task = choose_hardware(settings), run.task if run else load_task("anxiety")
         paths = draw_samples(settings.cache / "memes")[:MEMES]
         self.memes = [
@@ -126,7 +131,7 @@ class _Stages:
             yield "reasoning", self._reasoning
         for kind in filter(lambda kind: kind.is_wanted(self.settings), EXTRACTORS):
             yield (
-                "embedding and retrieval" if kind is Embedder else kind.stage,
+                "embedding and retrieval" if kind is Embedder else kind.name,
                 partial(self._extracting, kind),
             )
         if self.run:
@@ -137,7 +142,7 @@ class _Stages:
 
     def _ocr(self) -> tuple[str, Hardware]:
         unread = [replace(meme, ocr_text="", ocr_source="") for meme in self.memes]
-        first, *_ = _whole(Pipeline(self.settings).text_only.complete(unread))
+        first, *_ = _whole(Pipeline(self.settings).read(unread, text_only=True))
         used = ON_CPU if first.ocr_source.startswith("paddle:") else self.hardware
         return f"{first.ocr_source} read {_quoted(first.ocr_text)}", used
 
@@ -145,13 +150,14 @@ class _Stages:
         is_remote = self.settings.reasoner.engine == "openai"
         if is_remote and not self.ranks.is_first:
             return "only the first rank asks the teacher", None
-        self.memes = _whole(Pipeline(self.settings).complete(self.memes))
+        self.memes = _whole(Pipeline(self.settings).read(self.memes))
         source, written = self.memes[0].reasoning_source, self.memes[0].sections.mental_state
         return f"{source} wrote {_quoted(written)}", None if is_remote else self.hardware
 
     def _extracting(self, kind: type[Extractor]) -> tuple[str, Hardware | None]:
+        extractor = kind(self.settings, self._pool())
         try:
-            extractor = kind(self.settings, self._revision(f"{kind.role}.model"))
+            extractor.prepare((), ALONE)
         except ModelAbsentError:
             if kind.is_dispensable(self.settings):
                 return "not tried, since its model cannot be had and the words alone will be used", None
@@ -163,7 +169,9 @@ class _Stages:
         return extractor.stored.title if kind.role else "no model", self.hardware
 
     def _labelling(self, run: Run) -> tuple[str, Hardware]:
-        rows = Predictor(run, self.settings).predict([replace(meme, image=None) for meme in self.memes])
+        rows, _ = Predictor(run, run.task, self.settings).predict(
+            [replace(meme, image=None) for meme in self.memes]
+        )
         for row in filter(lambda row: row.error, rows):
             raise RowError(row.error)
         return f"it labelled {len(rows)} memes", self.hardware
@@ -200,11 +208,11 @@ class _Stages:
     def _backbone(self, settings: Settings) -> "Backbone":
         from m3h_local.classifier.bart.backbone import Backbone
 
-        stored = find_model("classifier.model", settings, self._revision("classifier.model"))
-        return Backbone(stored, self.task, settings)
+        return Backbone(self._pool().find("classifier", settings), self.task, settings)
 
-    def _revision(self, setting: str) -> str | None:
-        return self.run.revision(setting, self.settings) if self.run else None
+    def _pool(self) -> ModelPool:
+        """A new one for each stage, whose memory is then its own."""
+        return ModelPool(revisions(self.run, self.settings))
 
 
 def _whole(memes: Sequence[Meme]) -> list[Meme]:

@@ -10,8 +10,9 @@ import numpy as np
 import pandas
 
 from m3h_local.analysis import metrics
-from m3h_local.api.basis import predictor_for, run_and_task
-from m3h_local.classifier.baselines import baseline_labels
+from m3h_local.api.baselines import baseline_labels
+from m3h_local.api.basis import run_and_task
+from m3h_local.api.prediction.predictor import Predictor
 from m3h_local.classifier.run.seen_rows import SeenRows
 from m3h_local.classifier.run.store import Run
 from m3h_local.data.labelled import labelled_memes
@@ -19,6 +20,7 @@ from m3h_local.data.labels import LeftOut
 from m3h_local.data.loaded import Data, Source
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
+from m3h_local.label_space import LabelSpace, describe_average
 from m3h_local.notices import log
 from m3h_local.records import Meme, Prediction, Sections
 from m3h_local.reports.gallery import Collection
@@ -96,13 +98,13 @@ def evaluate(
     left_out = LeftOut()
     memes = labelled_memes(loaded, task, left_out)
     left_out.announce()
-    predictor = predictor_for(run, task, settings)
-    predictions, run = predictor.predict(memes, loaded.vectors), predictor.run
+    predictions, run = Predictor(run, task, settings).predict(memes)
+    assert run
     is_ok = [row.status == "ok" for row in predictions]
     if not any(is_ok):
         cause = f"the first failed with: {predictions[0].error}" if predictions else "none has a task's label"
         raise M3HError(f"No row of {loaded.name} can be scored; {cause}. Check it with `m3h inspect`.")
-    task = task.as_scored(meme.labels for meme in memes)
+    task = LabelSpace.of(task, (meme.labels for meme in memes)).scored
     memes = [replace(meme, labels=tuple(own for own in meme.labels if own in task.labels)) for meme in memes]
     collection = Collection(task, predictions, memes, run.examples)
     rows = list(compress(predictions, is_ok))
@@ -145,7 +147,8 @@ def evaluate(
             else run.manifest.settings["classifier.head"]
         )
         systems = baseline_labels(run, memes, task) | {f"m3h, {head}": ours}
-        write_score_table(table, task, truth, systems, [row.group for row in rows], collection.notice)
+        note = f"Macro-F1 is {describe_average(result.averaged_labels, task.labels)}. {collection.notice}"
+        write_score_table(table, task, truth, systems, [row.group for row in rows], note)
     if page:
         from m3h_local.reports.evaluation_page import write_evaluation_page
 
@@ -169,7 +172,7 @@ def score(memes: Sequence[Meme], rows: Sequence[Prediction], task: Task) -> Scor
             for label, counts in zip(task.labels, metrics.confusion(truth, predicted).tolist(), strict=True)
         },
         calibration_error=metrics.calibration_error(truth, probabilities, multi_label=task.multi_label),
-        averaged_labels=metrics.averaged_labels(truth, task.labels),
+        averaged_labels=LabelSpace(task).averaged(meme.labels for meme in memes),
     )
 
 

@@ -10,6 +10,7 @@ from m3h_local.data.labels import LeftOut, label_counts, resolve_labels
 from m3h_local.data.loaded import Data, Source
 from m3h_local.data.sources import load
 from m3h_local.data.task_files import load_task
+from m3h_local.label_space import LabelSpace
 from m3h_local.notices import log
 from m3h_local.records import LeftOutRow, Meme, checked_for_words
 from m3h_local.reports.options import Report, checked
@@ -61,7 +62,7 @@ def inspect(
     )
     usable = left_out.keep_usable(_with_faults(memes, Pipeline(settings)))
     left_out.announce()
-    task = task.covering(meme.labels for meme in usable)
+    task = LabelSpace.of(task, (meme.labels for meme in usable)).outputs
 
     groups = _largest_first(grouped(usable, settings.cache), lambda meme: meme.group)
     reposts = [group for group in groups if len(group) > 1]

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
-from m3h_local.api.basis import check_saved_run, predictor_for, run_and_task
+from m3h_local.api.basis import check_saved_run, run_and_task
 from m3h_local.api.prediction.predictor import Predictor
 from m3h_local.api.report import sample_of, strata_of, write_report
 from m3h_local.classifier.run.store import Run
@@ -18,6 +18,7 @@ from m3h_local.data.images.find import is_image
 from m3h_local.data.loaded import Data, Picture, Source
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
+from m3h_local.label_space import LabelSpace
 from m3h_local.notices import count, log, some
 from m3h_local.records import Floats, Neighbor, Predictions
 from m3h_local.reports.gallery import Collection
@@ -27,9 +28,7 @@ from m3h_local.runtime.devices import choose_hardware
 from m3h_local.runtime.memory import release_memory
 from m3h_local.runtime.ranks import ALONE, join_launch
 from m3h_local.settings import Settings, load_settings
-from m3h_local.stages.features.blocks import Features, unit
-from m3h_local.stages.features.picture import PICTURE
-from m3h_local.stages.features.sentence_embedding import EMBEDDINGS
+from m3h_local.stages.features.blocks import EMBEDDINGS, PICTURE, Features, unit
 from m3h_local.tasks import Task
 
 
@@ -96,19 +95,19 @@ class Labeller:
             sample_of(page, memes, task, settings)
         with self._turn() as predictor:
             if finished_only:
-                memes = predictor.finished(memes, loaded.vectors) if ranks.is_first else []
+                memes = predictor.finished(memes) if ranks.is_first else []
                 ranks = ALONE if ranks.is_first else ranks
                 share = f"{len(memes):,} of {len(loaded.memes):,}"
                 log.warning(f"{share} rows are finished with these settings and this cache.")
-            predictions = predictor.predict(memes, loaded.vectors, ranks) if memes else []
-            task = predictor.run.task
+            predictions, run = predictor.predict(memes, ranks) if memes else ([], None)
+            task = self.task if self._run else LabelSpace.with_none(task).scored
             if out is not None and ranks.is_first:
                 write_predictions(Path(out).expanduser(), predictions, list(task.labels))
-            if save_run is not None and ranks.is_first:
-                predictor.run.save(Path(save_run))
-            if page and predictions:
+            if save_run is not None and run:
+                run.save(Path(save_run))
+            if page and run:
                 origin = self._origin.with_input(data, settings)
-                collection = Collection(task, predictions, memes, predictor.run.examples, origin)
+                collection = Collection(task, predictions, memes, run.examples, origin)
                 strata = strata_of(memes, page.by, loaded.column)
                 write_report(page, collection, sample_of(page, memes, task, settings), strata)
         return Predictions(predictions)
@@ -140,9 +139,8 @@ class Labeller:
     def _features(self, data: Data | Source, *, reasons: bool = True) -> Features:
         loaded = load(data, self.task, self.settings, with_labels=False)
         with self._turn() as predictor:
-            pipeline = predictor.pipeline if reasons else predictor.pipeline.text_only
             features = predictor.features(
-                pipeline.complete(loaded.memes, quiet=True, keep_pictures=True), loaded.vectors
+                predictor.pipeline.read(loaded.memes, text_only=not reasons, quiet=True)
             )
         if failed := [f"{meme.id} ({meme.error})" for meme in features.memes if meme.error]:
             log.warning(f"{count(len(failed), 'row')} failed: {some(failed)}.")
@@ -154,7 +152,7 @@ class Labeller:
             if self._is_closed:
                 raise M3HError("This Labeller is closed. Build another, or call it inside its `with` block.")
             if self._predictor is None:
-                self._predictor = predictor_for(
+                self._predictor = Predictor(
                     self._run, self.task, self.settings, keep_reasoner=self._keep_reasoner
                 )
             yield self._predictor

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from m3h_local.classifier.run.continuation import revisions, settings_to_predict
 from m3h_local.classifier.run.store import Run, load_run
 from m3h_local.errors import M3HError, ModelAbsentError, ModelUnavailableError
 from m3h_local.notices import log
@@ -38,8 +39,8 @@ class Verification:
 
 def needed_models(settings: Settings, run: str | Path | Run | None) -> list[Need]:
     """What it takes to go from images to labels with these settings, or with this run."""
-    run = run if run is None or isinstance(run, Run) else load_run(run)
-    machine, settings = settings, run.settings_on(settings) if run else settings
+    run = None if run is None else load_run(run)
+    machine, settings = settings, settings_to_predict(run, settings) if run else settings
     # Pictures are screened for self-harm, though the run may not read them.
     screens = bool(
         run and "picture" not in run.manifest.models and machine.flag_sensitive and machine.picture.model
@@ -67,7 +68,7 @@ def needed_models(settings: Settings, run: str | Path | Run | None) -> list[Need
         Need(
             settings.flat()[setting],
             setting,
-            run.revision(setting, settings) if run else None,
+            revisions(run, settings).get(setting.partition(".")[0]),
             fallbacks.get(setting, ""),
         )
         for setting, is_wanted in wanted.items()

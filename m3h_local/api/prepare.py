@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from m3h_local.classifier.onlooker import pipeline_for
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.loaded import Data, Source
 from m3h_local.data.prepared import KIND, PreparedManifest, write_prepared
@@ -16,27 +15,16 @@ from m3h_local.runtime.devices import choose_hardware, reasoner_precision
 from m3h_local.runtime.ranks import ALONE, join_launch
 from m3h_local.runtime.storage.manifests import check_output_folder, read_manifest, stored_format
 from m3h_local.settings import Settings, load_settings
-from m3h_local.stages.features.registry import Extractors
+from m3h_local.stages.pipeline import Pipeline
 from m3h_local.stages.reposts import grouped
 from m3h_local.tasks import Task
 
 _BATCH_IN_STORED_DIGESTS = {"cpu": 8, "gpu": 2, "paper": 4}
 # Of `Meme`. Stored digests rest on this list, so a new field never joins it.
 _FIELDS_IN_DIGESTS = (
-    "id",
-    "place",
-    "labels",
-    "image",
-    "image_hash",
-    "ocr_text",
-    "ocr_source",
-    "unparsed_reasoning",
-    "sections",
-    "reasoning_source",
-    "group",
-    "image_error",
-    "error",
-)
+    "id", "place", "labels", "image", "image_hash", "ocr_text", "ocr_source", "unparsed_reasoning",
+    "sections", "reasoning_source", "group", "image_error", "error",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -69,14 +57,10 @@ def prepare(
     if loaded.is_labelled(task):
         resolve_labels(loaded.memes, task, loaded.name, LeftOut())  # A bad label fails before the long work.
     # Its vectors are kept for any machine and run.
-    extractors = Extractors(settings.updated({"embedder.quantization": "none"}))
-    extractors.prepare_for(loaded.memes, ranks)
-    memes = grouped(
-        pipeline_for(extractors).complete(loaded.memes, ranks, keep_pictures=True), settings.cache
-    )
-    features = extractors.extract(memes, loaded.vectors, ranks).checked()
-    memes, embedder = list(features.memes), extractors.models["embedder"]
-    picture = extractors.models.get("picture")
+    pipeline = Pipeline(settings.updated({"embedder.quantization": "none"}))
+    pipeline.find_models(loaded.memes, ranks)
+    features = pipeline.features(grouped(pipeline.read(loaded.memes, ranks), settings.cache), ranks).checked()
+    memes, embedder, picture = features.memes, pipeline.models["embedder"], pipeline.models.get("picture")
     manifest = PreparedManifest(
         task=task.name,
         labels_from_folders=loaded.labels_from_folders,

@@ -15,6 +15,7 @@ from m3h_local.data.relocation import relocated
 from m3h_local.data.sources import load
 from m3h_local.data.strata import SUBFOLDER, column_by_place, subfolders, with_rare_joined
 from m3h_local.errors import M3HError
+from m3h_local.label_space import LabelSpace
 from m3h_local.notices import log, some
 from m3h_local.records import Meme, Prediction
 from m3h_local.reports.gallery import Collection
@@ -53,7 +54,7 @@ def report(
     else:
         rows, base, places = list(predictions), Path(), [""] * len(predictions)
         scores = [row.scores for row in rows]
-        task = known.as_scored(scores) if known else task_of(scores, "the predictions")
+        task = LabelSpace.of(known, scores).scored if known else task_of(scores, "the predictions")
     memes = [
         Meme(row.id, place, image=row.image, image_hash=row.image_hash or "", ocr_text=row.ocr_text)
         for row, place in zip(rows, places, strict=True)

@@ -86,7 +86,7 @@ class Decisions:
                     | self._entries.get(row, {})
                     | _entry(meme, labels, BLIND if self.blind else review)
                 )
-            self._write(entries, self._strays)
+            self._write(entries, self.strays)
             self._labels.pop(row, None)
             self._labels |= {} if labels is None else {row: labels}
             self._write_skips(self._skipped - {meme.id})
@@ -100,12 +100,12 @@ class Decisions:
         meme = self.pool.identified(row)
         with self.lock:
             found = (
-                own for own in self._strays if meme.image_hash and own.get("image_hash") == meme.image_hash
+                own for own in self.strays if meme.image_hash and own.get("image_hash") == meme.image_hash
             )
             if row not in self._entries and (entry := next(found, None)):
                 self.follow_edits()
                 moved = self._entries | {row: entry | _place(meme)}
-                self._write(moved, [own for own in self._strays if own != entry])
+                self._write(moved, [own for own in self.strays if own != entry])
                 self._labels[row] = self._known_labels(entry, "")
 
     def _read(self) -> None:
@@ -129,7 +129,7 @@ class Decisions:
                 continue
             entries[row], labels[row] = entry | _place(self.pool.memes[row]), known
             has_moved |= any(entries[row].get(name) != entry.get(name) for name in ("id", "image"))
-        self._entries, self._labels, self._strays, self._stamp = entries, labels, strays, stamp
+        self._entries, self._labels, self.strays, self._stamp = entries, labels, strays, stamp
         self._skipped = set(json.loads(self._skips.read_bytes())) if self._skips.exists() else set()
         self.revision += 1
         if has_moved:  # Training must find the pictures.
@@ -165,7 +165,7 @@ class Decisions:
         lines = (json.dumps(entry, ensure_ascii=False) + "\n" for entry in (*strays, *entries.values()))
         with staged(self.path) as draft:
             draft.write_text("".join(lines), encoding="utf-8", errors="backslashreplace")
-        self._entries, self._strays, self._stamp = entries, strays, self._file_stamp()
+        self._entries, self.strays, self._stamp = entries, strays, self._file_stamp()
         self.revision += 1
 
     def _write_skips(self, skipped: set[str]) -> None:

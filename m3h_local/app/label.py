@@ -10,19 +10,23 @@ from waitress.server import BaseWSGIServer, create_server
 
 from m3h_local.api.basis import run_and_task
 from m3h_local.app.decisions import Decisions
+from m3h_local.app.learning import Learning
 from m3h_local.app.pool import Pool
 from m3h_local.app.reader import Reader
 from m3h_local.app.saving import RunFolder
 from m3h_local.app.server import create_app
 from m3h_local.app.session import Session
 from m3h_local.app.suggester import Suggester
-from m3h_local.classifier.run.continuation import advice_on_unkept, unkept_data
+from m3h_local.classifier.run.continuation import advice_on_unkept, kept_settings, revisions, unkept_data
 from m3h_local.classifier.run.store import Run
 from m3h_local.data.loaded import Data, Source
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
+from m3h_local.label_space import LabelSpace
 from m3h_local.notices import log
+from m3h_local.runtime.pool import ModelPool
 from m3h_local.settings import Settings, load_settings
+from m3h_local.stages.pipeline import Pipeline
 from m3h_local.tasks import Task
 
 HOST, PORT = "127.0.0.1", 8765
@@ -93,10 +97,13 @@ def open_session(
     task = run.manifest.task if run else task
     loaded = load(data, task, machine, with_labels=False, with_hashes=False)
     pool = Pool(loaded.memes, machine.seed, blind=blind)
-    outputs = task.with_none()
-    with closing(Decisions(out, pool, outputs, blind=blind)) as decisions:
-        reader = Reader(pool, machine.updated(QUICK), loaded.vectors)
-        session = Session(Suggester(reader, decisions, run, machine), task, run_folder)
+    settings = (
+        kept_settings(run, machine).updated({"classifier.head": "linear"}) if run else machine.updated(QUICK)
+    )
+    pipeline = Pipeline(settings, ModelPool(revisions(run, settings)), keep_reasoner=True)
+    with closing(Decisions(out, pool, LabelSpace.with_none(task).outputs, blind=blind)) as decisions:
+        suggester = Suggester(Learning(task, decisions, pipeline, run))
+        session = Session(Reader(pool, pipeline, machine), suggester, run_folder)
         try:
             yield session
         finally:

@@ -6,11 +6,13 @@ from functools import lru_cache
 import numpy as np
 
 from m3h_local.analysis.metrics import Numbers
+from m3h_local.api.codebook import Codebook
 from m3h_local.app.pool import RowNumbers
 from m3h_local.app.suggester import Suggester
 from m3h_local.errors import M3HError
-from m3h_local.stages.features.blocks import Features, unit
-from m3h_local.stages.features.sentence_embedding import TEXT_EMBEDDING
+from m3h_local.label_space import LabelSpace
+from m3h_local.stages.features.blocks import PICTURE, TEXT_EMBEDDING, Features, unit
+from m3h_local.tasks import NO_LABEL, Task
 
 # One in so many of the most useful memes is drawn at random, so that a blind spot of the head can be found.
 RANDOM_EVERY = 5
@@ -69,7 +71,9 @@ class Orders:
     def _like_phrase(self, phrase: str) -> Callable[[Features], Numbers]:
         if not len(self.pool.usable()):
             raise M3HError("No meme has been read yet. Try again in a moment.")
-        head = self.suggester.reader.phrase(phrase)
+        # A phrase is matched as the name of a label would be.
+        labels = LabelSpace(Task(name="phrase", labels={f"{phrase}.": "", NO_LABEL: ""}))
+        head = Codebook(labels, self.suggester.learning.pipeline, is_quiet=True).head()
         return lambda features: head.matches(features)[:, 0].astype(np.float64)
 
     def _like_meme(self, row: int) -> Callable[[Features], Numbers]:
@@ -79,7 +83,7 @@ class Orders:
         means = {
             block: own[usable[:CENTRING_ROWS]].mean(axis=0) * (block != TEXT_EMBEDDING)
             for block, own in self.pool.blocks.items()
-            if own[row].any()
+            if block in (TEXT_EMBEDDING, PICTURE) and own[row].any()
         }
 
         def compare(features: Features) -> Numbers:

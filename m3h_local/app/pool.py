@@ -55,7 +55,7 @@ class Pool:
             # A block that every meme so far has lacked has no columns yet.
             if known is None or known.shape[1] < vectors.shape[1]:
                 self.blocks = self.blocks | {block: np.zeros((len(self), vectors.shape[1]), np.float32)}
-            if vectors.size:
+            if vectors.any():
                 self.blocks[block][rows] = vectors
         with self._lock:
             for row, read in zip(rows.tolist(), features.memes, strict=True):

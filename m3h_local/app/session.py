@@ -8,19 +8,15 @@ from threading import Event, Thread
 
 import numpy as np
 
-from m3h_local.api.train import fit_run
-from m3h_local.api.training.inputs import TrainingInputs
 from m3h_local.app.decisions import Decisions, Labels
 from m3h_local.app.orders import Orders
+from m3h_local.app.reader import Reader
 from m3h_local.app.saving import RunFolder
 from m3h_local.app.suggester import Suggester
-from m3h_local.classifier.definitions.adaptation import MOST_MEMES
-from m3h_local.classifier.run.continuation import kept_settings
 from m3h_local.data.groups import repost_keys
 from m3h_local.errors import M3HError, first_line
 from m3h_local.notices import log
 from m3h_local.reports.posts import post
-from m3h_local.tasks import Task
 
 # The page keeps this many in hand, so that the next one's picture has already arrived.
 IN_HAND = 3
@@ -34,8 +30,8 @@ class Conflict(M3HError):
 
 
 class Session:
-    def __init__(self, suggester: Suggester, task: Task, run_folder: RunFolder) -> None:
-        self.suggester, self.task, self.run_folder = suggester, task, run_folder
+    def __init__(self, reader: Reader, suggester: Suggester, run_folder: RunFolder) -> None:
+        self.reader, self.suggester, self.run_folder = reader, suggester, run_folder
         self.decisions: Decisions = suggester.decisions
         self.pool, self.outputs, self.blind = suggester.pool, suggester.outputs, suggester.decisions.blind
         self._orders, self._stopping = Orders(suggester), Event()
@@ -165,7 +161,7 @@ class Session:
             log.error(self._problem, exc_info=not isinstance(error, M3HError))
 
     def _read_some(self) -> bool:
-        reader, began = self.suggester.reader, time.monotonic()
+        reader, began = self.reader, time.monotonic()
         if not len(rows := reader.unread([*self._wanted, *self.decisions.labelled()], self._batch_size)):
             return False
         reader.read(rows)
@@ -176,29 +172,15 @@ class Session:
         return True
 
     def _learn_some(self) -> bool:
-        if not self._is_save_wanted:
+        # The memes that have been labelled are read first, and a run waits for them.
+        if not (self._is_save_wanted and self.pool.is_read[list(self.decisions.labelled())].all()):
             return self.suggester.step()
         self._is_save_wanted = False
         try:
-            self._train()
+            self.suggester.refit(always=True)
+            assert self.suggester.lesson
+            self.run_folder.save(self.suggester.learning.run(self.suggester.lesson))
             self._saving = f"Saved the run in {self.run_folder.path}."
         except (M3HError, OSError) as error:
             self._saving = f"The run was not saved. {error}"
         return True
-
-    def _train(self) -> None:
-        if not self.decisions.labelled():
-            raise M3HError("Label some memes first.")
-        suggester, decisions = self.suggester, self.decisions.path
-        if suggester.run:
-            inputs = TrainingInputs(add=[decisions], earlier=suggester.run)
-            settings = kept_settings(suggester.run, suggester.machine).updated({"classifier.head": "linear"})
-        else:
-            fields, memes = ("id", "image", "ocr_text", "ocr_source"), self.pool.memes
-            sample = [
-                {own: getattr(memes[row], own) for own in fields} for row in self.pool.usable()[:MOST_MEMES]
-            ]
-            inputs, settings = TrainingInputs(decisions, unlabelled=sample or None), suggester.reader.settings
-        run = fit_run(inputs, self.task, settings)
-        assert run
-        self.run_folder.save(run)

@@ -1,4 +1,4 @@
-"""What a run asks of each head, and of whatever trains one."""
+"""What a classifier asks of each head, and of whatever trains one."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -32,5 +32,4 @@ class Fitted(Generic[SomeHead]):
 
 
 class Learner(Protocol[SomeHead]):
-    def fit(self, rows: TrainingSet) -> Fitted[SomeHead] | None:
-        """Every rank must call this; only the first gets the result."""
+    def fit(self, rows: TrainingSet) -> Fitted[SomeHead]: ...

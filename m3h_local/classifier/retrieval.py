@@ -12,8 +12,7 @@ from usearch.index import Index
 
 from m3h_local.data.groups import identity_marks
 from m3h_local.records import Floats, Meme
-from m3h_local.stages.features.blocks import BOTH, Block, Features, Match, Parts
-from m3h_local.stages.features.sentence_embedding import EMBEDDINGS
+from m3h_local.stages.features.blocks import BOTH, EMBEDDINGS, Block, Features, Match, Parts
 from m3h_local.tasks import Task
 
 VOTES = Block("votes", "neighbors", weight=0.5)

@@ -10,7 +10,7 @@ from m3h_local.classifier.calibration import Decision, log_likelihood
 from m3h_local.classifier.cutoffs import Probabilities
 from m3h_local.records import Indicators, Meme
 
-# For a source that the run never saw. docs/results.md has the rows on which it was chosen.
+# For a source that the run never saw. Chosen on AxiOM's validation rows, with SmolVLM's reasoning.
 UNSEEN_SOURCE_WEIGHT = 0.4
 Weight = Annotated[float, Field(ge=0, le=1)]
 
@@ -22,6 +22,9 @@ class SourceWeights(BaseModel):
     text_validation_macro_f1: float
     by_source: dict[str, Weight]
     unseen_source: Weight = UNSEEN_SOURCE_WEIGHT
+
+    def tempered(self, factor: float) -> "SourceWeights":
+        return self.model_copy(update={"text_decision": self.text_decision.tempered(factor)})
 
     def of_source(self, source: str, forced: float | None) -> float:
         return self.by_source.get(source, self.unseen_source) if forced is None else forced

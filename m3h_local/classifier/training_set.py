@@ -11,15 +11,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import entr
 
+from m3h_local.data.splits import split_validation
+from m3h_local.label_space import LabelSpace
 from m3h_local.records import Indicators, Meme
+from m3h_local.settings import Settings
 from m3h_local.stages.features.blocks import Features
-from m3h_local.tasks import Task
 
-_COLUMNS = ("truth", "split", "origin", "group", "view", "is_added")
+_COLUMNS = ("truth", "split", "origin", "group", "view")
 
 
 @dataclass(frozen=True)
 class TrainingSet:
+    labels: LabelSpace
     features: Features
     truth: Indicators
     # "training" or "validation". All the views of a meme are on one side.
@@ -28,19 +31,21 @@ class TrainingSet:
     origin: NDArray[np.intp]
     group: NDArray[np.str_]
     view: NDArray[np.str_]
-    # Whether the meme came from a table of corrections.
-    is_added: Indicators
     # Whether the validation rows were taken from the training data, so that a head may learn them afterwards.
     is_held_out: bool = False
+    # Off-topic memes. Only the gate learns from them.
+    background: Features | None = None
 
     @classmethod
-    def of(cls, features: Features, training_rows: int, task: Task, added: int = 0) -> "TrainingSet":
-        """The memes' own views. The last training rows were `added`, and those after them validate."""
-        origin, truth = np.arange(len(features.memes)), task.indicators(m.labels for m in features.memes)
+    def of(cls, labels: LabelSpace, features: Features, training_rows: int) -> "TrainingSet":
+        """The memes' own views. Those after the training rows validate."""
+        origin, truth = (
+            np.arange(len(features.memes)),
+            labels.outputs.indicators(m.labels for m in features.memes),
+        )
         split = np.where(origin < training_rows, "training", "validation")
-        is_added = (origin < training_rows) & (origin >= training_rows - added)
         groups = np.array([meme.group for meme in features.memes])
-        return cls(features, truth, split, origin, groups, np.full(len(origin), "own"), is_added)
+        return cls(labels, features, truth, split, origin, groups, np.full(len(origin), "own"))
 
     @property
     def memes(self) -> Sequence[Meme]:
@@ -57,6 +62,11 @@ class TrainingSet:
     @property
     def own(self) -> "TrainingSet":
         return self.where(self.view == "own")
+
+    @property
+    def is_added(self) -> Indicators:
+        added = self.origin[np.array([meme.added for meme in self.memes], dtype=bool)]
+        return np.isin(self.origin, added)
 
     @property
     def has_reasoning(self) -> Indicators:
@@ -97,6 +107,17 @@ class TrainingSet:
         """Each joins the meme that has its id."""
         row_of = {meme.id: row for row, meme in enumerate(self.memes)}
         return self + self.where([row_of[view.id] for view in views])._as("extra", Features(views))
+
+    def held_out(self, settings: Settings) -> "TrainingSet":
+        """With some of its groups as validation rows, unless it was given a table of those."""
+        if self.validation and not self.is_held_out:
+            return self
+        own = self.own
+        # The linear head learns the held-out rows too, so it can spare a label's only one.
+        can_spare = settings.classifier.head == "linear"
+        _, held = split_validation(own.memes, settings.training.validation_share, settings.seed, can_spare)
+        is_held = np.isin(self.group, [meme.group for meme in held])
+        return replace(self, split=np.where(is_held, "validation", "training"), is_held_out=True)
 
     def with_text_views(self) -> "TrainingSet":
         """Adds each distinct text of each meme. Those stand in for extra views that have no reasoning."""

@@ -1,9 +1,10 @@
 """Makes the choices that follow the heads' fits: their blend, its cutoffs, and the weight of each source."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from m3h_local.classifier.cutoffs import Probabilities
 from m3h_local.classifier.heads import Fitted
 from m3h_local.classifier.source_weights import UNSEEN_SOURCE_WEIGHT, SourceWeights, likeliest_weight
 from m3h_local.classifier.training_set import TrainingSet
-from m3h_local.records import Indicators
+from m3h_local.classifier.verdicts import Verdicts
+from m3h_local.records import Indicators, Meme
 
 # A validation table of this size speaks for itself, since its labels may be mixed otherwise than training's.
 ENOUGH_VALIDATION = 50
@@ -33,19 +35,52 @@ class Tuned:
 
 
 @dataclass(frozen=True)
+class Validation:
+    """How a classifier did on rows that its heads had not learnt."""
+
+    # By head. These rows also chose the epoch, the weights and the thresholds, so the scores run high.
+    macro_f1: dict[str, float]
+    # Of the linear head on all the labelled rows, each from a fit without its group.
+    cross_validated_macro_f1: float | None
+    never_predicted: list[str]
+    memes: Sequence[Meme]
+    verdicts: Verdicts
+
+
+@dataclass(frozen=True)
 class Tuner:
     # The training rows come first.
     rows: TrainingSet
-    multi_label: bool
     balanced: bool
-    # The leading outputs that are labels to be scored.
-    labels: int
+
+    @property
+    def multi_label(self) -> bool:
+        return self.rows.labels.task.multi_label
 
     @cached_property
     def usual(self) -> Indicators:
         """The views to tune on. Extra ones would let a poor source blunt a good one."""
         has_reasoning = self.rows.validation.own.has_reasoning.any()
         return np.asarray(self.rows.view == "own" if has_reasoning else self.rows.view != "text")
+
+    def tune_blend(self, fits: Mapping[str, Fitted[Any]], name: str) -> tuple[Tuned, Validation]:
+        """Each head is tuned alone too, for its own score."""
+        rows, members = self.rows, {head: {head: fit} for head, fit in fits.items()} | {name: fits}
+        tuned = {head: self.tune(own, self.usual) for head, own in members.items()}
+        blend, linear = tuned[name], tuned.get("linear")
+        is_given = blend.predicted[blend.judged & self.usual].sum(axis=0)
+        logits = blend.blended[rows.view == "own"]
+        cutoffs = np.broadcast_to(blend.decision.cutoffs, logits.shape)
+        return blend, Validation(
+            {
+                head: self.macro_f1(own, self.usual & (rows.split == "validation"))
+                for head, own in tuned.items()
+            },
+            self.macro_f1(linear, self.usual) if linear and linear.judged.all() else None,
+            list(compress(rows.labels.scored.labels, is_given == 0)),
+            rows.own.memes,
+            Verdicts.of(rows.labels, blend.decision, logits, cutoffs, np.full(len(logits), np.nan)),
+        )
 
     def tune(self, fits: Mapping[str, Fitted[Any]], views: Indicators) -> Tuned:
         """A head that gives logits for its training rows lends them, where validation rows are few."""
@@ -67,9 +102,8 @@ class Tuner:
         return Tuned(decision, blended, judged)
 
     def macro_f1(self, tuned: Tuned, chosen: Indicators) -> float:
-        return f1_scores(
-            self.rows.truth[chosen, : self.labels], tuned.predicted[chosen, : self.labels]
-        ).macro_f1
+        scored = slice(len(self.rows.labels.scored.labels))
+        return f1_scores(self.rows.truth[chosen, scored], tuned.predicted[chosen, scored]).macro_f1
 
     def weigh_sources(self, fits: Mapping[str, Fitted[Any]], reasoned: Tuned) -> SourceWeights | None:
         """Compares each source's rows with their text views."""

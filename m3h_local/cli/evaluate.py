@@ -35,7 +35,7 @@ def evaluate(
 
     Example: m3h evaluate test.csv --run runs/anxiety --report evaluation.html
     """
-    from m3h_local.analysis.metrics import describe_average
+    from m3h_local.label_space import describe_average
     from m3h_local.records import BY_DEFINITIONS
 
     result = m3h_local.evaluate(
@@ -53,9 +53,11 @@ def evaluate(
         if result.unseen and result.unseen.n < result.n:
             _print_summary(" unseen in training", result.unseen)
         print(f"Brackets hold 95% intervals. {count(result.unfamiliar, 'row')} flagged as unfamiliar.")
-        print(describe_average(result.averaged_labels, result.per_label))
+        print(f"Macro-F1 is {describe_average(result.averaged_labels, result.per_label)}.")
         if result.unseen and result.unseen.averaged_labels != result.averaged_labels:
-            print(f"Unseen: {describe_average(result.unseen.averaged_labels, result.per_label)}")
+            print(
+                f"For the unseen rows it is {describe_average(result.unseen.averaged_labels, result.per_label)}."
+            )
         print(f"{BY_DEFINITIONS}\n" if result.basis == "definitions" else "")
         _print_labels(result)
     exit_if_failed(result.failed)

@@ -92,7 +92,7 @@ def _picture_column(table: Table) -> str | None:
 
 def _layout_fault(folder: Path, names: Sequence[str], task: Task) -> M3HError | None:
     """Whether the subfolders are splits, or the labels lie one folder deeper."""
-    paths, spelt = [name.split("/")[:-1] for name in names], task.with_none().canonical
+    paths, spelt = [name.split("/")[:-1] for name in names], task.named
     firsts = sorted({path[0] for path in paths if path})
     if not firsts or any(map(spelt, firsts)):
         return None

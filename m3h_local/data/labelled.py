@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from m3h_local.data.groups import by_id
-from m3h_local.data.labels import LeftOut, label_counts, resolve_labels
+from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.loaded import Loaded
 from m3h_local.errors import M3HError
 from m3h_local.notices import count, log, some
@@ -59,8 +59,8 @@ def without_reposts(validation: list[Meme], training: list[Meme], left_out: Left
     return [meme for meme in validation if meme.group not in trained]
 
 
-def check_labels(memes: Sequence[Meme], task: Task, name: str) -> None:
-    present = [label for label, number in label_counts(memes, task.with_none()).items() if number]
+def check_labels(memes: Sequence[Meme], name: str) -> None:
+    present = sorted({label for meme in memes for label in meme.labels})
     if len(present) < 2:
         raise M3HError(
             f"Training needs two labels or more, but found {', '.join(present) or 'no row'} in {name}. "

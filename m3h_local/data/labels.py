@@ -13,7 +13,7 @@ from m3h_local.data.tables.label_studio import choices
 from m3h_local.errors import M3HError, suggestion
 from m3h_local.notices import count, log, some
 from m3h_local.records import SOUGHT, LeftOutRow, Meme
-from m3h_local.tasks import NO_LABEL, NO_LABEL_SPELLINGS, Task, fold
+from m3h_local.tasks import NO_LABEL, Task
 
 # Bounded, or an unclosed quotation mark in a long cell would take minutes.
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.){0,200}+'|"(?:[^"\\]|\\.){0,200}+\"""")
@@ -89,7 +89,7 @@ def split_label_cell(cell: object, task: Task) -> tuple[str, ...]:
 
 
 def _is_unlabelled(text: str, task: Task) -> bool:
-    return is_missing(text) and not task.canonical(text) and fold(text) not in NO_LABEL_SPELLINGS
+    return is_missing(text) and not task.named(text)
 
 
 def _names_in(text: str, separators: re.Pattern[str], task: Task) -> Iterator[str]:
@@ -138,10 +138,8 @@ def label_counts(memes: Iterable[Meme], task: Task) -> dict[str, int]:
 
 
 def known_label(spelling: str, meme: Meme, task: Task, origin: str) -> str:
-    if name := task.canonical(spelling):
+    if name := task.named(spelling):
         return name
-    if fold(spelling) in NO_LABEL_SPELLINGS:
-        return NO_LABEL
     advice = "Correct it, or use a task file that lists it under labels or ignore."
     if spelling.isdecimal():
         advice = f'Say what it stands for under [aliases] in a task file, as in {spelling[:9]} = "NAME".'

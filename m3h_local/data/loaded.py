@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from PIL import Image
 
-from m3h_local.data import prepared
 from m3h_local.errors import M3HError
 from m3h_local.records import Meme
 from m3h_local.tasks import Task
@@ -40,7 +39,6 @@ class Loaded:
     # Why there are no labels, for the commands that need them.
     unlabelled: M3HError | None = None
     labels_from_folders: bool = False
-    vectors: tuple[prepared.KnownVectors, ...] = ()
     # Why its ids are only row numbers, by which no table should be joined.
     unnamed: M3HError | None = None
     # By place, the values of the table's column that `by` named.
@@ -58,5 +56,5 @@ class Loaded:
         """Subfolders of a scrape name its origin, not its labels."""
         names = {name for meme in self.memes for name in meme.labels}
         if self.labels_from_folders:
-            return any(map(task.with_none().canonical, names))
+            return any(map(task.named, names))
         return bool(names) or any(meme.rejection for meme in self.memes)

@@ -15,6 +15,7 @@ from m3h_local.data.tables.cells import Table, is_blank
 from m3h_local.data.tables.read import read_table, table_format
 from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, describe_invalid
+from m3h_local.label_space import LabelSpace
 from m3h_local.records import SCORE_PREFIX, Prediction
 from m3h_local.tasks import BUILT_IN, Task, fold
 
@@ -43,7 +44,7 @@ def task_of(scores: list[dict[str, float]], origin: str) -> Task:
     labels = dict.fromkeys((label for own in scored for label in own), "")
     if len(labels) < 2:
         raise M3HError(f"No row of {origin} has scores, so its labels are unknown. Pass --run or --task.")
-    for task in (load_task(name).as_scored([labels]) for name in BUILT_IN):
+    for task in (LabelSpace.of(load_task(name), [labels]).scored for name in BUILT_IN):
         if set(map(task.canonical, labels)) == set(task.labels):
             return task
     multi_label = any(abs(sum(own.values()) - 1) > 0.05 for own in scored)
@@ -56,7 +57,7 @@ def parse_predictions(table: Table, task: Task | None) -> tuple[list[Prediction]
         scores = []
         for place, row in table.rows:  # noqa: B007
             scores.append(_SCORES.validate_python(_scores(row)))
-        task = task.as_scored(scores) if task else task_of(scores, table.name)
+        task = LabelSpace.of(task, scores).scored if task else task_of(scores, table.name)
         for (place, row), own in zip(table.rows, scores, strict=True):  # noqa: B007
             rows.append(_prediction(row, own, task))
     except ValueError as error:

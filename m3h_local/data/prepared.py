@@ -1,11 +1,10 @@
 """The folder that `prepare` writes: a Parquet table of memes with their vectors, and a manifest."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-import numpy as np
 import pyarrow
 import pyarrow.parquet
 from pydantic import BaseModel
@@ -13,29 +12,21 @@ from pydantic import BaseModel
 from m3h_local.errors import M3HError, first_line
 from m3h_local.files import printable
 from m3h_local.limits import LONG_CELL
-from m3h_local.records import Cost, Floats, Meme, Sections
+from m3h_local.records import Cost, Floats, Meme, VectorKey
 from m3h_local.runtime.storage.atomic import staged
 from m3h_local.runtime.storage.manifests import read_manifest, write_manifest
 
 KIND = "m3h-prepared"
 TABLE = "memes.parquet"
-_PLAIN = ("id", "image_hash", "ocr_text", "ocr_source", "reasoning_source", "group")
-_VECTORS = ("text_embedding", "reasoning_embedding")
-_PICTURE, _VECTOR = "picture", pyarrow.list_(pyarrow.float32())
-_SCHEMA = pyarrow.schema(
-    [(name, pyarrow.string()) for name in (*_PLAIN, "error", "image", *Sections._fields)]
-    + [("labels", pyarrow.list_(pyarrow.string()))]
-    + [(name, _VECTOR) for name in _VECTORS]
-)
-# A folder may lack these.
-_OPTIONAL = pyarrow.schema(
-    {
-        "refused": pyarrow.bool_(),
-        "reasoning_seconds": pyarrow.float64(),
-        "reasoning_tokens": pyarrow.int64(),
-        "review": pyarrow.string(),
-    }
-)
+_EMBEDDINGS, _PICTURE = ("text_embedding", "reasoning_embedding"), "picture"
+# The columns whose type cannot be told from their values.
+_TYPES = {
+    "image": pyarrow.string(),
+    "labels": pyarrow.list_(pyarrow.string()),
+    "reasoning_seconds": pyarrow.float64(),
+    "reasoning_tokens": pyarrow.int64(),
+    **dict.fromkeys((*_EMBEDDINGS, _PICTURE), pyarrow.list_(pyarrow.float32())),
+}
 
 
 class PreparedManifest(BaseModel):
@@ -52,62 +43,51 @@ class PreparedManifest(BaseModel):
     request: str
 
 
-@dataclass(frozen=True)
-class KnownVectors:
-    role: str
-    revision: str
-    # By text, or by the hash of a picture.
-    by_content: Mapping[str, Floats]
-
-
 def write_prepared(
     folder: Path, memes: Sequence[Meme], blocks: Mapping[str, Floats], manifest: PreparedManifest
 ) -> None:
     rows = [
-        {name: getattr(meme, name) for name in (*_PLAIN, "error")}
-        | {"image": meme.image and printable(str(Path(meme.image).resolve())), "labels": list(meme.labels)}
-        | meme.sections._asdict()
-        | {name: blocks[name][row] for name in _VECTORS}
-        | dict(zip(_OPTIONAL.names, (meme.refused, *meme.cost, meme.review), strict=True))
+        meme.as_row()
+        | {"error": meme.error, "image": meme.image and printable(str(Path(meme.image).resolve()))}
+        | {"reasoning_seconds": meme.cost.seconds, "reasoning_tokens": meme.cost.tokens}
+        | {name: blocks[name][row] for name in _vector_columns(manifest)}
         for row, meme in enumerate(memes)
     ]
+    columns = {name: pyarrow.array([row[name] for row in rows], _TYPES.get(name)) for name in rows[0]}
     with staged(folder) as draft:
         draft.mkdir()
-        table = pyarrow.Table.from_pylist(rows, schema=pyarrow.unify_schemas([_SCHEMA, _OPTIONAL]))
-        if manifest.picture_revision:
-            table = table.append_column(_PICTURE, pyarrow.array(list(blocks[_PICTURE]), _VECTOR))
-        pyarrow.parquet.write_table(table, draft / TABLE, write_page_checksum=True)
+        pyarrow.parquet.write_table(pyarrow.table(columns), draft / TABLE, write_page_checksum=True)
         write_manifest(draft, manifest)
 
 
-def read_prepared(folder: Path) -> tuple[list[Meme], tuple[KnownVectors, ...], PreparedManifest]:
+def read_prepared(folder: Path) -> tuple[list[Meme], PreparedManifest]:
     manifest = read_manifest(folder, PreparedManifest)
     try:
         table = pyarrow.parquet.read_table(folder / TABLE, page_checksum_verification=True)
-        pictures = table[_PICTURE].to_numpy() if manifest.picture_revision else ()
-        table = table.select([*_SCHEMA.names, *set(_OPTIONAL.names) & set(table.column_names)])
+        vectors = zip(*(table[name].to_numpy() for name in _vector_columns(manifest)), strict=True)
+        rows = zip(table.drop_columns(_vector_columns(manifest)).to_pylist(), vectors, strict=True)
+        return [_meme(f"row {at}", *pair, manifest) for at, pair in enumerate(rows, start=1)], manifest
     except (OSError, KeyError, pyarrow.ArrowException) as error:
         raise M3HError(f"{folder / TABLE} is damaged ({first_line(error)}). Prepare it again.") from error
-    memes = [
-        Meme(
-            **{name: row[name] for name in (*_PLAIN, "image")},
-            place=f"row {number}",
-            # A failed row is tried again if it has a picture, and fails only if a stage still needs one.
-            image_error="" if row["image"] else row["error"],
-            error=row["error"] if row["error"].endswith(LONG_CELL) else "",
-            labels=tuple(row["labels"]),
-            sections=Sections(*(row[name] for name in Sections._fields)),
-            refused=bool(row.get("refused")),
-            cost=Cost(row.get("reasoning_seconds"), row.get("reasoning_tokens")),
-            review=row.get("review", ""),
-        )
-        for number, row in enumerate(table.drop_columns(list(_VECTORS)).to_pylist(), start=1)
+
+
+def _vector_columns(manifest: PreparedManifest) -> list[str]:
+    return [*_EMBEDDINGS, _PICTURE] if manifest.picture_revision else [*_EMBEDDINGS]
+
+
+def _meme(place: str, row: dict[str, Any], vectors: Sequence[Floats], manifest: PreparedManifest) -> Meme:
+    meme = Meme.from_row(
+        row,
+        place=place,
+        image=row["image"],
+        # A failed row is tried again if it has a picture, and fails only if a stage still needs one.
+        image_error="" if row["image"] else row["error"],
+        error=row["error"] if row["error"].endswith(LONG_CELL) else "",
+        cost=Cost(row.get("reasoning_seconds"), row.get("reasoning_tokens")),
+    )
+    keys = [
+        VectorKey("embedder", manifest.embedder_revision, own) for own in (meme.ocr_text, meme.sections.text)
     ]
-    by_text: dict[str, Floats] = {}
-    for meme, *pair in zip(memes, *(table[name].to_numpy() for name in _VECTORS), strict=True):
-        for text, vector in zip((meme.ocr_text, meme.sections.text), pair, strict=True):
-            if text and vector.any():  # Zeros stand for a failure.
-                by_text[text] = np.asarray(vector, dtype=np.float32)
-    by_hash = {m.image_hash: own for m, own in zip(memes, pictures, strict=False) if own.any()}
-    embeddings = KnownVectors("embedder", manifest.embedder_revision, by_text)
-    return memes, (embeddings, KnownVectors("picture", manifest.picture_revision, by_hash)), manifest
+    keys.append(VectorKey("picture", manifest.picture_revision, meme.image_hash))
+    # Zeros stand for a failure.
+    return replace(meme, vectors={key: own for key, own in zip(keys, vectors, strict=False) if own.any()})

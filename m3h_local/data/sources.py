@@ -129,16 +129,14 @@ def _read_pictures(pictures: Sequence[Any], cache: Path) -> Loaded:
 
 
 def _read_prepared(folder: Path, source: Source) -> Loaded:
-    memes, vectors, manifest = prepared.read_prepared(folder)
+    memes, manifest = prepared.read_prepared(folder)
     images = ImageFolder(Path(source.images).expanduser()) if source.images else None
     for position, meme in enumerate(memes):
         if images and (found := images.find(meme.image or "") or images.find(meme.id)):
             memes[position] = replace(meme, image=str(found), image_error="")
     unlabelled = M3HError(f"{folder} was prepared from data without labels. Prepare labelled data.")
     has_labels = any(meme.labels for meme in memes)
-    return Loaded(
-        str(folder), memes, None if has_labels else unlabelled, manifest.labels_from_folders, vectors
-    )
+    return Loaded(str(folder), memes, None if has_labels else unlabelled, manifest.labels_from_folders)
 
 
 def _select(memes: list[Meme], source: Source, seed: int) -> list[Meme]:
@@ -163,8 +161,8 @@ def _warn_of_repeated_ids(memes: Sequence[Meme], name: str) -> None:
 
 def _warn_of_lost_pictures(memes: Sequence[Meme], loaded: Loaded) -> None:
     """A row that has words may go on without its picture. Prepared data needs none."""
-    lost = [meme for meme in memes if meme.image_error and meme.ocr_source]
-    if lost and not loaded.vectors:
+    lost = [meme for meme in memes if meme.image_error and meme.ocr_source and not meme.vectors]
+    if lost:
         log.warning(
             f"The pictures of {count(len(lost), 'row')} of {loaded.name} cannot be used: "
             f"{some([meme.id for meme in lost])}. For the first, {lost[0].image_error}."

@@ -43,7 +43,7 @@ def split_validation(
         raise M3HError(
             "There are too few distinct memes to split off validation rows. Add two or more a label."
         )
-    for label in totals.keys() - held.keys():
+    for label in () if can_spare else totals.keys() - held.keys():
         rows = [meme.reference for meme in memes if label in meme.labels]
         log.warning(f"'{label}' is too rare to split, so it is trained on but not validated: {some(rows)}.")
     training = [meme for meme in memes if meme.group not in held_groups]

@@ -31,7 +31,7 @@ class TableReader:
     def table(self, path: Path) -> Table:
         known = field_names(self.source.columns)
         spelt, more = (
-            self.task.with_none().canonical,
+            self.task.named,
             (fold(self.by or ""), PREDICTION_MARK, "review", "format_version", "image_hash", "status"),
         )
 

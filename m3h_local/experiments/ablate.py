@@ -78,7 +78,7 @@ def ablate(
 
     scored = [corpus.memes[row] for row in corpus.scored]
     truth, groups = (
-        corpus.scored_task(task).indicators(m.labels for m in scored),
+        corpus.labels(task).scored.indicators(m.labels for m in scored),
         corpus.scored_groups(settings),
     )
     # A row reads what its name says, and no less.

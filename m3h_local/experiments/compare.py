@@ -59,7 +59,7 @@ def compare(
     splits = {"training": sources, **({"test": {name: test[name] for name in names}} if test else {})}
     corpora = join(splits, text_from, task, settings)
     plain = corpora[NONE]
-    task = plain.scored_task(task)
+    task = plain.labels(task).scored
     content = {
         name: [[m.id, m.labels, m.ocr_text, m.sections] for m in own.memes] for name, own in corpora.items()
     }

@@ -4,20 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
-from m3h_local.analysis.metrics import averaged_labels
+from m3h_local.api.training.rows import usable_splits
 from m3h_local.data.groups import by_id
-from m3h_local.data.labelled import check_labels, labelled_memes, trainable_memes, without_reposts
+from m3h_local.data.labelled import check_labels, labelled_memes, trainable_memes
 from m3h_local.data.labels import LeftOut
 from m3h_local.data.loaded import Data, Loaded, Source
-from m3h_local.data.prepared import KnownVectors
 from m3h_local.data.sources import load
 from m3h_local.data.splits import deal_folds, split_validation
 from m3h_local.errors import M3HError
-from m3h_local.notices import count, log, some
-from m3h_local.records import Meme, Sections
+from m3h_local.label_space import LabelSpace, describe_average
+from m3h_local.notices import log, some
+from m3h_local.records import Meme
 from m3h_local.settings import Settings
 from m3h_local.stages.pipeline import Pipeline
 from m3h_local.stages.reposts import grouped
+from m3h_local.stages.supplied import as_supplied
 from m3h_local.tasks import Task
 
 # A row of the table is run only if this share of each split has what it reads.
@@ -53,7 +54,6 @@ class Corpus:
     memes: list[Meme]
     # Row numbers by split: training, and validation and test if given.
     splits: dict[str, list[int]]
-    known: list[KnownVectors]
     left_out: LeftOut
 
     @classmethod
@@ -61,15 +61,13 @@ class Corpus:
         left_out = LeftOut()
         sources = {split: load(data, task, settings) for split, data in given.items()}
         labelled = {split: memes_for(split, source, task, left_out) for split, source in sources.items()}
-        together = [meme for part in labelled.values() for meme in part]
-        completed = iter(grouped(Pipeline(settings).complete(together, keep_pictures=True), settings.cache))
-        parts = {
-            split: left_out.keep_usable(next(completed) for _ in part) for split, part in labelled.items()
-        }
-        if "validation" in parts:
-            parts["validation"] = without_reposts(parts["validation"], parts["training"], left_out)
+        pipeline = Pipeline(settings)
+        read = iter(pipeline.read([meme for part in labelled.values() for meme in part]))
+        parts = usable_splits(
+            {split: [next(read) for _ in own] for split, own in labelled.items()}, pipeline, left_out
+        )
         left_out.announce()
-        check_labels(parts["training"], task, sources["training"].name)
+        check_labels(parts["training"], sources["training"].name)
         memes: list[Meme] = []
         splits = {}
         for split, part in parts.items():
@@ -77,9 +75,7 @@ class Corpus:
                 raise M3HError(f"No row of {sources[split].name} can be used. Check it with `m3h inspect`.")
             splits[split] = list(range(len(memes), len(memes) + len(part)))
             memes += part
-        return cls(
-            memes, splits, [known for source in sources.values() for known in source.vectors], left_out
-        )
+        return cls(memes, splits, left_out)
 
     @property
     def scored_split(self) -> str:
@@ -89,18 +85,14 @@ class Corpus:
     def scored(self) -> list[int]:
         return self.splits[self.scored_split]
 
-    def scored_task(self, task: Task) -> Task:
-        return task.as_scored(meme.labels for meme in self.memes)
+    def labels(self, task: Task) -> LabelSpace:
+        return LabelSpace.of(task, (meme.labels for meme in self.memes))
 
     def protocol(self, task: Task, folds: int) -> str:
         """How the rows are scored, and which labels the average covers."""
-        task = self.scored_task(task)
-        averaged = averaged_labels(
-            task.indicators(self.memes[row].labels for row in self.scored), task.labels
-        )
-        lacking = [label for label in task.labels if label not in averaged]
-        covered = f"{count(len(averaged), 'label')}{f' (no row has {some(lacking)})' if lacking else ''}"
-        return f"{_PROTOCOLS[self.scored_split].format(folds=folds)}, averaged over {covered}"
+        labels, way = self.labels(task), _PROTOCOLS[self.scored_split].format(folds=folds)
+        averaged = labels.averaged(self.memes[row].labels for row in self.scored)
+        return f"{way}, {describe_average(averaged, labels.scored.labels)}"
 
     def scored_groups(self, settings: Settings) -> list[str]:
         """Those that `evaluate` would give the scored rows, so that both draw the same bootstrap samples."""
@@ -133,20 +125,22 @@ class Corpus:
         self, name: str, tables: Sequence[Data | Source], task: Task, settings: Settings
     ) -> "Corpus":
         """The same memes with another source's reasoning, joined by id."""
-        as_given = settings.updated({"redo": [], "reasoner.engine": "local"})
-        loaded = [load(table, task, as_given, with_labels=False) for table in tables]
-        theirs = Pipeline(as_given).as_supplied([meme for table in loaded for meme in table.memes])
+        loaded = [load(table, task, settings, with_labels=False) for table in tables]
         ours = by_id(self.memes, "The labelled data")
-        theirs = [meme for meme in theirs if meme.id in ours and any(meme.sections)]
-        sections = {meme.id: meme.sections for meme in by_id(theirs, f"--source {name}").values()}
-        if unmatched := [meme.id for meme in self.memes if meme.id not in sections]:
-            log.warning(f"--source {name} has no reasoning for {some(unmatched)}.")
-        memes = [
-            replace(m, sections=sections.get(m.id, Sections()), reasoning_source=name) for m in self.memes
-        ]
-        return replace(
-            self, memes=memes, known=[*self.known, *(k for table in loaded for k in table.vectors)]
+        supplied = as_supplied([meme for table in loaded for meme in table.memes])
+        theirs = by_id(
+            [meme for meme in supplied if meme.id in ours and any(meme.sections)], f"--source {name}"
         )
+        if unmatched := [meme.id for meme in self.memes if meme.id not in theirs]:
+            log.warning(f"--source {name} has no reasoning for {some(unmatched)}.")
+        pairs = ((meme, theirs.get(meme.id, Meme(meme.id))) for meme in self.memes)
+        memes = [
+            replace(
+                meme, sections=own.sections, reasoning_source=name, vectors={**own.vectors, **meme.vectors}
+            )
+            for meme, own in pairs
+        ]
+        return replace(self, memes=memes)
 
     def require(self, what: str, has: Sequence[bool]) -> None:
         for split, rows in self.splits.items():

@@ -133,7 +133,7 @@ def _lessons(data: Data | Source, task: Task, settings: Settings, left_out: Left
     memes = load(data, task, settings, with_labels=False).memes
     pairs = zip(memes, pipeline.as_supplied(memes), strict=True)
     memes = left_out.keep_usable(replace(meme, error=_fault(seen, asks_teacher)) for meme, seen in pairs)
-    memes = left_out.keep_usable(pipeline.complete(memes)) if memes else []
+    memes = left_out.keep_usable(pipeline.read(memes)) if memes else []
     return left_out.keep_usable(
         m if all(m.sections) else replace(m, error="a section is missing") for m in memes
     )

@@ -7,14 +7,13 @@ from m3h_local.data.groups import by_id
 from m3h_local.data.labelled import check_labels
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.loaded import Data, Loaded, Source
-from m3h_local.data.prepared import KnownVectors
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
 from m3h_local.experiments.corpus import Corpus, memes_for
 from m3h_local.records import Meme
 from m3h_local.settings import Settings
-from m3h_local.stages.pipeline import Pipeline
 from m3h_local.stages.reposts import grouped
+from m3h_local.stages.supplied import as_supplied
 from m3h_local.tasks import Task
 
 NONE = "none"
@@ -23,12 +22,11 @@ Tables = Mapping[str, Data | Source]
 
 def join(splits: Mapping[str, Tables], text_from: str, task: Task, settings: Settings) -> dict[str, Corpus]:
     """A corpus for each source, and one without reasoning. The first source gives the labels."""
-    left_out, known = LeftOut(), list[KnownVectors]()
+    left_out = LeftOut()
     rows: list[dict[str, Meme]] = []
     numbers = {}
     for split, tables in splits.items():
         loaded = {name: _supplied(name, table, task, settings) for name, table in tables.items()}
-        known += [vectors for table in loaded.values() for vectors in table.vectors]
         first = next(iter(tables.values()))
         is_sample = isinstance(first, Source) and bool(first.limit or first.sample)
         joined = _matching(split, loaded, task, left_out, is_sample)
@@ -41,7 +39,7 @@ def join(splits: Mapping[str, Tables], text_from: str, task: Task, settings: Set
     plain = grouped([_plain(row, text_from) for row in rows], settings.cache)
     if not any(meme.ocr_text for meme in plain):
         raise M3HError(f"The source {text_from} has no text. Name one that has with --text-from.")
-    check_labels([plain[row] for row in numbers["training"]], task, "what the sources share")
+    check_labels([plain[row] for row in numbers["training"]], "what the sources share")
 
     def reasoned(meme: Meme, name: str, own: Meme) -> Meme:
         source = name if any(own.sections) else ""
@@ -53,15 +51,14 @@ def join(splits: Mapping[str, Tables], text_from: str, task: Task, settings: Set
         name: [reasoned(meme, name, row[name]) for meme, row in zip(plain, rows, strict=True)]
         for name in rows[0]
     }
-    return {name: Corpus(own, numbers, known, left_out) for name, own in (memes | {NONE: plain}).items()}
+    return {name: Corpus(own, numbers, left_out) for name, own in (memes | {NONE: plain}).items()}
 
 
 def _supplied(name: str, table: Data | Source, task: Task, settings: Settings) -> Loaded:
     loaded = load(table, task, settings)
     loaded.require_ids()
-    pipeline = Pipeline(settings.updated({"reasoner.engine": "local"}))
     # A missing picture is no fault here, where no model looks at one.
-    memes = pipeline.as_supplied([replace(meme, image_error="") for meme in loaded.memes])
+    memes = as_supplied([replace(meme, image_error="") for meme in loaded.memes])
     if not any(any(meme.sections) for meme in memes):
         raise M3HError(
             f"The source {name} ({loaded.name}) has no reasoning. Write some with `m3h prepare`, or name its "
@@ -112,4 +109,5 @@ def _plain(row: Mapping[str, Meme], text_from: str) -> Meme:
         group=pictured.group,
         ocr_text=row[text_from].ocr_text,
         ocr_source=row[text_from].ocr_source,
+        vectors={key: own for meme in memes for key, own in meme.vectors.items()},
     )

@@ -7,9 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from m3h_local.classifier.fit import RunFitter, learners
+from m3h_local.classifier.classifier import Classifier
 from m3h_local.classifier.ridge.learner import LinearLearner
-from m3h_local.classifier.scoring import Scorer, Verdict
 from m3h_local.classifier.training_set import TrainingSet
 from m3h_local.errors import M3HError
 from m3h_local.experiments.arms import Arm
@@ -22,7 +21,8 @@ from m3h_local.runtime.models.store import find_model
 from m3h_local.settings import SOURCE_SETTINGS, Settings
 from m3h_local.stages.cache.row_store import RowStore
 from m3h_local.stages.features.blocks import Features
-from m3h_local.stages.features.registry import Extractors, quantization_in_use
+from m3h_local.stages.features.registry import quantization_in_use
+from m3h_local.stages.pipeline import Pipeline
 from m3h_local.tasks import Task
 
 # Raise it when the same rows and settings would give other labels.
@@ -33,8 +33,8 @@ class Trial:
     """Building one finds its models, and raises if one cannot be had or the memes lack what it reads."""
 
     def __init__(self, arm: Arm, corpus: Corpus, task: Task, settings: Settings) -> None:
-        self.arm, self.corpus, self.task = arm, corpus, corpus.scored_task(task)
-        self.outputs = task.covering(meme.labels for meme in corpus.memes)
+        self.arm, self.corpus, self.labels = arm, corpus, corpus.labels(task)
+        self.task = self.labels.scored
         self.settings = settings.updated(arm.overrides)
         self.memes = [arm.reads.of(meme) for meme in corpus.memes]
         if arm.reads.reasoning and not arm.allows_gaps:
@@ -45,11 +45,11 @@ class Trial:
                 log.warning(f"The image baseline has only the text of {some(lacking)}.")
         is_tuned = self.settings.classifier.head != "linear"
         tuned = {"classifier": find_model("classifier.model", self.settings)} if is_tuned else {}
-        self.extractors = Extractors(self.settings)
-        self.extractors.prepare_for(self.memes)
-        self.models = self.extractors.models | tuned
+        self.pipeline = Pipeline(self.settings)
+        self.pipeline.find_models(self.memes)
+        self.models = self.pipeline.models | tuned
         # One learner serves every seed and fold, so that it can tell when they ask for the same fit.
-        self.linear = LinearLearner(self.settings, task.multi_label)
+        self.linear = LinearLearner(self.settings)
 
     def predicted(self, seed: int, folds: int) -> Indicators:
         """The labels given to the corpus's scored rows."""
@@ -98,35 +98,26 @@ class Trial:
 
     @cached_property
     def _features(self) -> Features:
-        features = self.extractors.extract(self.memes, self.corpus.known)
-        self.extractors.unload()
+        features = self.pipeline.features(self.memes)
+        self.pipeline.pool.release()
         _stop_at_failure([meme.error for meme in features.memes])
         return features
 
     def _fit(self, partition: Partition, settings: Settings, others: Sequence["Trial"]) -> list[Indicators]:
-        backbone = None
+        bart = None
         if "classifier" in self.models:
+            from m3h_local.classifier.bart.learner import BartLearner
             from m3h_local.experiments.backbones import AnyBackbone
 
-            backbone = AnyBackbone(self.models["classifier"], self.outputs, settings)
+            bart = BartLearner(AnyBackbone(self.models["classifier"], self.labels.outputs, settings))
         features = self._features.take(partition.training + partition.validation)
-        rows = TrainingSet.of(features, len(partition.training), self.outputs)
-        fitter = RunFitter(
-            self.task,
-            self.outputs,
-            settings,
-            learners(settings, self.linear, backbone),
-            self.models,
-            self.arm.searches_by,
+        rows = replace(
+            TrainingSet.of(self.labels, features, len(partition.training)), is_held_out=partition.is_held_out
         )
-        run = fitter.fit(replace(rows, is_held_out=partition.is_held_out), self.corpus.left_out)
-        assert run is not None
-        scorer = Scorer(run, backbone, settings, explains=False)
-        scored = [scorer.score(other._features.take(partition.scored)) for other in others]
-        _stop_at_failure([str(own) for each in scored for own in each if not isinstance(own, Verdict)])
-        return [
-            self.task.indicators(own.labels for own in each if isinstance(own, Verdict)) for each in scored
-        ]
+        classifier = Classifier.fit(rows, settings, self.linear, bart, self.arm.searches_by)
+        verdicts = [classifier.predict(other._features.take(partition.scored)) for other in others]
+        _stop_at_failure([str(failure) for own in verdicts for failure in own.failures.values()])
+        return [own.chosen for own in verdicts]
 
 
 def _stop_at_failure(errors: list[str]) -> None:

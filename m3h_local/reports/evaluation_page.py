@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from m3h_local.analysis import metrics
 from m3h_local.analysis.prevalence import wilson
 from m3h_local.classifier.bart.training.history import BartFit
+from m3h_local.label_space import describe_average
 from m3h_local.records import Indicators
 from m3h_local.reports.figures import BLUE, INK, ORANGE, Figures, name_rows, shortened
 from m3h_local.reports.gallery import Collection, gallery
@@ -44,7 +45,7 @@ def write_evaluation_page(
         labels=labels,
         notice=collection.notice,
         result=result,
-        average=metrics.describe_average(metrics.averaged_labels(truth, labels), labels),
+        describe_average=describe_average,
         label_intervals=list(map(metrics.interval, draws.T)),
         matrix=matrix.tolist(),
         pairs=[pair for pair in pairs if matrix[pair]],

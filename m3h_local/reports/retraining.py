@@ -57,7 +57,7 @@ def _going_on(origin: Origin) -> tuple[list[str], list[str]]:
     notes = [] if origin.run_path else ["Put the run that made these predictions in place of RUN."]
     if origin.run and (missing := unkept_data(origin.run)):
         notes.append(advice_on_unkept(origin.run, missing))
-    if origin.run and origin.run.bart_folder:
+    if origin.run and origin.run.bart_files:
         notes.append("Add --head linear to skip BART, which is slow to train.")
     return ["--from", origin.run_path or "RUN", "--add", CORRECTIONS], notes
 

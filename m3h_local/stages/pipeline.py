@@ -1,25 +1,30 @@
-"""Gives memes the text and reasoning that they lack. A model is loaded only when some row needs it."""
+"""The stages that some settings ask for. A model is loaded only when some row needs it."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from collections.abc import Collection, Sequence
+from functools import partial
+from itertools import filterfalse
+from threading import RLock
+from typing import Any
 
-from m3h_local.errors import M3HError
-from m3h_local.files import digest
-from m3h_local.notices import count, log
-from m3h_local.records import Cost, Meme, Sections, checked_for_words
+from m3h_local.errors import ModelAbsentError
+from m3h_local.notices import log
+from m3h_local.records import Meme, checked_for_words
 from m3h_local.runtime.devices import wants_gpu
+from m3h_local.runtime.models.store import StoredModel
+from m3h_local.runtime.pool import ModelPool
 from m3h_local.runtime.ranks import ALONE, Ranks
 from m3h_local.settings import Settings
-from m3h_local.stages.cache.chunks import Progress, queues_by_hash
-from m3h_local.stages.cache.row_store import Result
-from m3h_local.stages.loop import Onlooker, Step, Steps
-from m3h_local.stages.ocr.engines import TextReader, choose_reader, ocr_stage
-from m3h_local.stages.ocr.paddle import PaddleReader
-from m3h_local.stages.reasoning.reasoners import Reasoner, choose_reasoner
-from m3h_local.stages.reasoning.sections import is_refusal, parse_sections
-from m3h_local.stages.reasoning.teacher import Teacher
+from m3h_local.stages.cache.chunks import in_chunks
+from m3h_local.stages.features.blocks import Features
+from m3h_local.stages.features.extractor import Extractor
+from m3h_local.stages.features.registry import EXTRACTORS
+from m3h_local.stages.loop import Loop, look_up
+from m3h_local.stages.ocr.engines import Ocr
+from m3h_local.stages.reasoning.reasoners import Reasoning
+from m3h_local.stages.reposts import Thumbnails
+from m3h_local.stages.stage import Stage
+from m3h_local.stages.supplied import announce_gaps, as_supplied
 from m3h_local.stages.vlm.model import VisionModel
 
 # Enough to fill a batch of any model that reads pictures.
@@ -27,160 +32,111 @@ FEWEST_PICTURES = 16
 
 
 class Pipeline:
-    """Unless it is to keep its models, it frees them after each call, to make room for the classifier's."""
+    """Unless it is to keep the reasoner, it frees that after each reading, to make room for the classifier."""
 
     def __init__(
-        self,
-        settings: Settings,
-        *,
-        keep_models: bool = False,
-        vision: VisionModel | None = None,
-        onlooker: Onlooker | None = None,
+        self, settings: Settings, pool: ModelPool | None = None, *, keep_reasoner: bool = False
     ) -> None:
-        self.settings, self.keep_models, self.onlooker = settings, keep_models, onlooker
-        self.vision = vision or VisionModel(settings)
-        self.reasons = settings.reasoner.engine != "none"
-        self._reasons_from_text = settings.reasoner.engine == "comet"
-        self._reader: TextReader | None = None
+        self.settings, self.pool, self._keep_reasoner = settings, pool or ModelPool(), keep_reasoner
+        vision = VisionModel(settings, self.pool)
+        self.ocr, self.reasoning = Ocr(vision), Reasoning(vision)
+        # In order. OCR comes first also because transcribing settles the precision of the reasoner's model.
+        self.stages: list[Stage[Any]] = [self.ocr, self.reasoning]
+        # Those whose models have been found, and those that wait for `find_models`.
+        self.extractors: list[Extractor] = []
+        self._waiting = [kind(settings, self.pool) for kind in EXTRACTORS if kind.is_wanted(settings)]
+        self._lock = RLock()
 
-    def complete(
-        self, memes: Sequence[Meme], ranks: Ranks = ALONE, *, quiet: bool = False, keep_pictures: bool = False
-    ) -> list[Meme]:
-        """Return every meme, in order; one that cannot be classified carries the cause in `error`.
+    @property
+    def models(self) -> dict[str, StoredModel]:
+        """By role, those behind the features."""
+        return {extractor.role: extractor.stored for extractor in self.extractors if extractor.role}
 
-        With `keep_pictures`, a meme that has a picture needs no words.
-        """
-        memes = self._run_models(self.as_supplied(memes), ranks)
-        memes = [meme if keep_pictures and meme.image_hash else checked_for_words(meme) for meme in memes]
-        if not quiet:
-            self._notice_gaps(memes)
-        return memes
+    def extractor(self, role: str) -> Extractor:
+        return next(extractor for extractor in self.extractors if extractor.role == role)
 
-    @cached_property
-    def text_only(self) -> "Pipeline":
-        """One that writes no reasoning. It shares the vision-language model, which may have to transcribe."""
-        settings = self.settings.updated({"reasoner.engine": "none"})
-        return Pipeline(settings, keep_models=self.keep_models, vision=self.vision, onlooker=self.onlooker)
-
-    def _notice_gaps(self, memes: Sequence[Meme]) -> None:
-        if refused := sum(meme.refused and not meme.error for meme in memes):
-            log.warning(f"The reasoning of {count(refused, 'row')} is a refusal: the text alone is used.")
-        bare = sum(not (m.error or m.refused or m.is_invented or any(m.sections)) for m in memes)
-        if self.reasons and bare:
-            log.warning(
-                f"No reasoning and no image for {count(bare, 'row')}: the text alone is used. "
-                "Pass --images DIR to add reasoning, or --reasoner none to skip this notice."
-            )
-        if mute := sum(not (meme.error or meme.ocr_text or meme.ocr_source) for meme in memes):
-            log.warning(
-                f"No text and no image for {count(mute, 'row')}: the reasoning alone is used. "
-                "If the table has their text, name it with --column text=NAME."
-            )
+    def find_models(self, memes: Sequence[Meme] = (), ranks: Ranks = ALONE) -> None:
+        """Those for words, and those for pictures once some meme has one. The first rank decides for all."""
+        has_pictures = any(meme.image_hash for meme in memes)
+        with self._lock:
+            for extractor in [own for own in self._waiting if has_pictures or not own.reads_pictures()]:
+                if ranks.from_first(partial(_can_be_had, extractor)):
+                    extractor.prepare(memes, ranks)
+                    self.extractors.append(extractor)
+                self._waiting.remove(extractor)
 
     def as_supplied(self, memes: Sequence[Meme]) -> list[Meme]:
-        """The memes before any model runs: reasoning parsed, and whatever is to be redone removed."""
-        redo = self.settings.redo
-        redoes_pictures = "ocr" in redo or (bool(redo) and not self._reasons_from_text)
-        if redoes_pictures and not any(meme.image for meme in memes):
-            raise M3HError("--redo needs the pictures, and none was found. Pass --images DIR.")
-        supplied = []
-        for meme in memes:
-            sections = parse_sections(meme.unparsed_reasoning) if meme.unparsed_reasoning else meme.sections
-            if not self.reasons or "reasoning" in redo:
-                sections, meme = Sections(), replace(meme, refused=False, cost=Cost())
-            elif is_refusal(meme.unparsed_reasoning):
-                # Some labels draw more refusals than others, so their wording would give the label away.
-                sections, meme = Sections(), replace(meme, refused=True)
-            source = meme.reasoning_source if any(sections) else ""
-            meme = replace(meme, sections=sections, reasoning_source=source, unparsed_reasoning="")
-            if "ocr" in redo:
-                meme = replace(meme, ocr_text="", ocr_source="")
-            if redoes_pictures and not meme.image and not meme.image_error:
-                meme = replace(meme, image_error="--redo needs this row's image")
-            lacking = not meme.ocr_source or (self.reasons and not source and not self._reasons_from_text)
-            supplied.append(
-                replace(meme, error=meme.image_error)
-                if lacking and meme.image_error and not meme.error
-                else meme
-            )
-        return supplied
-
-    def reasoning_sources(self, memes: Sequence[Meme]) -> set[str]:
-        """Where the memes' reasoning will come from, known before any is written."""
-        return {
-            self._reasoner.source if self.lacks_reasoning(meme) else meme.reasoning_source or "none"
-            for meme in self.as_supplied(memes)
-            if not meme.error and (meme.image or meme.ocr_text or any(meme.sections))
-        }
+        return as_supplied(memes, self.settings.reasoner.engine, self.settings.redo)
 
     def needs_model(self, meme: Meme) -> bool:
-        return _lacks_text(meme) or self.lacks_reasoning(meme)
+        return any(stage.inputs(meme) for stage in self.stages)
 
-    def _run_models(self, memes: list[Meme], ranks: Ranks) -> list[Meme]:
-        if ranks.size > 1 and len(set(ranks.gather(digest([(m.id, m.image_hash) for m in memes])))) > 1:
-            raise M3HError("The ranks read different inputs. Let the files stop changing, and start again.")
-        hashes = {
-            row: meme.image_hash or digest(meme.ocr_text)
-            for row, meme in enumerate(memes)
-            if self.needs_model(meme)
-        }
-        if not hashes:
-            return memes
-        steps, add = self._steps(memes, ranks), ranks.counters()
-        wanting = list(filter(self.lacks_reasoning, memes))
-        if wanting and isinstance(self._reasoner, Teacher):
-            # Ahead of OCR, so that a bad key stops the command at once.
-            self._reasoner.consult(wanting, ranks)
-        queues = queues_by_hash(hashes, ranks.size, self.settings.reasoner.batch_size)
-        progress, done = Progress("Read", len(hashes)), dict[int, Meme]()
-        try:
-            for rows in ranks.claim(queues, add):
-                done.update(zip(rows, steps.apply([memes[row] for row in rows]), strict=True))
-                progress.report(add("done", len(rows)))
-        finally:
-            if not self.keep_models:
-                self.vision.unload()
-                if wanting:
-                    self._reasoner.unload()
-        for others in ranks.gather(done):
-            done |= others
-        return [done.get(row, meme) for row, meme in enumerate(memes)]
+    def read(
+        self,
+        memes: Sequence[Meme],
+        ranks: Ranks = ALONE,
+        *,
+        text_only: bool = False,
+        redo: bool = True,
+        quiet: bool = False,
+    ) -> list[Meme]:
+        """Every meme, in order, with its text and reasoning. One that failed carries the cause in `error`."""
+        settings = self.settings
+        engine = "none" if text_only else settings.reasoner.engine
+        memes = as_supplied(memes, engine, settings.redo if redo else ())
+        asked = [stage for stage in self.stages if not (text_only and stage is self.reasoning)]
+        if stages := [stage for stage in asked if any(map(stage.inputs, memes))]:
+            with self._lock:
+                memes = self._run(stages, memes, ranks)
+        memes = [meme if meme.image_hash else checked_for_words(meme) for meme in memes]
+        if not quiet:
+            announce_gaps(memes, reasons=engine != "none")
+        return memes
 
-    def _steps(self, memes: Sequence[Meme], ranks: Ranks) -> Steps:
-        """Every model is found here, so that a missing one fails before any long work."""
-        steps = []
-        # The reader comes first: if the reasoner's model is to transcribe, that settles its precision.
-        if any(map(_lacks_text, memes)):
-            self._reader = self._reader or choose_reader(self.settings, self.vision, ranks)
-            steps.append(Step(ocr_stage(self._reader), _lacks_text, partial(_with_text, self._reader.source)))
-        if any(map(self.lacks_reasoning, memes)):
-            fill = partial(_with_reasoning, self._reasoner.source)
-            steps.append(Step(self._reasoner.stage(), self.lacks_reasoning, fill))
-        reads_ahead = len(steps) > 1 and isinstance(self._reader, PaddleReader) and wants_gpu(self.settings)
+    def features(
+        self, memes: Sequence[Meme], ranks: Ranks = ALONE, roles: Collection[str] | None = None
+    ) -> Features:
+        """Of memes that have been read, from all the models that were found or those in some `roles`."""
+        features = Features(memes)
+        for extractor in self.extractors:
+            if roles is None or extractor.role in roles:
+                more = extractor.extract(features.memes, ranks)
+                features = Features(more.memes, {**features.blocks, **more.blocks})
+        return features
+
+    def finished(self, memes: Sequence[Meme]) -> list[bool]:
+        """Whether each supplied meme's slow work is cached: its reading if it needs any, else its features."""
+        stages = [stage for stage in self.stages if any(map(stage.inputs, memes))]
+        for stage in stages:
+            stage.prepare((), ALONE)
+        finished = []
+        for part in in_chunks(memes):
+            read = iter(look_up(stages, list(filter(self.needs_model, part))))
+            supplied = iter(look_up(self.extractors, list(filterfalse(self.needs_model, part))))
+            finished += [isinstance(next(read if self.needs_model(m) else supplied), Meme) for m in part]
+        return finished
+
+    def _run(self, stages: Sequence[Stage[Any]], memes: Sequence[Meme], ranks: Ranks) -> list[Meme]:
+        thumbnails = Thumbnails(self.settings, self.pool)
+        for stage in (*stages, thumbnails):
+            stage.prepare(memes, ranks)
+        later = [*(own for own in self.extractors if own.reads_pictures()), thumbnails]
         batch = self.settings.reasoner.batch_size
+        reads_ahead = len(stages) > 1 and self.ocr.is_on_cpu and wants_gpu(self.settings)
         window = batch * math.ceil(FEWEST_PICTURES / batch)
-        return Steps(steps, self.settings.cache, window, self.onlooker, reads_ahead)
-
-    @cached_property
-    def _reasoner(self) -> Reasoner:
-        return choose_reasoner(self.settings, self.vision)
-
-    def lacks_reasoning(self, meme: Meme) -> bool:
-        has_input = (meme.ocr_text or _lacks_text(meme)) if self._reasons_from_text else meme.image
-        return self.reasons and bool(has_input) and not meme.error and not any(meme.sections)
+        try:
+            return Loop(stages, window, batch, later, reads_ahead).run(memes, ranks)
+        finally:
+            if not self._keep_reasoner:
+                self.pool.release("reasoner", "comet")
 
 
-def _lacks_text(meme: Meme) -> bool:
-    return bool(meme.image) and not meme.error and not meme.ocr_source
-
-
-def _with_text(source: str, meme: Meme, result: Result) -> Meme:
-    return replace(meme, ocr_text=str(result["ocr_text"]), ocr_source=source)
-
-
-def _with_reasoning(source: str, meme: Meme, result: Result) -> Meme:
-    sections = Sections(*(str(result[name]) for name in Sections._fields))
-    seconds, tokens = result.get("seconds"), result.get("tokens")
-    cost = Cost(float(seconds) if seconds else None, int(tokens) if tokens else None)
-    source = source if any(sections) else ""
-    return replace(meme, sections=sections, reasoning_source=source, refused=False, cost=cost)
+def _can_be_had(extractor: Extractor) -> bool:
+    try:
+        extractor.prepare((), ALONE)
+    except ModelAbsentError as error:
+        if not extractor.is_dispensable(extractor.settings):
+            raise
+        log.warning(f"The pictures are not looked at, and the memes' words alone are used. {error}")
+        return False
+    return True

@@ -20,18 +20,30 @@ from m3h_local.data.groups import assign_groups
 from m3h_local.data.images.decode import picture_of, whole_picture
 from m3h_local.errors import RowError
 from m3h_local.records import Meme
-from m3h_local.stages.cache.function import RowStage, Stage
-from m3h_local.stages.cache.retry import Outcome
+from m3h_local.runtime.ranks import Ranks
+from m3h_local.stages.cache.function import CachedFunction
 from m3h_local.stages.cache.row_store import Result
+from m3h_local.stages.stage import Stage
 
 # A thumbnail is grey, since compression keeps tone better than colour, but for a few pixels at its end.
 THUMBNAIL_SIDE, COLOUR_SIDE, DETAIL_SIDE = 48, 2, 512
 CANDIDATES = 8
 # In levels of 255: the most that copies differ at any pixel of their thumbnails, and in detail.
 THUMBNAIL_GAP, DETAIL_GAP = 20, 30
-_THUMBNAILS = Stage("reposts", 1, {"sides": [THUMBNAIL_SIDE, COLOUR_SIDE]}, {"pixels": "binary"}, 64)
-_GAPS = Stage("reposts", 1, {"detail": DETAIL_SIDE}, {"gap": "string"}, 64)
-Thumbnails = dict[Meme, NDArray[np.int8]]
+Levels = dict[Meme, NDArray[np.int8]]
+
+
+class Thumbnails(Stage[Meme]):
+    """It leaves the meme as it is. `grouped` takes its results from the cache."""
+
+    def prepare(self, memes: Sequence[Meme], ranks: Ranks) -> None:
+        self.function = _cached_thumbnails()
+
+    def inputs(self, meme: Meme) -> list[Meme]:
+        return [meme] if meme.image_hash else []
+
+    def fill(self, meme: Meme, item: Meme, result: Result) -> Meme:
+        return meme
 
 
 def grouped(memes: Sequence[Meme], cache: Path) -> list[Meme]:
@@ -51,19 +63,20 @@ def grouped(memes: Sequence[Meme], cache: Path) -> list[Meme]:
     return assign_groups(memes, (_hashes((meme, copies[meme])) for meme in thumbnails))
 
 
-def thumbnails_of(pictures: Sequence[Meme], cache: Path) -> list[Outcome]:
-    return RowStage(_THUMBNAILS, _hash, _thumbnails).run(pictures, cache)
+def _cached_thumbnails() -> CachedFunction[Meme]:
+    identity = {"sides": [THUMBNAIL_SIDE, COLOUR_SIDE]}
+    return CachedFunction("reposts", 1, identity, {"pixels": "binary"}, 64, _hash, _thumbnails)
 
 
-def _vectors(pictures: Sequence[Meme], cache: Path) -> Thumbnails:
-    read = zip(pictures, thumbnails_of(pictures, cache), strict=True)
+def _vectors(pictures: Sequence[Meme], cache: Path) -> Levels:
+    read = zip(pictures, _cached_thumbnails().run(pictures, cache), strict=True)
     levels = {meme: _levels(own["pixels"]) for meme, own in read if not isinstance(own, RowError)}
     # Two blank pictures show nothing by which to know them for one.
     shown = {meme: own for meme, own in levels.items() if np.ptp(own[: THUMBNAIL_SIDE**2]) > 2}
     return {meme: (own.astype(np.int16) - 128).astype(np.int8) for meme, own in shown.items()}
 
 
-def _neighbours(pictures: Iterable[Meme], thumbnails: Thumbnails) -> dict[Meme, list[Meme]]:
+def _neighbours(pictures: Iterable[Meme], thumbnails: Levels) -> dict[Meme, list[Meme]]:
     """For each, the few others that may be its copies, the nearest first."""
     memes = sorted(pictures, key=_hash)
     vectors = np.array([thumbnails[meme] for meme in memes])
@@ -83,13 +96,13 @@ def _neighbours(pictures: Iterable[Meme], thumbnails: Thumbnails) -> dict[Meme, 
 def _join(candidates: Iterable[tuple[Meme, Meme]], copies: DisjointSet, cache: Path) -> None:
     apart = (pair for pair in candidates if not copies.connected(*pair))
     pairs = sorted({(min(pair, key=_hash), max(pair, key=_hash)) for pair in apart}, key=_hashes)
-    stage = RowStage(_GAPS, _hashes, lambda batch: [{"gap": str(_gap(*own))} for own in batch])
-    for pair, found in zip(pairs, stage.run(pairs, cache), strict=True):
+    gaps = CachedFunction("reposts", 1, {"detail": DETAIL_SIDE}, {"gap": "string"}, 64, _hashes, _gaps)
+    for pair, found in zip(pairs, gaps.run(pairs, cache), strict=True):
         if not isinstance(found, RowError) and int(found["gap"]) <= DETAIL_GAP:
             copies.merge(*pair)
 
 
-def _most_typical(copies: Iterable[Meme], thumbnails: Thumbnails) -> Meme:
+def _most_typical(copies: Iterable[Meme], thumbnails: Levels) -> Meme:
     """The one nearest to their mean, which has suffered least."""
     memes = sorted(copies, key=_hash)
     vectors = np.array([thumbnails[meme] for meme in memes], np.float32)
@@ -107,6 +120,10 @@ def _thumbnails(memes: Sequence[Meme]) -> list[Result]:
 def _levels(pixels: str | bytes) -> NDArray[np.uint8]:
     assert isinstance(pixels, bytes)
     return np.frombuffer(pixels, np.uint8)
+
+
+def _gaps(pairs: Sequence[tuple[Meme, Meme]]) -> list[Result]:
+    return [{"gap": str(_gap(*pair))} for pair in pairs]
 
 
 def _gap(one: Meme, other: Meme) -> int:

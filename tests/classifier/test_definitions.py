@@ -17,9 +17,7 @@ from m3h_local.classifier.definitions.wording import directions
 from m3h_local.data.predictions import parse_predictions, read_predictions_table
 from m3h_local.data.task_files import load_task
 from m3h_local.records import Meme
-from m3h_local.stages.features.blocks import Features, unit
-from m3h_local.stages.features.picture import PICTURE
-from m3h_local.stages.features.sentence_embedding import TEXT_EMBEDDING
+from m3h_local.stages.features.blocks import PICTURE, TEXT_EMBEDDING, Features, unit
 from m3h_local.tasks import Task
 from tests.support import tiny_models
 from tests.support.codebook import JARGON, OTHER, TASK, WORDS, rows

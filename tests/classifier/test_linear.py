@@ -28,9 +28,8 @@ from m3h_local.classifier.ridge.solver import solve
 from m3h_local.classifier.ridge.tfidf import CHARACTERS, WORDS, Terms
 from m3h_local.data.task_files import load_task
 from m3h_local.records import Meme
-from m3h_local.stages.features.blocks import Block, Features, Match
+from m3h_local.stages.features.blocks import TEXT_EMBEDDING, Block, Features, Match
 from m3h_local.stages.features.encoder_states import Encoder
-from m3h_local.stages.features.sentence_embedding import TEXT_EMBEDDING
 from m3h_local.tasks import starter_table
 from tests.support.invented import anxiety_rows, read_rows
 

@@ -12,8 +12,7 @@ from m3h_local.data.splits import split_validation
 from m3h_local.data.task_files import load_task
 from m3h_local.records import Meme
 from m3h_local.stages import reposts
-from m3h_local.stages.features.blocks import Features
-from m3h_local.stages.features.sentence_embedding import EMBEDDINGS
+from m3h_local.stages.features.blocks import EMBEDDINGS, Features
 from tests.stages.test_pictures import captioned
 
 

@@ -27,8 +27,7 @@ from m3h_local.stages.cache.function import RowStage
 from m3h_local.stages.cache.row_store import as_floats
 from m3h_local.stages.features.encoder_states import Encoder
 from m3h_local.stages.features.extractor import Extractor
-from m3h_local.stages.features.picture import PictureEncoder
-from m3h_local.stages.features.picture_phrases import PhraseEncoder
+from m3h_local.stages.features.picture import PhraseEncoder, PictureEncoder
 from m3h_local.stages.features.sentence_embedding import Embedder
 from m3h_local.stages.ocr import engines, second_look
 from m3h_local.stages.pipeline import Pipeline
@@ -92,7 +91,7 @@ CASES = {
     "ocr vlm": read_by("vlm"),
     "reasoning local": reason_locally,
     "reasoning comet": reason_by_comet,
-    **{kind.stage: extract_by(kind) for kind in (Embedder, Encoder, PictureEncoder, PhraseEncoder)},
+    **{kind.name: extract_by(kind) for kind in (Embedder, Encoder, PictureEncoder, PhraseEncoder)},
     "reposts": group,
     "classification": classify,
 }
@@ -198,7 +197,7 @@ def test_every_stage_and_engine_has_a_case():
         if node.args and isinstance(node.args[0], ast.Constant)
     }
     extractors = [kind for kind in Extractor.__subclasses__() if kind.__module__.startswith("m3h_local")]
-    stages = {*named, *STAGE_FILES, *(kind.stage for kind in extractors)} - NOT_STAGES
+    stages = {*named, *STAGE_FILES, *(kind.name for kind in extractors)} - NOT_STAGES
     assert stages == {case.split()[0] for case in CASES}
     for stage, section in (("ocr", OcrSettings), ("reasoning", ReasonerSettings)):
         choices = set(get_args(section.model_fields["engine"].annotation)) - {"auto", "none", "openai"}

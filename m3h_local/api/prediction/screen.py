@@ -6,14 +6,13 @@ import numpy as np
 
 from m3h_local.api.codebook import Codebook
 from m3h_local.data.sensitive_words import is_suggestive, names_self_harm
-from m3h_local.data.task_files import load_task
+from m3h_local.label_space import LabelSpace
 from m3h_local.records import Indicators
 from m3h_local.settings import Settings
-from m3h_local.stages.features.blocks import Features
-from m3h_local.stages.features.picture import PICTURE
-from m3h_local.stages.features.registry import Extractors
-from m3h_local.stages.features.sentence_embedding import TEXT_EMBEDDING
-from m3h_local.tasks import Task
+from m3h_local.stages.features.blocks import PICTURE, TEXT_EMBEDDING, Features
+from m3h_local.stages.features.picture import PictureEncoder
+from m3h_local.stages.pipeline import Pipeline
+from m3h_local.tasks import Task, built_in_task
 
 LABEL = "Self-Harm"
 # Any gloomy caption matches it somewhat, so it must beat every other symptom's match, and this one.
@@ -32,15 +31,12 @@ _SIGHTS = (
 )
 
 
-def for_screening(machine: Settings, of_run: Settings) -> Settings:
-    """A run that has no picture model is lent the machine's."""
-    lent = {"picture.model": machine.picture.model, "classifier.head": "linear", "encoder.model": ""}
-    return of_run.updated(lent, chosen=False)
-
-
 class Screen:
-    def __init__(self, extractors: Extractors, for_pictures: Extractors) -> None:
-        self._extractors, self._for_pictures = extractors, for_pictures
+    def __init__(self, pipeline: Pipeline, machine: Settings) -> None:
+        self._pipeline = self._for_pictures = pipeline
+        if not PictureEncoder.is_wanted(pipeline.settings):  # It is lent the machine's picture model.
+            lent = {"picture.model": machine.picture.model, "classifier.head": "linear", "encoder.model": ""}
+            self._for_pictures = Pipeline(pipeline.settings.updated(lent, chosen=False), pipeline.pool)
 
     def flags(self, features: Features) -> Indicators:
         memes = features.memes
@@ -52,9 +48,8 @@ class Screen:
             words = SUGGESTIVE_WORD_WEIGHT * np.array([is_suggestive(meme.ocr_text) for meme in memes])
             flagged |= has_text & (matches[:, column] - others + words > TEXT_CUTOFF)
         if PICTURE not in features.blocks:
-            self._for_pictures.prepare_for(memes)
-            for extractor in (own for own in self._for_pictures.each if own.reads_pictures()):
-                features = extractor.extract(memes)
+            self._for_pictures.find_models(memes)
+            features = self._for_pictures.features(memes, roles=["picture"])
         if features.have("picture").any():
             blocks = {
                 TEXT_EMBEDDING: np.zeros((len(memes), 0), np.float32),
@@ -65,7 +60,7 @@ class Screen:
 
     @cached_property
     def _symptoms(self) -> Codebook:
-        return Codebook(load_task("depression"), self._extractors)
+        return Codebook(LabelSpace(built_in_task("depression")), self._pipeline)
 
     @property
     def _column(self) -> int:
@@ -74,4 +69,4 @@ class Screen:
     @cached_property
     def _sights(self) -> Codebook:
         task = Task(name="sights", labels={sight: f"The meme shows {sight}." for sight in _SIGHTS})
-        return Codebook(task, self._for_pictures, is_quiet=True)
+        return Codebook(LabelSpace(task), self._for_pictures, is_quiet=True)

@@ -4,23 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from m3h_local.classifier.background import load_background
 from m3h_local.classifier.run.continuation import advice_on_unkept, unkept_data
 from m3h_local.classifier.run.store import Run
 from m3h_local.classifier.run.training_data import TrainingData
 from m3h_local.classifier.styles import WritingStyle, attributed, styles_of
-from m3h_local.data.labelled import check_labels, matched, not_replaced, trainable_memes
+from m3h_local.data.labelled import check_labels, matched, trainable_memes
 from m3h_local.data.labels import LeftOut
 from m3h_local.data.loaded import Data, Loaded, Source
-from m3h_local.data.prepared import KnownVectors
 from m3h_local.data.relocation import relocated
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
+from m3h_local.label_space import LabelSpace
 from m3h_local.notices import count, log
-from m3h_local.records import Meme
+from m3h_local.records import STARTER, Meme, VectorKey
 from m3h_local.settings import Settings
 from m3h_local.stages.reasoning.sections import parse_sections
-from m3h_local.tasks import Task
+from m3h_local.tasks import Task, background_table
 
 
 @dataclass(frozen=True)
@@ -37,79 +36,76 @@ class TrainingInputs:
     # Where the earlier run's pictures are, if they have moved.
     images: str | Path | None = None
 
-    def read(
-        self, task: Task, settings: Settings, left_out: LeftOut
-    ) -> tuple[TrainingData, list[KnownVectors]]:
-        kept = self._kept()
+    def read(self, task: Task, settings: Settings, left_out: LeftOut) -> TrainingData:
+        data = self.kept()
         tables = _Tables(task, settings, dict(self.earlier.styles) if self.earlier else {})
 
         def trainable(given: Data | Source | None, otherwise: Sequence[Meme]) -> list[Meme]:
             source = Loaded("The run", list(otherwise)) if given is None else tables.read(given)
             return trainable_memes(source, task, left_out)
 
-        first_added = len(kept.labelled) - kept.added
-        labelled = trainable(self.data, kept.labelled[:first_added])
-        added, validation = (
-            trainable(None, kept.labelled[first_added:]),
-            trainable(self.validation, kept.validation),
+        data = replace(
+            data,
+            labelled=trainable(self.data, data.labelled),
+            validation=trainable(self.validation, data.validation),
         )
         for addition in map(tables.read, self.add):
             rows, before = (
                 trainable_memes(addition, task, left_out),
-                len(labelled) + len(added) + len(validation),
+                len(data.labelled) + len(data.validation),
             )
-            labelled, added, validation = (not_replaced(own, rows) for own in (labelled, added, validation))
-            replaced = before - len(labelled) - len(added) - len(validation)
+            data = data.with_added(rows)
+            replaced = before + len(rows) - len(data.labelled) - len(data.validation)
             log.info(f"{addition.name} adds {count(len(rows), 'row')}, and replaces {replaced:,}.")
-            added += rows
-        check_labels(labelled + added, task, tables.loaded[0].name if tables.loaded else "the run")
-        memes = labelled + added + validation
+        check_labels(data.labelled, next(iter(tables.names), "the run"))
+        memes = [*data.labelled, *data.validation]
         views = [
             view for own in self.views for view in matched(tables.read(own, with_labels=False), memes).memes
         ]
-        ids = {meme.id for meme in memes}
-        views += [view for view in kept.views if view.id in ids]
-        background = kept.background
-        if self.background is not None:
-            tables.loaded.append(load_background(self.background, task, settings))
-            background = tables.loaded[-1].memes
-        known = [vectors for table in tables.loaded for vectors in table.vectors]
-        if self.earlier and kept.pictures:
-            known.append(
-                KnownVectors("picture", self.earlier.manifest.models["picture"].revision, kept.pictures)
-            )
-        return TrainingData(labelled + added, len(added), validation, views, background), known
+        background = (
+            data.background if self.background is None else _background(self.background, task, settings)
+        )
+        return replace(data, views=[*views, *data.views], background=background)
 
-    def _kept(self) -> TrainingData:
+    def kept(self) -> TrainingData:
         """The parts of the earlier run's data that nothing replaces."""
         if self.earlier is None:
             if self.data is None:
                 raise M3HError("There is nothing to train on. Pass --train DATA, or --from RUN.")
             return TrainingData()
-        given = {
-            "--train": self.data is not None,
-            "--background": self.background is not None,
-            "--view": self.views,
-        }
-        if missing := {flag: own for flag, own in unkept_data(self.earlier).items() if not given[flag]}:
+        given = {"--train": self.data, "--background": self.background, "--view": self.views or None}
+        if missing := {flag: own for flag, own in unkept_data(self.earlier).items() if given[flag] is None}:
             raise M3HError(advice_on_unkept(self.earlier, missing))
-        all_of = self.earlier.training_data or TrainingData()
-        kept = replace(
-            all_of,
-            labelled=() if given["--train"] else self._with_pictures(all_of.labelled),
-            added=0 if given["--train"] else all_of.added,
-            validation=self._with_pictures(all_of.validation) if self.validation is None else (),
-            views=() if self.views else all_of.views,
-            background=() if given["--background"] else self._with_pictures(all_of.background),
+        stored = self.earlier.training_data or TrainingData()
+        kept = TrainingData(
+            labelled=self._with_pictures(stored.labelled) if self.data is None else (),
+            validation=self._with_pictures(stored.validation) if self.validation is None else (),
+            views=() if self.views else stored.views,
+            background=self._with_pictures(stored.background) if self.background is None else (),
         )
         log.info(_summary(kept))
         return kept
 
     def _with_pictures(self, memes: Sequence[Meme]) -> list[Meme]:
         """A picture that is gone costs nothing, since the run has its text and its features."""
-        pictured = iter(relocated([meme for meme in memes if meme.image_hash], self.images))
-        found = [next(pictured) if meme.image_hash else meme for meme in memes]
-        return [replace(meme, image=None, image_error="") if meme.image_error else meme for meme in found]
+        assert self.earlier
+        model, stored = self.earlier.manifest.models.get("picture"), self.earlier.training_data
+        pictured, found = iter(relocated([meme for meme in memes if meme.image_hash], self.images)), []
+        for meme in memes:
+            meme = next(pictured) if meme.image_hash else meme
+            if model and stored and (vector := stored.pictures.get(meme.image_hash)) is not None:
+                meme = replace(meme, vectors={VectorKey("picture", model.revision, meme.image_hash): vector})
+            found.append(replace(meme, image=None, image_error="") if meme.image_error else meme)
+        return found
+
+
+def _background(data: Data | Source, task: Task, settings: Settings) -> list[Meme]:
+    if not LabelSpace.with_none(task).outputs.catch_all:
+        raise M3HError(f"The task '{task.name}' ignores none. Take it out of `ignore`, or drop --background.")
+    if isinstance(data, str | Path) and str(data) == STARTER and not Path(data).exists():
+        log.info("The background is invented: its captions are model-written.")
+        data = background_table()
+    return load(data, task, settings, with_labels=False).memes
 
 
 def _summary(kept: TrainingData) -> str:
@@ -134,11 +130,11 @@ class _Tables:
     task: Task
     settings: Settings
     styles: dict[str, WritingStyle]
-    loaded: list[Loaded] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
 
     def read(self, data: Data | Source, *, with_labels: bool = True) -> Loaded:
         loaded = load(data, self.task, self.settings, with_labels=with_labels)
-        self.loaded.append(loaded)
+        self.names.append(loaded.name)
         parsed = [
             replace(m, sections=parse_sections(m.unparsed_reasoning)) if m.unparsed_reasoning else m
             for m in loaded.memes

@@ -1,4 +1,4 @@
-"""A trained BART, scored as a cached stage."""
+"""A trained BART, whose logits are cached."""
 
 import json
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from m3h_local.classifier.bart.training.network import ADAPTER_FILE, HEAD_FILE, 
 from m3h_local.errors import M3HError, RowError, first_line
 from m3h_local.files import file_digest
 from m3h_local.records import Floats
-from m3h_local.stages.cache.function import RowStage, Stage
+from m3h_local.stages.cache.function import CachedFunction
 from m3h_local.stages.cache.row_store import Result
 from m3h_local.stages.features.blocks import Features
 
@@ -26,16 +26,14 @@ class BartHead:
     # It holds the adapter and the classification layers.
     folder: Path
     record: BartFit | None = None
+    # If so, it computes nothing, and a meme whose logits are not cached is a `Miss`.
+    only_looks_up: bool = False
 
     def logits(self, features: Features) -> list[Floats | RowError]:
-        prompts = self.backbone.prompts(features)
-        # Batches of like length spend little on padding.
-        order = sorted(range(len(prompts)), key=lambda row: -len(prompts[row]))
-        stage = RowStage(self._stage, list, self._score)
-        outcomes = stage.run([prompts[row] for row in order], self.backbone.settings.cache)
+        work = self._function.look_up if self.only_looks_up else self._function.run
         return [
             outcome if isinstance(outcome, RowError) else np.array(json.loads(outcome["logits"]), np.float32)
-            for _, outcome in sorted(zip(order, outcomes, strict=True))
+            for outcome in work(self.backbone.prompts(features), self.backbone.settings.cache)
         ]
 
     @cached_property
@@ -49,7 +47,7 @@ class BartHead:
         return model
 
     @cached_property
-    def _stage(self) -> Stage:
+    def _function(self) -> CachedFunction[Tokens]:
         settings = self.backbone.settings
         identity = {
             "revision": self.backbone.stored.revision,
@@ -57,8 +55,10 @@ class BartHead:
             "classifier": settings.classifier.model_dump(exclude={"model", "head"}),
             "precision": self.backbone.hardware.precision,
         }
-        columns = {"logits": "string"}
-        return Stage("classification", 1, identity, columns, settings.training.device_batch_size)
+        columns, size = {"logits": "string"}, settings.training.device_batch_size
+        return CachedFunction(
+            "classification", 1, identity, columns, size, list, self._score, longest_first=True
+        )
 
     def _score(self, prompts: Sequence[Tokens]) -> list[Result]:
         logits = self.model.logits(prompts, self.backbone.hardware, len(prompts))

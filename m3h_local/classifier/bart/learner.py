@@ -19,14 +19,11 @@ Item = TypeVar("Item")
 
 
 class BartLearner(FineTuning):
-    def fit(self, rows: TrainingSet) -> Fitted[BartHead] | None:
-        validation = rows.validation
-        is_own, own = validation.view == "own", validation.own
-        tuned = self.run(
-            self._epochs(rows.training), LabelledPrompts(self.backbone.prompts(own.features), own.truth)
-        )
-        if tuned is None:
-            return None
+    def fit(self, rows: TrainingSet) -> Fitted[BartHead]:
+        """On the first rank. The others only `fine_tune`."""
+        validation, tuned = rows.validation, self.fine_tune(rows)
+        assert tuned
+        is_own = validation.view == "own"
         head, logits = tuned.head, np.zeros(validation.truth.shape, np.float32)
         logits[is_own], others = tuned.validation_logits, head.logits(validation.where(~is_own).features)
         for row, outcome in zip(np.flatnonzero(~is_own), others, strict=True):
@@ -36,6 +33,12 @@ class BartLearner(FineTuning):
                 )
             logits[row] = outcome
         return Fitted(head, head, logits)
+
+    def fine_tune(self, rows: TrainingSet) -> Fitted[BartHead] | None:
+        own = rows.validation.own
+        return self.run(
+            self._epochs(rows.training), LabelledPrompts(self.backbone.prompts(own.features), own.truth)
+        )
 
     def _epochs(self, rows: TrainingSet) -> LabelledPrompts:
         settings, own = self.backbone.settings, rows.view == "own"

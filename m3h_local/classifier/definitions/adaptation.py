@@ -12,8 +12,7 @@ from m3h_local.classifier.definitions.fitting import FEW_LABELS, Background
 from m3h_local.classifier.definitions.head import DefinitionsHead
 from m3h_local.classifier.definitions.repeats import repeat_weights
 from m3h_local.records import Floats
-from m3h_local.stages.features.blocks import Features
-from m3h_local.stages.features.sentence_embedding import TEXT_EMBEDDING
+from m3h_local.stages.features.blocks import TEXT_EMBEDDING, Features
 
 ROUNDS = 6
 FEWEST_MEMES, MOST_MEMES = 10, 3000
@@ -54,7 +53,8 @@ def adapted(start: DefinitionsHead, features: Features, background: Background) 
             else start.choice_map,
         )
     # At the precision in which it is stored, so that a saved run repeats it.
-    return DefinitionsHead(**{name: np.asarray(own, np.float32) for name, own in vars(head).items()})
+    arrays = {name: own.astype(np.float32) for name, own in head.arrays.items()}
+    return DefinitionsHead(**arrays, adapted_to=len(features.memes))
 
 
 def _cutoff_shifts(matches: Floats, unrelated: Floats, size: float) -> Floats:

@@ -3,17 +3,16 @@
 A match is a similarity in standard deviations above that of a meme on some other subject.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
 from scipy.special import logsumexp
 
-from m3h_local.records import Floats, Indicators
-from m3h_local.stages.features.blocks import Features, unit
-from m3h_local.stages.features.picture import PICTURE
-from m3h_local.stages.features.sentence_embedding import TEXT_EMBEDDING
+from m3h_local.records import Floats, Indicators, Meme
+from m3h_local.stages.features.blocks import PICTURE, TEXT, TEXT_EMBEDDING, Features, unit
+from m3h_local.tasks import Task
 
 FILE = "definitions.safetensors"
 # The logits for one standard deviation of a match.
@@ -43,6 +42,12 @@ class DefinitionsHead:
     relevance_shift: Floats
     label_shifts: Floats
     choice_map: Floats
+    # The size of that collection. A run's manifest keeps it.
+    adapted_to: int = 0
+
+    @property
+    def arrays(self) -> dict[str, Floats]:
+        return {name: own for name, own in vars(self).items() if isinstance(own, np.ndarray)}
 
     def logits(self, features: Features) -> Floats:
         matches = self.matches(features)
@@ -55,6 +60,15 @@ class DefinitionsHead:
 
     def reads(self, features: Features) -> Indicators:
         return np.asarray(self._captions(features).any(axis=1) | self._pictures(features).any(axis=1))
+
+    def view_of(self, meme: Meme) -> Meme:
+        """Reasoning is read only where there is nothing else, and then in place of the text."""
+        has_more = meme.ocr_text or (meme.image_hash and self.picture_map.size)
+        return TEXT.of(meme if has_more else replace(meme, ocr_text=meme.sections.text))
+
+    def for_outputs(self, outputs: Task) -> "DefinitionsHead":
+        names = [*outputs.defined_labels, *filter(None, [outputs.catch_all])]
+        return replace(self, columns=np.array(list(map(list(outputs.labels).index, names)), np.float32))
 
     def parts(self, features: Features) -> dict[str, Floats]:
         """What the text and the picture add to each match."""
@@ -88,13 +102,13 @@ class DefinitionsHead:
         }
 
     def save(self, folder: Path) -> None:
-        arrays = {name: np.ascontiguousarray(own, np.float32) for name, own in vars(self).items()}
+        arrays = {name: np.ascontiguousarray(own, np.float32) for name, own in self.arrays.items()}
         save_file(arrays, folder / FILE)
 
     @classmethod
     def load(cls, folder: Path) -> "DefinitionsHead":
         arrays = load_file(folder / FILE)
-        return cls(**{field.name: arrays[field.name] for field in fields(cls)})
+        return cls(**{field.name: arrays[field.name] for field in fields(cls) if field.type is Floats})
 
     def _as_outputs(self, labels: Floats, relevance: Floats) -> Floats:
         """In the run's order. Labels that compete are measured from `none`, which stays at 0."""

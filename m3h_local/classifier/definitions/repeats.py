@@ -11,8 +11,7 @@ from scipy import sparse
 from m3h_local.data.groups import normalised_words
 from m3h_local.data.lettering import plain_letters
 from m3h_local.records import Floats, Meme
-from m3h_local.stages.features.blocks import Features, unit
-from m3h_local.stages.features.sentence_embedding import TEXT_EMBEDDING
+from m3h_local.stages.features.blocks import TEXT_EMBEDDING, Features, unit
 
 # The likenesses between which two captions go from being distinct to being one.
 REPEAT_LIKENESS = (0.4, 0.6)

@@ -55,6 +55,11 @@ class KernelRidgeHead:
     fits: Mapping[str, Fit]
     prior: Prior | None = None
 
+    @property
+    def reads_words(self) -> bool:
+        """One that was trained on pictures alone does not."""
+        return bool(self.fits.get("no-picture", self.fits["whole"]).weights)
+
     def logits(self, features: Features) -> Floats:
         biases = np.array([self.fits[name].bias for name in fit_names(features, self.fits)], np.float32)
         biases = biases.reshape(len(features.memes), len(self.fits["whole"].bias))

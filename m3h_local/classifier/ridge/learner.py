@@ -11,7 +11,6 @@ from m3h_local.classifier.ridge.prior import with_prior
 from m3h_local.classifier.training_set import TrainingSet
 from m3h_local.files import digest
 from m3h_local.records import Floats
-from m3h_local.runtime.ranks import ALONE, Ranks
 from m3h_local.settings import Settings
 
 REMEMBERED_FITS = 2
@@ -20,32 +19,21 @@ REMEMBERED_FITS = 2
 class LinearLearner:
     """An experiment's seeds and folds often share their training rows, so it remembers its last fits."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        multi_label: bool,
-        ranks: Ranks = ALONE,
-        definitions: DefinitionsHead | None = None,
-    ) -> None:
-        self.definitions = definitions
-        self.penalty, self.multi_label, self.ranks = settings.training.linear_penalty, multi_label, ranks
+    def __init__(self, settings: Settings, prior: DefinitionsHead | None = None) -> None:
+        self.prior, self.penalty = prior, settings.training.linear_penalty
         self.fixed_penalty = "training.linear_penalty" in settings.chosen
         self._recent: dict[str, tuple[KernelRidgeHead, Floats]] = {}
 
-    def fit(self, rows: TrainingSet) -> Fitted[KernelRidgeHead] | None:
+    def fit(self, rows: TrainingSet) -> Fitted[KernelRidgeHead]:
         """It leaves out one group at a time, so it needs no held-out rows and learns those too."""
-        if not self.ranks.is_first:
-            return None
         heads, logits, is_training = [], np.zeros(rows.truth.shape, np.float32), rows.split == "training"
         for chosen in filter(np.any, (rows.view != "text", rows.view == "text")):
             learnt = np.flatnonzero(chosen & (is_training | rows.is_held_out))
             # In an order that does not depend on the split.
             learnt = learnt[np.argsort(rows.group[learnt], kind="stable")]
             head, logits[learnt] = self._debiased(own := rows.where(learnt))
-            if self.definitions:
-                head, logits[learnt] = with_prior(
-                    head, logits[learnt], self.definitions, own.features, own.truth
-                )
+            if self.prior:
+                head, logits[learnt] = with_prior(head, logits[learnt], self.prior, own.features, own.truth)
             if not rows.is_held_out:
                 logits[chosen & ~is_training] = head.logits(rows.where(chosen & ~is_training).features)
             heads.append(head)
@@ -81,7 +69,7 @@ class LinearLearner:
             rows.truth,
             rows.group,
             self.penalty,
-            multi_label=self.multi_label,
+            multi_label=rows.labels.task.multi_label,
             fixed_penalty=self.fixed_penalty,
         )
         self._recent = dict([*self._recent.items(), (key, fitted)][-REMEMBERED_FITS:])

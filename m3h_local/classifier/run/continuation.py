@@ -1,9 +1,19 @@
-"""What carries over when training goes on from a run."""
+"""What carries over from a run, to predict with it or to go on training."""
 
 from m3h_local.classifier.run.store import Run
-from m3h_local.notices import count
+from m3h_local.notices import count, log
 from m3h_local.settings import FOLDER_SETTINGS, Settings
+from m3h_local.stages.features.registry import QUANTIZED, optional_roles
 
+# The beginnings of the keys that define a run, beside those of its optional models.
+_FIXED_SETTINGS = (
+    "classifier.",
+    "embedder.model",
+    "embedder.quantization",
+    "retrieval.examples",
+    "retrieval.votes",
+    "retrieval.index",
+)
 # The beginnings of the keys that shape what is learnt. Any other carries over only if the user chose it.
 _RECIPE = (
     "seed", "classifier.", "training.", "embedder.", "encoder.", "picture.", "definitions.", "retrieval.",
@@ -13,6 +23,30 @@ _RECIPE = (
 _NEVER_KEPT = (*FOLDER_SETTINGS, "preset", "device", "precision", "redo", "reason_for", "teacher.")
 # A run records these as off when its rows had no picture or no words. The new rows may have some.
 _OFF_IF_UNUSED = ("picture.model", "retrieval.index")
+
+
+def settings_to_predict(run: Run, machine: Settings) -> Settings:
+    """The machine's settings, with those that define the model taken from the run."""
+    fixed = (*_FIXED_SETTINGS, *(f"{role}." for role in optional_roles()))
+    values: dict[str, object] = {f"{role}.model": "" for role in optional_roles()}
+    values |= dict.fromkeys(QUANTIZED, "none")  # As in every run that does not record them.
+    values |= {key: value for key, value in run.manifest.settings.items() if key.startswith(fixed)}
+    values |= {f"{role}.model": model.name for role, model in run.manifest.models.items()}
+    asked = machine.flat()
+    for key in sorted(machine.chosen & values.keys()):
+        if key.endswith(".model") and values[key] and asked[key]:  # A copy of the run's model.
+            del values[key]
+        elif asked[key] != values[key] and (key != "picture.model" or values[key]):
+            log.warning(f"The run was trained with {key}={values[key]}, so {asked[key]} is not used.")
+    if not run.manifest.reasoning_sources and "reasoner.engine" not in machine.chosen:
+        values["reasoner.engine"] = "none"
+    return machine.updated(values, chosen=False)
+
+
+def revisions(run: Run | None, settings: Settings) -> dict[str, str]:
+    """By role, those that the run was trained on, unless the settings name another model."""
+    named, models = settings.flat(), run.manifest.models if run else {}
+    return {role: own.revision for role, own in models.items() if named[f"{role}.model"] == own.name}
 
 
 def kept_settings(run: Run, machine: Settings) -> Settings:

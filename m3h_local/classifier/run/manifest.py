@@ -37,12 +37,12 @@ class RunManifest(BaseModel):
     seed: int
     settings: dict[str, JsonValue]
     models: dict[str, ModelRecord]
-    data: dict[str, DataRecord]
+    data: dict[str, DataRecord] = {}
     # Of the training rows. Before version 3 they are counted from the examples when the run is opened.
     label_counts: dict[str, int] = {}
-    left_out: dict[str, int]
+    left_out: dict[str, int] = {}
     left_out_rows: list[LeftOutRow] = []
-    ocr_sources: list[str]
+    ocr_sources: list[str] = []
     # Empty for a run that classifies from text alone.
     reasoning_sources: list[str]
     # Whether the heads have one more output, for `none`, than the task has labels.
@@ -52,7 +52,7 @@ class RunManifest(BaseModel):
     weighing: SourceWeights | None = None
     familiarity_threshold: float
     # By head. These rows also chose the epoch, the weights and the thresholds, so the scores run high.
-    validation_macro_f1: dict[str, float]
+    validation_macro_f1: dict[str, float] = {}
     # Of the linear head on all the labelled rows, each from a fit without its group.
     cross_validated_macro_f1: float | None = None
     # The labels that were given to none of the rows that tuned the run.

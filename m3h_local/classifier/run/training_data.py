@@ -3,25 +3,26 @@
 import json
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from safetensors.numpy import load_file, save_file
 
-from m3h_local.records import Floats, Meme, Sections
+from m3h_local.classifier.training_set import TrainingSet
+from m3h_local.data.labelled import not_replaced
+from m3h_local.records import Floats, Meme
+from m3h_local.stages.features.blocks import PICTURE
 
 EXAMPLES, PICTURES = "examples.jsonl", "pictures.safetensors"
 _TABLES = {name: f"{name}.jsonl" for name in ("validation", "views", "background")}
 FILES = (EXAMPLES, PICTURES, *_TABLES.values())
-_TEXTS = ("id", "group", "image_hash", "ocr_text", "ocr_source", "reasoning_source")
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    # With those that were held out. The last `added` came from tables of corrections.
+    # With those that were held out.
     labelled: Sequence[Meme] = ()
-    added: int = 0
     # Only those that were given as a table of their own.
     validation: Sequence[Meme] = ()
     views: Sequence[Meme] = ()
@@ -29,46 +30,49 @@ class TrainingData:
     # By hash, each picture's features. They serve when the file is gone.
     pictures: Mapping[str, Floats] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, rows: TrainingSet) -> "TrainingData":
+        everything = rows.features + rows.background if rows.background else rows.features
+        pictures = zip(everything.memes, everything.blocks.get(PICTURE, ()), strict=False)
+        return cls(
+            labelled=(rows if rows.is_held_out else rows.training).own.memes,
+            validation=() if rows.is_held_out else rows.validation.own.memes,
+            views=rows.where(rows.view == "extra").memes,
+            background=rows.background.memes if rows.background else (),
+            pictures={meme.image_hash: vector for meme, vector in pictures if vector.any()},
+        )
+
+    def with_added(self, memes: Sequence[Meme]) -> "TrainingData":
+        """They replace the earlier rows of the same memes."""
+        labelled = [*not_replaced(self.labelled, memes), *(replace(meme, added=True) for meme in memes)]
+        return replace(self, labelled=labelled, validation=not_replaced(self.validation, memes))
+
     def save(self, draft: Path, folder: Path, indexed_groups: Collection[str]) -> None:
         """Writes into a `draft` that will become `folder`."""
-        first_added = len(self.labelled) - self.added
-        rows = (
-            as_row(meme, folder) | {"held_out": meme.group not in indexed_groups, "added": at >= first_added}
-            for at, meme in enumerate(self.labelled)
-        )
+        rows = (_as_row(m, folder) | {"held_out": m.group not in indexed_groups} for m in self.labelled)
         write_rows(draft / EXAMPLES, rows)
         for name, file in _TABLES.items():
-            write_rows(draft / file, (as_row(meme, folder) for meme in getattr(self, name)))
+            write_rows(draft / file, (_as_row(meme, folder) for meme in getattr(self, name)))
         save_file(dict(self.pictures), draft / PICTURES)
 
     @classmethod
     def load(cls, folder: Path) -> "TrainingData":
-        rows = read_rows(folder / EXAMPLES)
-        return cls(
-            labelled=[as_meme(row, folder) for row in rows],
-            added=sum(row["added"] for row in rows),
-            pictures=load_file(folder / PICTURES),
-            **{
-                name: [as_meme(row, folder) for row in read_rows(folder / own)]
-                for name, own in _TABLES.items()
-            },
-        )
+        def memes(file: str) -> list[Meme]:
+            rows = read_rows(folder / file)
+            return [
+                Meme.from_row(row, image=row["image"] and os.path.normpath(folder / row["image"]))
+                for row in rows
+            ]
+
+        tables = {name: memes(file) for name, file in _TABLES.items()}
+        return cls(memes(EXAMPLES), **tables, pictures=load_file(folder / PICTURES))
 
 
-def as_row(meme: Meme, folder: Path) -> dict[str, object]:
+def _as_row(meme: Meme, folder: Path) -> dict[str, object]:
     """A picture's path starts at the run's folder, so that a study can be moved whole."""
-    image = meme.image and os.path.relpath(Path(meme.image).resolve(), folder.resolve())
-    texts = {name: getattr(meme, name) for name in _TEXTS}
-    return texts | {"labels": meme.labels, "image": image} | meme.sections._asdict()
-
-
-def as_meme(row: Mapping[str, Any], folder: Path) -> Meme:
-    return Meme(
-        **{name: row[name] for name in _TEXTS if name in row},
-        labels=tuple(row["labels"]),
-        image=row.get("image") and os.path.normpath(folder / row["image"]),
-        sections=Sections(*(row[name] for name in Sections._fields)),
-    )
+    return meme.as_row() | {
+        "image": meme.image and os.path.relpath(Path(meme.image).resolve(), folder.resolve())
+    }
 
 
 def write_rows(path: Path, rows: Iterable[Mapping[str, object]]) -> None:

@@ -6,8 +6,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO
@@ -44,9 +43,6 @@ MOST_FRAMES, OPENING_FRAMES = 200, 10
 ANIMATIONS = ("GIF", "PNG", "WEBP", "AVIF")
 # The moments of an animation that are read for text, as shares of its time.
 MOMENTS = (0.35, 0.65, 0.95)
-# By their hashes.
-Pictures = dict[str, Image.Image]
-_kept = ContextVar[Pictures | None]("kept", default=None)
 
 
 def read_image_file(path: str | Path) -> bytes:
@@ -69,30 +65,19 @@ def picture_of(meme: Meme) -> Image.Image:
     return decode(_content(meme))
 
 
-@contextmanager
-def keeping(pictures: Pictures) -> Iterator[None]:
-    """Within it, `whole_picture` decodes no picture that it or `frames_of` has decoded before."""
-    token = _kept.set(pictures)
-    try:
-        yield
-    finally:
-        _kept.reset(token)
-
-
 def whole_picture(meme: Meme) -> Image.Image:
-    if (kept := _kept.get()) is None:
-        kept = {}
-    if meme.image_hash not in kept:
-        kept[meme.image_hash] = shrunk(picture_of(meme), WHOLE_SIDE)
-    return kept[meme.image_hash]
+    held = {} if meme.decoded is None else meme.decoded
+    if meme.image_hash not in held:
+        held[meme.image_hash] = shrunk(picture_of(meme), WHOLE_SIDE)
+    return held[meme.image_hash]
 
 
 def frames_of(meme: Meme) -> list[Image.Image]:
     """Its picture and, of an animation, the few other frames in which a caption may have appeared."""
     content = _content(meme)
     shown = decode(content)
-    if (kept := _kept.get()) is not None:
-        kept[meme.image_hash] = shrunk(shown, WHOLE_SIDE)
+    if meme.decoded is not None:
+        meme.decoded[meme.image_hash] = shrunk(shown, WHOLE_SIDE)
     with suppress(Exception), _open(io.BytesIO(content)) as image:
         # A camera's JPEG may hold a preview or a depth map as its second frame.
         if getattr(image, "is_animated", False) and image.format in ANIMATIONS:

@@ -28,13 +28,6 @@ def is_image(path: Path) -> bool:
     return suffix in IMAGE_SUFFIXES or (suffix not in SIDECAR_SUFFIXES and holds_picture(path))
 
 
-def list_images(folder: Path) -> list[Path]:
-    """Every image at any depth, in a fixed order. What is skipped is counted in a notice."""
-    images, others = list_files(folder)
-    announce_skipped(folder, others)
-    return images
-
-
 def list_files(folder: Path) -> tuple[list[Path], dict[Path, str]]:
     """The images, and every other file with the kind under which it is counted."""
 

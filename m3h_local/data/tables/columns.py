@@ -88,11 +88,7 @@ def match_columns(
     if "image" not in by_field and len(table.pictures) == 1:
         by_field["image"] = list(table.pictures)
     others = [column for column in table.columns if not any(column in used for used in by_field.values())]
-    by_label = (
-        {}
-        if "labels" in by_field
-        else {label: own for own in others if (label := task.with_none().canonical(own))}
-    )
+    by_label = {} if "labels" in by_field else {label: own for own in others if (label := task.named(own))}
     known = {**by_field, **({"labels": by_label} if by_label else {})}
     guesses = guessed_columns(
         table, task, known, taken=set(table.columns) - set(others) | set(by_label.values())
@@ -118,7 +114,7 @@ def check_one_answer(table: Table, columns: Columns, task: Task) -> None:
     rows = table.sample or [row for _, row in table.rows]
 
     def names(cell: object) -> set[str | None]:
-        return set(map(task.with_none().canonical, split_label_cell(cell, task)))
+        return set(map(task.named, split_label_cell(cell, task)))
 
     for other in (*later, *(name for name in table.columns if not _BOOKKEEPING.fullmatch(fold(name)))):
         cells = table.cells(other)

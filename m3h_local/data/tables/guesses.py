@@ -59,7 +59,7 @@ def guessed_columns(
 
 def is_label(cell: object, task: Task) -> bool:
     names = split_label_cell(cell, task) if len(str(cell)) < 1000 else ()
-    return bool(names) and all(map(task.with_none().canonical, names))
+    return bool(names) and all(map(task.named, names))
 
 
 def as_flags(table: Table, guesses: Mapping[str, str], base: Path | None) -> str:

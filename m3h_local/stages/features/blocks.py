@@ -25,6 +25,11 @@ class Block(NamedTuple):
     few_shot_weight: float = 0.0
 
 
+TEXT_EMBEDDING = Block("text_embedding", "text", gamma=2, few_shot_weight=12)
+EMBEDDINGS = (TEXT_EMBEDDING, Block("reasoning_embedding", "reasoning", gamma=2, few_shot_weight=12))
+PICTURE = Block("picture", "picture", weight=2, standardised=True, few_shot_weight=12)
+
+
 class Match(NamedTuple):
     example: Meme
     similarity: float

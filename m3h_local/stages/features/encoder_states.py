@@ -14,7 +14,7 @@ from m3h_local.stages.features.extractor import Extractor
 
 
 class Encoder(Extractor):
-    stage, role = "encoding", "encoder"
+    name, role = "encoding", "encoder"
     blocks = (
         Block("text_states", "text", weight=2, standardised=True),
         Block("reasoning_states", "reasoning", weight=2, standardised=True),
@@ -24,13 +24,13 @@ class Encoder(Extractor):
     def options(self) -> Mapping[str, object]:
         return self.settings.encoder.model_dump(exclude={"model", "quantization"})
 
-    @property
+    @cached_property
     def is_int8(self) -> bool:
         return uses_int8(self.settings.encoder.quantization, self.settings)
 
     def encode(self, inputs: Sequence[str]) -> Floats:
         """The mean over tokens of each chosen layer, joined end to end."""
-        (tokenizer, model), settings = self._model, self.settings.encoder
+        (tokenizer, model), settings = self.pool.loaded(self.role, self._load), self.settings.encoder
         batch = tokenizer(
             [" ".join(text.split()) for text in inputs],
             padding=True,
@@ -48,8 +48,7 @@ class Encoder(Extractor):
         means = [(states[layer].float() * shares).sum(dim=1) for layer in settings.layers]
         return np.hstack([own.cpu().numpy() for own in means])
 
-    @cached_property
-    def _model(self) -> tuple[Any, Any]:
+    def _load(self) -> tuple[Any, Any]:
         import torch
         from transformers import AutoModel
 

@@ -1,35 +1,71 @@
-"""The pooled output of a frozen vision model."""
+"""A frozen vision model's vector for a picture and, from SigLIP, for a phrase that describes one."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from m3h_local.records import Floats
+from m3h_local.runtime.models.files import VOCABULARIES, read_config
 from m3h_local.runtime.models.store import DATA_ONLY
-from m3h_local.stages.features.blocks import Block
-from m3h_local.stages.features.extractor import Extractor
-
-PICTURE = Block("picture", "picture", weight=2, standardised=True, few_shot_weight=12)
+from m3h_local.stages.features.blocks import PICTURE, Block, unit
+from m3h_local.stages.features.extractor import Extractor, past_limit
 
 
 class PictureEncoder(Extractor):
-    blocks, stage, role = (PICTURE,), "picture-features", "picture"
+    blocks, name, role = (PICTURE,), "picture-features", "picture"
 
     def encode(self, inputs: Sequence[Image.Image]) -> Floats:
-        processor, model = self._model
+        processor, model = self.pool.loaded(self.role, self._load, "pictures")
         pixels = processor(list(inputs), return_tensors="pt").pixel_values
         with self.hardware.autocast():
             vectors = model(pixel_values=pixels.to(self.hardware.device)).pooler_output.flatten(1)
         return np.asarray(vectors.float().cpu())
 
-    @cached_property
-    def _model(self) -> tuple[Any, Any]:
-        from transformers import AutoImageProcessor, AutoModel
+    def _load(self) -> tuple[Any, Any]:
+        from transformers import AutoImageProcessor
 
         with self.stored.loading() as folder:
             processor = AutoImageProcessor.from_pretrained(folder, **DATA_ONLY)
-        model = self.stored.load(AutoModel, dtype="float32").requires_grad_(False)
+        model = _both_towers(self)
         return processor, getattr(model, "vision_model", model).to(self.hardware.device)
+
+
+class PhraseEncoder(Extractor):
+    blocks, name, role = (Block("picture_phrase", "text"),), "picture-phrases", "picture"
+
+    @property
+    def can_read(self) -> bool:
+        folder = self.stored.folder
+        has_tokenizer = any(any(folder.glob(pattern)) for pattern in VOCABULARIES)
+        return has_tokenizer and read_config(folder).get("model_type") == "siglip"
+
+    def encode(self, inputs: Sequence[str]) -> Floats:
+        tokenizer, model = self.pool.loaded(self.role, self._load, "phrases")
+        # It was trained on lower case, and pools at the last of a fixed number of positions.
+        batch = tokenizer(
+            [text.lower() for text in inputs],
+            padding="max_length",
+            truncation=True,
+            max_length=model.config.max_position_embeddings,
+            return_tensors="pt",
+        )
+        with self.hardware.autocast():
+            vectors = model(input_ids=batch.input_ids.to(self.hardware.device)).pooler_output
+        return unit(np.asarray(vectors.float().cpu()))
+
+    def _ending(self, text: str) -> str:
+        tokenizer, model = self.pool.loaded(self.role, self._load, "phrases")
+        return past_limit(text.lower(), tokenizer, model.config.max_position_embeddings)
+
+    def _load(self) -> tuple[Any, Any]:
+        return self.stored.tokenizer(), _both_towers(self).text_model.to(self.hardware.device)
+
+
+def _both_towers(user: Extractor) -> Any:
+    from transformers import AutoModel
+
+    return user.pool.loaded(
+        user.role, lambda: user.stored.load(AutoModel, dtype="float32").requires_grad_(False)
+    )

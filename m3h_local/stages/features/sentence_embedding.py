@@ -10,26 +10,24 @@ import numpy as np
 from m3h_local.records import Floats
 from m3h_local.runtime.models.store import DATA_ONLY, check_vocabulary
 from m3h_local.settings import Settings
-from m3h_local.stages.features.blocks import Block
+from m3h_local.stages.features.blocks import EMBEDDINGS
 from m3h_local.stages.features.extractor import Extractor, past_limit
 
 if TYPE_CHECKING:
     from sentence_transformers import SentenceTransformer
 
-TEXT_EMBEDDING = Block("text_embedding", "text", gamma=2, few_shot_weight=12)
-EMBEDDINGS = (TEXT_EMBEDDING, Block("reasoning_embedding", "reasoning", gamma=2, few_shot_weight=12))
 # The attention scores of more text than this do not fit a CPU's cache.
 CPU_BATCH_CHARACTERS = 4000
 
 
 class Embedder(Extractor):
-    blocks, stage, role = EMBEDDINGS, "embedding", "embedder"
+    blocks, name, role = EMBEDDINGS, "embedding", "embedder"
 
     @classmethod
     def is_wanted(cls, settings: Settings) -> bool:
         return True
 
-    @property
+    @cached_property
     def is_int8(self) -> bool:
         """Only training turns `auto` into that, so definitions give the same labels on any machine."""
         return self.settings.embedder.quantization == "int8"
@@ -49,8 +47,11 @@ class Embedder(Extractor):
         # A model of static word vectors has no limit.
         return past_limit(text, self._model.tokenizer, limit) if isinstance(limit, int) else ""
 
-    @cached_property
+    @property
     def _model(self) -> "SentenceTransformer":
+        return self.pool.loaded(self.role, self._load)
+
+    def _load(self) -> "SentenceTransformer":
         from sentence_transformers import SentenceTransformer
 
         from m3h_local.runtime.weight_packing import pack_weights

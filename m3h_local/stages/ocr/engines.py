@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
+from operator import attrgetter
 from typing import Protocol
 
 from PIL import Image
@@ -14,10 +16,11 @@ from m3h_local.notices import log
 from m3h_local.records import Meme
 from m3h_local.runtime.ranks import Ranks
 from m3h_local.settings import Settings
-from m3h_local.stages.cache.function import Earlier, RowStage, Stage
+from m3h_local.stages.cache.function import CachedFunction, Earlier
 from m3h_local.stages.cache.row_store import Result
 from m3h_local.stages.ocr.paddle import PaddleReader, is_installed
 from m3h_local.stages.ocr.vlm import VlmReader
+from m3h_local.stages.stage import Stage
 from m3h_local.stages.vlm.model import VisionModel
 
 BATCH_PIXELS = 24_000_000
@@ -34,13 +37,35 @@ class TextReader(Protocol):
     def read(self, images: Sequence[Image.Image]) -> list[str]: ...
 
 
-def choose_reader(settings: Settings, vision: VisionModel, ranks: Ranks) -> TextReader:
+class Ocr(Stage[Meme]):
+    def __init__(self, vision: VisionModel) -> None:
+        super().__init__(vision.settings, vision.pool)
+        self._vision = vision
+        self._reader: TextReader | None = None
+
+    @property
+    def is_on_cpu(self) -> bool:
+        return isinstance(self._reader, PaddleReader)
+
+    def inputs(self, meme: Meme) -> list[Meme]:
+        return [meme] if meme.image and not meme.error and not meme.ocr_source else []
+
+    def prepare(self, memes: Sequence[Meme], ranks: Ranks) -> None:
+        self._reader = self._reader or _choose_reader(self.settings, self._vision, ranks)
+        self.function = cached_reading(self._reader)
+
+    def fill(self, meme: Meme, item: Meme, result: Result) -> Meme:
+        assert self._reader
+        return replace(meme, ocr_text=str(result["ocr_text"]), ocr_source=self._reader.source)
+
+
+def _choose_reader(settings: Settings, vision: VisionModel, ranks: Ranks) -> TextReader:
     """The first rank chooses for all, so that one job's text never comes from two engines."""
     if settings.ocr.engine == "vlm":
         return VlmReader(vision)
     cause = ranks.from_first(lambda: _why_not_paddle(settings)) if settings.ocr.may_fall_back else ""
     if not cause:
-        return PaddleReader(settings)
+        return PaddleReader(settings, vision.pool)
     reader = VlmReader(vision)
     log.warning(
         f"PaddleOCR is not used ({cause}), so {vision.stored.title} transcribes, less accurately. "
@@ -59,7 +84,7 @@ def _why_not_paddle(settings: Settings) -> str:
     return ""
 
 
-def ocr_stage(reader: TextReader) -> RowStage[Meme]:
+def cached_reading(reader: TextReader) -> CachedFunction[Meme]:
     def compute(memes: Sequence[Meme]) -> list[Result]:
         pieces = (
             (row, frame, strip)
@@ -75,8 +100,8 @@ def ocr_stage(reader: TextReader) -> RowStage[Meme]:
 
     # The release that first read as version 2 does still called it 1. Only its rows have checksums.
     earlier = Earlier(1, reader.earlier_identity, formats=[2])
-    stage = Stage("ocr", 2, reader.identity, {"ocr_text": "string"}, reader.batch_size, earlier)
-    return RowStage(stage, lambda meme: meme.image_hash, compute)
+    columns, content = {"ocr_text": "string"}, attrgetter("image_hash")
+    return CachedFunction("ocr", 2, reader.identity, columns, reader.batch_size, content, compute, earlier)
 
 
 def _batches(pieces: Iterable[Piece], size: int) -> Iterator[list[Piece]]:

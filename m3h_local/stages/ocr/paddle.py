@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -15,6 +15,7 @@ from PIL import Image
 
 from m3h_local.errors import ModelAbsentError, ModelUnavailableError, first_line
 from m3h_local.runtime.models.store import StoredModel, find_model
+from m3h_local.runtime.pool import ModelPool
 from m3h_local.settings import OcrSettings, Settings
 from m3h_local.stages.ocr.reading_order import Line, in_reading_order
 from m3h_local.stages.ocr.second_look import Found, read_with_care
@@ -30,7 +31,8 @@ def is_installed() -> bool:
 class PaddleReader:
     batch_size = 16
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, pool: ModelPool | None = None) -> None:
+        self._pool = pool or ModelPool()
         if not is_installed():
             raise ModelAbsentError(
                 "PaddleOCR is not installed. In the checkout, run pip install '.[paddle]'."
@@ -52,7 +54,7 @@ class PaddleReader:
 
     def read(self, images: Sequence[Image.Image]) -> list[str]:
         """Several at once: the networks' layers are too small to share well among threads."""
-        idle = self._idle
+        idle = self._pool.loaded("ocr", self._start_all)
 
         def read_one(image: Image.Image) -> str:
             pipeline = idle.get()
@@ -65,8 +67,7 @@ class PaddleReader:
         with ThreadPoolExecutor(MOST_PIPELINES) as pool:
             return list(pool.map(read_one, images))
 
-    @cached_property
-    def _idle(self) -> SimpleQueue[Any]:
+    def _start_all(self) -> SimpleQueue[Any]:
         import torch
 
         # torch counts the cores that this process may use, and heeds OMP_NUM_THREADS.

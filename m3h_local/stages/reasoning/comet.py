@@ -1,16 +1,16 @@
 """The paper's text-only baseline: what COMET-BART infers from a caption."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 from m3h_local.records import Meme, Sections
 from m3h_local.runtime.devices import choose_hardware, chosen_precision
-from m3h_local.runtime.memory import release_memory
-from m3h_local.runtime.models.store import find_model, without_control_tokens
+from m3h_local.runtime.models.store import without_control_tokens
+from m3h_local.runtime.pool import ModelPool
 from m3h_local.settings import Settings
-from m3h_local.stages.cache.function import Earlier, RowStage
-from m3h_local.stages.reasoning.timed import timed_stage
+from m3h_local.stages.cache.function import CachedFunction, Earlier
+from m3h_local.stages.reasoning.timed import timed_reasoning
 
 # For each section, its ATOMIC relations and the words that introduce their inferences. ATOMIC has no
 # relation for figures of speech; what a person means and seems comes nearest.
@@ -23,11 +23,12 @@ CAPTION_WORDS, CAPTION_CHARACTERS, INFERENCE_TOKENS = 60, 400, 24
 
 
 class CometReasoner:
-    def __init__(self, settings: Settings) -> None:
-        self.settings, self.stored = settings, find_model("comet.model", settings)
+    def __init__(self, settings: Settings, pool: ModelPool) -> None:
+        self.settings, self.stored = settings, pool.find("comet", settings)
+        self._loaded = partial(pool.loaded, "comet", self._load)
         self.source = f"comet:{self.stored.title}"
 
-    def stage(self) -> RowStage[Meme]:
+    def function(self) -> CachedFunction[Meme]:
         identity = {
             "revision": self.stored.revision,
             "relations": RELATIONS,
@@ -36,14 +37,10 @@ class CometReasoner:
         }
         earlier = Earlier(1, identity | {"precision": self.settings.precision})
         batch_size = self.settings.reasoner.batch_size
-        return timed_stage(identity, earlier, batch_size, _event, lambda: self._loaded, self._reason)
-
-    def unload(self) -> None:
-        if self.__dict__.pop("_loaded", None):
-            release_memory()
+        return timed_reasoning(identity, earlier, batch_size, _event, self._loaded, self._reason)
 
     def _reason(self, memes: Sequence[Meme]) -> list[Sections]:
-        tokenizer, model = self._loaded
+        tokenizer, model = self._loaded()
         queries = [
             f"{without_control_tokens(_event(meme), tokenizer, '[GEN]')} {relation} [GEN]"
             for meme in memes
@@ -64,8 +61,7 @@ class CometReasoner:
             for _ in memes
         ]
 
-    @cached_property
-    def _loaded(self) -> tuple[Any, Any]:
+    def _load(self) -> tuple[Any, Any]:
         from transformers import AutoModelForSeq2SeqLM
 
         tokenizer, hardware = self.stored.tokenizer(), choose_hardware(self.settings)

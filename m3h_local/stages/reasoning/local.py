@@ -6,12 +6,12 @@ from dataclasses import astuple, replace
 from m3h_local.data.images.decode import whole_picture
 from m3h_local.notices import log
 from m3h_local.records import Meme, Sections
-from m3h_local.stages.cache.function import Earlier, RowStage
+from m3h_local.stages.cache.function import CachedFunction, Earlier
 from m3h_local.stages.cache.row_store import FORMATS
 from m3h_local.stages.reasoning.adapter import Adapter
 from m3h_local.stages.reasoning.prompt import EFFECT, QUESTIONS, context
 from m3h_local.stages.reasoning.sentences import is_complete, repeats, sentences
-from m3h_local.stages.reasoning.timed import timed_stage
+from m3h_local.stages.reasoning.timed import timed_reasoning
 from m3h_local.stages.vlm.model import Decoding, VisionModel
 
 
@@ -26,7 +26,7 @@ class LocalReasoner:
                 log.warning(mismatch)
             self.source += f"+adapter-{self.adapter.stored.revision[:8]}"
 
-    def stage(self) -> RowStage[Meme]:
+    def function(self) -> CachedFunction[Meme]:
         asked: dict[str, object] = {
             "questions": [astuple(question) for question in self.questions],
             "tokens": self.settings.section_tokens,
@@ -35,7 +35,7 @@ class LocalReasoner:
             asked["adapter"] = self.adapter.stored.revision
         # Where the precision was `auto`, rows of format 2 under the name of floats may be in eight bits.
         shuns_int8 = (self.settings.quantization, self.vision.settings.precision) == ("none", "auto")
-        return timed_stage(
+        return timed_reasoning(
             self.vision.identity | asked,
             Earlier(1, self.vision.earlier_identity | asked, [1] if shuns_int8 else FORMATS),
             self.settings.batch_size,
@@ -43,9 +43,6 @@ class LocalReasoner:
             load=lambda: self.vision.model,
             reason=self._reason,
         )
-
-    def unload(self) -> None:
-        self.vision.unload()
 
     def _reason(self, memes: Sequence[Meme]) -> list[Sections]:
         images = [whole_picture(meme) for meme in memes]

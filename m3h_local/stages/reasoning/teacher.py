@@ -11,12 +11,12 @@ from threading import Lock
 from tqdm import tqdm
 
 from m3h_local.data.images.decode import picture_of
-from m3h_local.errors import M3HError, Refusal, RowError
+from m3h_local.errors import M3HError, Miss, Refusal, RowError
+from m3h_local.files import digest
 from m3h_local.notices import count, log
 from m3h_local.records import Meme
 from m3h_local.runtime.ranks import Ranks
 from m3h_local.settings import Settings
-from m3h_local.stages.cache.function import UNFINISHED, Stage, is_cache_only
 from m3h_local.stages.cache.retry import ModelFault, Outcome
 from m3h_local.stages.cache.row_store import RowStore
 from m3h_local.stages.reasoning.prompt import TEACHER_PROMPT
@@ -29,6 +29,7 @@ from m3h_local.stages.reasoning.teacher_client import (
     server_address,
 )
 
+VERSION = 1
 MAX_CONSECUTIVE_FAULTS = 10
 
 
@@ -39,30 +40,28 @@ class Teacher:
         self.settings, self.address = settings.teacher, server_address(settings.teacher)
         self.source = f"openai:{self.settings.model}"
         identity = {"model": self.settings.model, "address": self.address, "prompt": TEACHER_PROMPT}
-        self._stage = Stage("teacher", 1, identity | sampling(self.settings), columns={}, batch_size=1)
+        self._identity = identity | sampling(self.settings)
         self._store = RowStore(settings.cache / "teacher" / "rows.sqlite", keeps_damaged=True)
         self._outcomes: dict[str, Outcome] = {}
         self._spent, self._lock = Counter[str](), Lock()
 
-    def stage(self) -> "Teacher":
+    def function(self) -> "Teacher":
         return self
-
-    def unload(self) -> None:
-        self._outcomes = {}
 
     def consult(self, memes: Sequence[Meme], ranks: Ranks) -> None:
         """Get an outcome for every meme. The first rank asks for all, so the limits hold for a launch."""
         pictures = {meme.image_hash: meme for meme in memes}
         self._outcomes = ranks.gather(self._consult(pictures) if ranks.is_first else {})[0]
 
-    def run(self, items: Sequence[Meme], cache: Path) -> list[Outcome]:
+    def run(self, items: Sequence[Meme], cache: Path, *, quiet: bool = False) -> list[Outcome]:
         return [self._outcomes[meme.image_hash] for meme in items]
+
+    def look_up(self, items: Sequence[Meme], cache: Path) -> list[Outcome]:
+        known = self._known([meme.image_hash for meme in items])
+        return [own if isinstance(own := known.get(meme.image_hash), dict) else Miss() for meme in items]
 
     def _consult(self, pictures: Mapping[str, Meme]) -> dict[str, Outcome]:
         outcomes = self._known(list(pictures))
-        if is_cache_only():
-            answers = {picture: own for picture, own in outcomes.items() if not isinstance(own, RowError)}
-            return {picture: answers.get(picture, RowError(UNFINISHED)) for picture in pictures}
         wanted = [meme for picture, meme in pictures.items() if picture not in outcomes]
         allowed = wanted[: self.settings.max_requests]
         log.warning(
@@ -140,7 +139,11 @@ class Teacher:
 
     def _keys(self, picture: str) -> tuple[str, str]:
         """Of an answer, and of a reply without one. Only the second is worth asking again at more length."""
-        return self._stage.key(picture), self._stage.key([picture, "declined", self.settings.max_tokens])
+        asked, declined = (
+            ["teacher", VERSION, self._identity],
+            [picture, "declined", self.settings.max_tokens],
+        )
+        return digest([*asked, picture]), digest([*asked, declined])
 
 
 def _declined(cause: str) -> RowError:

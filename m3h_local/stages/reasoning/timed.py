@@ -1,21 +1,21 @@
-"""The stage of a reasoner in this process, which records how long each meme took."""
+"""The cached function of a reasoner in this process, which records how long each meme took."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
 
 from m3h_local.records import Meme, Sections
-from m3h_local.stages.cache.function import Earlier, RowStage, Stage
+from m3h_local.stages.cache.function import CachedFunction, Earlier
 from m3h_local.stages.cache.row_store import Result
 
 
-def timed_stage(
+def timed_reasoning(
     identity: Mapping[str, object],
     earlier: Earlier,
     batch_size: int,
     content: Callable[[Meme], object],
     load: Callable[[], object],
     reason: Callable[[Sequence[Meme]], Sequence[Sections]],
-) -> RowStage[Meme]:
+) -> CachedFunction[Meme]:
     def compute(memes: Sequence[Meme]) -> list[Result]:
         load()
         start = time.monotonic()
@@ -24,4 +24,4 @@ def timed_stage(
         return [{**sections._asdict(), "seconds": seconds} for sections in written]
 
     columns = dict.fromkeys((*Sections._fields, "seconds"), "string")
-    return RowStage(Stage("reasoning", 1, identity, columns, batch_size, earlier), content, compute)
+    return CachedFunction("reasoning", 1, identity, columns, batch_size, content, compute, earlier)

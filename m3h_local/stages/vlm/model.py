@@ -10,8 +10,9 @@ from PIL import Image
 
 from m3h_local.notices import log
 from m3h_local.runtime.devices import choose_hardware, reasoner_precision
-from m3h_local.runtime.memory import batch_that_fits, release_memory
-from m3h_local.runtime.models.store import DATA_ONLY, StoredModel, find_model
+from m3h_local.runtime.memory import batch_that_fits
+from m3h_local.runtime.models.store import DATA_ONLY, StoredModel
+from m3h_local.runtime.pool import ModelPool
 from m3h_local.settings import Settings
 from m3h_local.stages.vlm.architecture import Architecture, full_precision_layers
 from m3h_local.stages.vlm.prompts import Prompter, Question
@@ -35,14 +36,13 @@ class Decoding:
 
 
 class VisionModel:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self._adapted: Any = None
+    def __init__(self, settings: Settings, pool: ModelPool | None = None) -> None:
+        self.settings, self.pool = settings, pool or ModelPool()
         self._transcribes = False
 
     @cached_property
     def stored(self) -> StoredModel:
-        return find_model("reasoner.model", self.settings)
+        return self.pool.find("reasoner", self.settings)
 
     @cached_property
     def architecture(self) -> Architecture:
@@ -120,19 +120,17 @@ class VisionModel:
         """From now on, unless eight bits were asked for."""
         was_int8, self._transcribes = self.is_int8, True
         if was_int8 and not self.is_int8:
-            self.unload()
-
-    def unload(self) -> None:
-        self._adapted = None
-        if self.__dict__.pop("model", None) is not None:
-            release_memory()
+            self.pool.release("reasoner")
 
     @cached_property
     def prompter(self) -> Prompter:
         return Prompter(self.stored, self.architecture, self.settings.reasoner.tiling)
 
-    @cached_property
+    @property
     def model(self) -> Any:
+        return self.pool.loaded("reasoner", self._load)
+
+    def _load(self) -> Any:
         from transformers import AutoConfig, AutoModelForImageTextToText, BitsAndBytesConfig
 
         from m3h_local.runtime.cpu_attention import fastest_attention
@@ -202,14 +200,18 @@ class VisionModel:
 
     def _under(self, adapter: StoredModel | None) -> AbstractContextManager[object]:
         """The adapter is never merged, since the same weights must go on transcribing without it."""
-        if adapter is None:
-            return self._adapted.disable_adapter() if self._adapted else nullcontext()
-        if self._adapted is None:
+        if adapter is None and not self.pool.holds("reasoner", "adapted"):
+            return nullcontext()
+
+        def adapt() -> Any:
+            assert adapter
             model = self.model
             from peft import PeftModel
 
             with adapter.loading() as folder:
-                self._adapted = PeftModel.from_pretrained(
+                return PeftModel.from_pretrained(
                     model, folder, autocast_adapter_dtype=False, torch_device="cpu"
                 )
-        return nullcontext()
+
+        adapted = self.pool.loaded("reasoner", adapt, "adapted")
+        return nullcontext() if adapter else adapted.disable_adapter()

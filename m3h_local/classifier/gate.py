@@ -9,17 +9,19 @@ from scipy.special import expit
 from m3h_local.analysis.metrics import Numbers
 from m3h_local.classifier.ridge.fitting import fit_head
 from m3h_local.classifier.ridge.head import KernelRidgeHead
-from m3h_local.stages.features.blocks import Features
-from m3h_local.stages.features.picture import PICTURE
-from m3h_local.stages.features.sentence_embedding import TEXT_EMBEDDING
+from m3h_local.classifier.training_set import TrainingSet
+from m3h_local.stages.features.blocks import PICTURE, TEXT_EMBEDDING, Features
 
 # The most of the labelled memes that the gate may turn away, when each is left out of its fit.
 MOST_LOST = 0.06
 PENALTY = 0.6
 
 
-def fit_gate(relevant: Features, background: Features, *, is_invented: bool) -> KernelRidgeHead:
+def fit_gate(labelled: TrainingSet, background: Features) -> KernelRidgeHead:
     """Its one output is the log-odds that a meme is relevant, where both kinds are equally common."""
+    relevant = labelled.where(
+        [m.labels != (labelled.labels.outputs.catch_all,) for m in labelled.memes]
+    ).features
     both = (relevant + background).without_reasoning()
     # The encoder's states show how a caption is written more than what it is about.
     kept = {
@@ -33,7 +35,7 @@ def fit_gate(relevant: Features, background: Features, *, is_invented: bool) -> 
     strictest = float(np.quantile(logits[is_relevant], MOST_LOST))
     even_odds = float(np.log(is_relevant.sum() / (~is_relevant).sum()))
     # Invented captions are easier to tell from the labelled memes than real ones will be.
-    cutoff = strictest if is_invented else min(strictest, even_odds)
+    cutoff = strictest if all(meme.is_invented for meme in background.memes) else min(strictest, even_odds)
     return head.lowered(np.array([cutoff], np.float32))
 
 

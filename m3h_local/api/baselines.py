@@ -18,11 +18,8 @@ from m3h_local.tasks import Task
 def baseline_labels(run: Run, memes: Sequence[Meme], task: Task) -> dict[str, Indicators]:
     examples = _training_rows(run, memes, task)
     # Where nothing was learnt, the baseline is told the commonest label of the scored rows.
-    counts = (
-        label_counts(memes if run.definitions else run.labelled, task)
-        if run.definitions or run.labelled
-        else run.manifest.label_counts
-    )
+    known = run.labelled if run.manifest.data else memes
+    counts = label_counts(known, task) if known else run.manifest.label_counts
     found = {"Majority class": task.indicators([[max(counts, key=counts.__getitem__)]] * len(memes))}
     if not (terms := Terms.fit(examples)).names:
         log.warning("The run holds no training text, so the table has no TF-IDF baseline.")
@@ -39,7 +36,7 @@ def baseline_labels(run: Run, memes: Sequence[Meme], task: Task) -> dict[str, In
         predicted = task.indicators(
             [own] for own in model.fit(training, [m.labels[0] for m in examples]).predict(scored)
         )
-    part = "" if run.training_data or run.definitions else f", from {len(examples):,} of the run's rows"
+    part = "" if run.training_data or not run.manifest.data else f", from {len(examples):,} of the run's rows"
     return found | {f"TF-IDF and logistic regression{part}": predicted}
 
 

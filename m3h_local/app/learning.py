@@ -1,0 +1,150 @@
+"""Fits the page's classifier as `train` would, and measures what more labels would bring."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from m3h_local.analysis.metrics import f1_scores
+from m3h_local.api.basis import classifier_of
+from m3h_local.api.codebook import Codebook
+from m3h_local.api.training.inputs import TrainingInputs
+from m3h_local.api.training.rows import training_set
+from m3h_local.api.training.start import labels_for, prior_for
+from m3h_local.app.decisions import Decisions, Labels
+from m3h_local.classifier.classifier import Classifier
+from m3h_local.classifier.definitions.head import DefinitionsHead
+from m3h_local.classifier.ridge.learner import LinearLearner
+from m3h_local.classifier.run.continuation import advice_on_unkept, unkept_data
+from m3h_local.classifier.run.recording import run_of, with_rows
+from m3h_local.classifier.run.store import Run
+from m3h_local.classifier.run.training_data import TrainingData
+from m3h_local.classifier.training_set import TrainingSet
+from m3h_local.data.labelled import labelled_memes
+from m3h_local.data.labels import LeftOut
+from m3h_local.data.sources import load
+from m3h_local.data.splits import deal_folds
+from m3h_local.errors import M3HError
+from m3h_local.label_space import LabelSpace
+from m3h_local.records import Meme
+from m3h_local.stages.pipeline import Pipeline
+from m3h_local.stages.supplied import as_supplied
+from m3h_local.tasks import Task
+
+FEWEST_ROWS = 5
+CURVE_SHARES, FOLDS = (0, 0.25, 0.5, 1), 5
+
+
+def identity(meme: Meme) -> tuple[str, ...]:
+    return meme.id, meme.image_hash, meme.ocr_text
+
+
+@dataclass(frozen=True)
+class Lesson:
+    classifier: Classifier
+    # None if they were too few, and the definitions stand alone.
+    rows: TrainingSet | None
+    decided: Sequence[Meme]
+    left_out: LeftOut
+
+
+class Learning:
+    """With an `earlier` run, the decisions are added to its rows. It writes no reasoning for them."""
+
+    def __init__(self, task: Task, decisions: Decisions, pipeline: Pipeline, earlier: Run | None) -> None:
+        self.task, self.decisions, self.pipeline, self.earlier = task, decisions, pipeline, earlier
+        self._collection: Sequence[Meme] = ()
+        self._priors: dict[bool, DefinitionsHead | None] = {}
+        self._strays: tuple[object, list[Meme]] = ([], [])
+
+    def adapt_to(self, collection: Sequence[Meme]) -> None:
+        """An earlier run's definitions stay as they are."""
+        if self.earlier is None:
+            self._collection, self._priors = collection, {}
+
+    @cached_property
+    def earlier_classifier(self) -> Classifier:
+        assert self.earlier
+        return classifier_of(self.earlier, self.pipeline)
+
+    def learn(self, labelled: Mapping[int, Labels]) -> Lesson:
+        memes = [replace(self.decisions.pool.memes[row], labels=own) for row, own in labelled.items()]
+        decided = as_supplied([*self._decided_elsewhere(), *memes], self.pipeline.settings.reasoner.engine)
+        decided = [replace(meme, error="") if meme.ocr_text else meme for meme in decided]
+        data = self._kept.with_added(decided) if self.earlier else TrainingData(decided)
+        labels = (
+            labels_for(self.task, data, self.earlier) if self.earlier else LabelSpace.with_none(self.task)
+        )
+        self.pipeline.find_models(data.labelled)
+        left_out = LeftOut()
+        rows = training_set(data, labels, self.pipeline, left_out)
+        return Lesson(*self._fit(rows), decided, left_out)
+
+    def run(self, lesson: Lesson) -> Run:
+        """Of the very classifier that makes the suggestions."""
+        if self.earlier and (missing := unkept_data(self.earlier)):
+            raise M3HError(advice_on_unkept(self.earlier, missing))
+        if lesson.rows is None:
+            raise M3HError(f"Label {FEWEST_ROWS} memes first, of two labels at least.")
+        run = run_of(lesson.classifier, self.pipeline.settings, self.pipeline.models)
+        return with_rows(run, lesson.rows, lesson.left_out, self.pipeline.settings)
+
+    def curve(self, lesson: Lesson) -> Iterator[dict[int, float] | None]:
+        """Macro-F1 on the decided memes by how many were learnt, after a None for each fit that it takes.
+
+        The other rows are always learnt. Every point scores the same memes in the same folds, so the slope is
+        fair even where the memes were picked for being hard.
+        """
+        rows, known, curve = lesson.rows, set(map(identity, lesson.decided)), dict[int, float]()
+        own = rows.own.where([identity(meme) in known for meme in rows.own.memes]) if rows else None
+        for share in CURVE_SHARES if rows and own else ():
+            assert rows and own
+            folds = np.array(deal_folds(own.memes, min(FOLDS, len(set(own.group))), 0))
+            order = np.random.default_rng(0).permutation(len(own))
+            truth = rows.labels.scored.indicators(meme.labels for meme in own.memes)
+            predicted = np.zeros_like(truth)
+            for fold in np.unique(folds):
+                others, held = order[folds[order] != fold], np.flatnonzero(folds == fold)
+                unlearnt = np.isin(rows.origin, own.origin[others[round(share * len(others)) :]])
+                classifier, _ = self._fit(rows.where(~unlearnt & ~np.isin(rows.group, own.group[held])))
+                chosen = classifier.predict(own.features.take(held).without_reasoning()).chosen
+                predicted[held] = chosen[:, : truth.shape[1]]
+                yield None
+            curve[round(share * len(own) * (1 - 1 / FOLDS))] = f1_scores(truth, predicted).macro_f1
+        yield curve
+
+    def _fit(self, rows: TrainingSet) -> tuple[Classifier, TrainingSet | None]:
+        """With too few rows, or only one label among them, the definitions stand alone."""
+        settings, labels = self.pipeline.settings, rows.labels
+        if labels.learns_none not in self._priors:
+            self._priors[labels.learns_none] = prior_for(
+                self._kept.labelled, labels, self.pipeline, self._collection, self.earlier
+            )
+        prior = self._priors[labels.learns_none]
+        if (
+            len(rows.own) >= FEWEST_ROWS
+            and len(np.unique(rows.truth, axis=0)) > 1
+            and len(set(rows.group)) > 1
+        ):
+            rows = rows.held_out(settings)
+            return Classifier.fit(rows, settings, LinearLearner(settings, prior)), rows
+        return Classifier.of_definitions(
+            labels, prior or Codebook(labels, self.pipeline).head(), settings
+        ), None
+
+    @cached_property
+    def _kept(self) -> TrainingData:
+        """A run that has not kept all its data still lends the rows that it has."""
+        with suppress(M3HError):
+            return TrainingInputs(earlier=self.earlier).kept()
+        return TrainingData(self.earlier.labelled if self.earlier else ())
+
+    def _decided_elsewhere(self) -> list[Meme]:
+        """The file's rows for memes that this input lacks."""
+        if (entries := self.decisions.strays) != self._strays[0]:
+            loaded = load(entries, self.task, self.pipeline.settings) if entries else None
+            memes = labelled_memes(loaded, self.task, LeftOut()) if loaded else []
+            self._strays = entries, self.pipeline.read(memes, text_only=True, redo=False, quiet=True)
+        return self._strays[1]
