@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.commands import m3h
+from benchmarks.commands import seconds_of_m3h
 from m3h_local.api.prediction.triage import SKIPPED
 from m3h_local.settings import Settings
 
@@ -18,16 +18,16 @@ def compare(images: Path, run: Path | None, settings: Settings) -> Iterator[str]
         for choice in ("all", "relevant"):
             out = Path(folder, f"{choice}.jsonl")
             command = ["predict", images, *flags, f"--reason-for={choice}", f"--cache={folder}/{choice}"]
-            first, written = m3h(*command, "--out", out), out.read_bytes()
+            first, written = seconds_of_m3h(*command, "--out", out), out.read_bytes()
             rows = list(map(json.loads, written.splitlines()))
-            seconds[choice], labels[choice] = first.seconds, [row["labels"] for row in rows]
+            seconds[choice], labels[choice] = first, [row["labels"] for row in rows]
             reasoned = sum(row["reasoning_source"] not in (None, SKIPPED) for row in rows)
             yield (
-                f"{choice}: {3600 * len(rows) / first.seconds:,.0f} memes an hour; "
-                f"{len(rows):,} in {first.seconds:.1f} s, with reasoning for {reasoned:,}"
+                f"{choice}: {3600 * len(rows) / first:,.0f} memes an hour; "
+                f"{len(rows):,} in {first:.1f} s, with reasoning for {reasoned:,}"
             )
-            again = m3h(*command, "--out", out)
-            yield f"again: {again.seconds:.1f} s; identical output: {out.read_bytes() == written}"
+            again = seconds_of_m3h(*command, "--out", out)
+            yield f"again: {again:.1f} s; identical output: {out.read_bytes() == written}"
     same = sum(one == other for one, other in zip(*labels.values(), strict=True))
     ratio = seconds["all"] / seconds["relevant"]
     yield f"relevant is {ratio:.2f} times as fast, with {same:,} labels the same"

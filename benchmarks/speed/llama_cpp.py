@@ -15,7 +15,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import torch
 
 from benchmarks.speed.measuring import Timing, peak_bytes, timed
-from benchmarks.stock_reasoning import question
+from benchmarks.speed.stock_generate import question
 from m3h_local.data.images.decode import data_url, picture_of
 from m3h_local.records import Meme
 

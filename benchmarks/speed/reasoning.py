@@ -12,7 +12,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from benchmarks.speed import llama_cpp
 from benchmarks.speed.limits import Limits, counting_products
 from benchmarks.speed.measuring import Timing, apart, as_command, timed
-from benchmarks.stock_reasoning import generate, inputs_of
+from benchmarks.speed.stock_generate import generate, inputs_of
 from m3h_local.data.groups import normalised_words
 from m3h_local.records import Meme, Sections
 from m3h_local.runtime.devices import choose_hardware

@@ -1,15 +1,11 @@
 """The benchmark's own arithmetic and wiring. No timing is judged here."""
 
-import json
-
 import pytest
 import torch
 
-from benchmarks import stock_reasoning
 from benchmarks.speed import bart, job, reasoning
 from benchmarks.speed.__main__ import main
 from benchmarks.speed.limits import Limits, counting_products
-from tests.support.invented import write_rows
 
 
 def test_a_product_waits_for_its_arithmetic_or_for_its_weights():
@@ -40,20 +36,6 @@ def test_each_stage_runs_beside_its_baseline(config_file, run, table, monkeypatc
     assert printed.count("stock: ") == printed.count("m3h: ") == printed.count("layers need") == 3
     assert "12 sections of" in printed
     assert "the same top label as in fp32 for 12 of 12 rows" in printed
-
-
-def test_stock_reasoning_resumes_after_the_rows_that_it_wrote(config_file, memes, tmp_path):
-    rows = [
-        {"id": name, "image": str(memes / "a.png"), "text": f"post {name}", "label": "Nervousness"}
-        for name in "ab"
-    ]
-    data, out = write_rows(tmp_path / "rows.jsonl", rows), tmp_path / "stock.jsonl"
-    out.write_text('{"id": "a"}\n')
-    stock_reasoning.main([str(data), "--task=anxiety", f"--out={out}", f"--config={config_file}"])
-    kept, written = map(json.loads, out.read_text().splitlines())
-    assert kept == {"id": "a"}
-    assert (written["id"], written["ocr_text"], written["labels"]) == ("b", "post b", ["Nervousness"])
-    assert written["reasoning"]
 
 
 @pytest.mark.slow
