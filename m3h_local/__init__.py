@@ -1,4 +1,4 @@
-"""Label memes with the anxiety or depression symptoms they express.
+"""Label memes by any codebook, such as the built-in symptoms of anxiety or depression.
 
 It describes posts and diagnoses no one.
 """

@@ -24,7 +24,7 @@ HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
 ALLOCATIONS_BEFORE_COLLECTING = 50_000
 
 app = typer.Typer(
-    help="Label memes with the anxiety or depression symptoms they express. "
+    help="Label memes by any codebook, such as the built-in symptoms of anxiety or depression. "
     "m3h describes posts and diagnoses no one.",
     no_args_is_help=True,
     add_completion=False,
