@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import Page, sync_playwright
 
-from m3h_local.data.images.find import list_images
+from m3h_local.data.images.find import list_files
 
 PRESS = """key => new Promise(resolve => {
   const meme = document.getElementById("meme"), before = meme.dataset.row, began = performance.now();
@@ -57,7 +57,7 @@ def main() -> None:
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         (memes := Path(folder, "memes")).mkdir()
-        for number, path in zip(range(flags.copies), cycle(list_images(flags.folder)), strict=False):
+        for number, path in zip(range(flags.copies), cycle(list_files(flags.folder)[0]), strict=False):
             (memes / f"{number}{path.suffix}").symlink_to(path.resolve())
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         print("| Seconds | To open | Next meme: median | 95% | Slowest | At the end |\n" + "|---" * 6 + "|")

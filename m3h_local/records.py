@@ -91,7 +91,7 @@ class Meme:
     added: bool = _stored(False)
     # Those that prepared data or a run brought along, and those that a stage has just made.
     vectors: Mapping[VectorKey, Floats] = field(default_factory=dict, compare=False, repr=False)
-    # By hash, the pictures that are held while a few memes go through the stages, so that each is decoded once.
+    # By hash, the pictures that are held while a few memes go through the stages.
     decoded: "dict[str, Image] | None" = field(default=None, compare=False, repr=False)
     # Every file of the input that holds this picture. Copies are read once, so any of them may be the one.
     copies: Sequence[str] = field(default=(), compare=False, repr=False)

@@ -17,6 +17,7 @@ from benchmarks.speed import bart, job, ocr, reasoning
 from benchmarks.speed.limits import measure_limits
 from benchmarks.speed.measuring import apart, as_command
 from benchmarks.speed.random_llava import write_random_llava
+from m3h_local.classifier.run.continuation import settings_to_predict
 from m3h_local.cli.console import route_notices
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.loaded import Source
@@ -26,7 +27,6 @@ from m3h_local.data.task_files import load_task
 from m3h_local.records import Meme
 from m3h_local.runtime.devices import choose_hardware, uses_int8
 from m3h_local.stages.features.blocks import Features
-from m3h_local.stages.features.registry import Extractors
 from m3h_local.stages.pipeline import Pipeline
 from m3h_local.tasks import starter_table
 
@@ -62,12 +62,14 @@ class Bench:
     def work(self) -> bart.Work:
         folder = self.flags.run or self._starter_run()
         run = m3h_local.load_run(folder)
-        settings = run.settings_on(self.settings).updated({"classifier.head": "bart"})
+        settings = settings_to_predict(run, self.settings).updated({"classifier.head": "bart"})
         rows = Source(self.flags.rows or starter_table(run.task), limit=self.flags.row_limit)
         loaded = load(rows, run.task, settings)
-        memes = Pipeline(settings).complete(resolve_labels(loaded.memes, run.task, loaded.name, LeftOut()))
-        features, depth = Extractors(settings).extract(memes), settings.retrieval.examples
-        nearest = run.retriever.search(features, depth) if run.retriever else [[]] * len(memes)
+        pipeline, retriever = Pipeline(settings), run.classifier.retriever
+        pipeline.find_models()
+        memes = pipeline.read(resolve_labels(loaded.memes, run.task, loaded.name, LeftOut()))
+        features, depth = pipeline.features(memes), settings.retrieval.examples
+        nearest = retriever.search(features, depth) if retriever else [[]] * len(memes)
         return bart.Work(folder, Features(memes, neighbors=nearest), settings)
 
     def ocr(self) -> Iterator[str]:
@@ -75,7 +77,7 @@ class Bench:
 
     def reasoning(self) -> Iterator[str]:
         settings = self.settings
-        memes = Pipeline(settings.updated({"reasoner.engine": "none"})).complete(self.memes, quiet=True)
+        memes = Pipeline(settings.updated({"reasoner.engine": "none"})).read(self.memes, quiet=True)
         if layers := self.flags.random_llava:
             folder = apart(write_random_llava, self.folder / f"random-llava-{layers}", layers)
             settings = settings.updated({"reasoner.model": str(folder), "reasoner.quantization": "nf4"})

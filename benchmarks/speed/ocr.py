@@ -10,7 +10,7 @@ from benchmarks.speed.measuring import Timing, apart, as_command, timed
 from m3h_local.data.groups import normalised_words
 from m3h_local.records import Meme
 from m3h_local.settings import Settings
-from m3h_local.stages.ocr.engines import ocr_stage
+from m3h_local.stages.ocr.engines import cached_reading
 from m3h_local.stages.ocr.paddle import PaddleReader
 
 
@@ -40,7 +40,7 @@ def _stock(memes: Sequence[Meme], settings: Settings) -> Timing[list[str]]:
 
 
 def _ours(memes: Sequence[Meme], settings: Settings) -> Timing[list[str]]:
-    stage = ocr_stage(PaddleReader(settings))
+    stage = cached_reading(PaddleReader(settings))
     size = stage.stage.batch_size
 
     def read(memes: Sequence[Meme]) -> list[str]:

@@ -65,7 +65,7 @@ def quality(sections: Sequence[str]) -> str:
 
 def _ours(memes: Sequence[Meme], settings: Settings, limits: Limits) -> Timing[Written]:
     vision = VisionModel(settings)
-    stage = LocalReasoner(vision).stage()
+    stage = LocalReasoner(vision).function()
     attempts = Attempts(stage.stage.name, stage.compute, stage.stage.batch_size)
     stage.compute(memes[:1])
     # The model is asked for logits once for each token that it writes.

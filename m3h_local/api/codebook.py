@@ -35,7 +35,7 @@ class Codebook:
         self._with_starter, self._is_quiet = with_starter, is_quiet
 
     def head(self, collection: Sequence[Meme] = ()) -> DefinitionsHead:
-        """Adapted to a collection that is large enough. It compares pictures once the pipeline has met one."""
+        """Adapted to a collection, if that is large enough. It compares pictures once some meme has one."""
         head = self._for_pictures if "picture" in self.pipeline.models else self.text_head
         if len(sample := _representatives(collection)) < FEWEST_MEMES:
             return head

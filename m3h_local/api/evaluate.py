@@ -143,7 +143,7 @@ def evaluate(
         truth, ours = (task.indicators(own.labels for own in each) for each in (memes, rows))
         head = (
             "definitions alone (not calibrated)"
-            if run.definitions
+            if collection.is_by_definitions
             else run.manifest.settings["classifier.head"]
         )
         systems = baseline_labels(run, memes, task) | {f"m3h, {head}": ours}

@@ -9,7 +9,7 @@ from m3h_local.app.decisions import Labels
 from m3h_local.app.learning import Learning, Lesson, identity
 from m3h_local.app.pool import RowNumbers
 from m3h_local.classifier.definitions.adaptation import MOST_MEMES
-from m3h_local.classifier.verdicts import Verdicts
+from m3h_local.classifier.verdicts import Verdicts, widened
 from m3h_local.records import Indicators
 
 # With fewer labels than this, a run that was given makes the suggestions, and there is no learning curve.
@@ -89,7 +89,7 @@ class Suggester:
     def _publish(self, rows: RowNumbers, verdicts: Verdicts, places: list[int]) -> None:
         """The page always offers `none`, for which the classifier may have no score."""
         scores, chosen, cutoffs = (
-            np.pad(own[places], ((0, 0), (0, 1)))[:, : len(self.outputs.labels)]
+            widened(own[places], len(self.outputs.labels))
             for own in (verdicts.scores, verdicts.chosen, verdicts.cutoffs)
         )
         logs = np.log(scores.clip(1e-9))

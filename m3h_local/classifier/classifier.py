@@ -44,7 +44,7 @@ class Classifier:
     familiarity_threshold: float = 0.0
     # The sources of the reasoning that it learnt from. With none, it reads no reasoning.
     reasoning_sources: Sequence[str] = ()
-    # If it weighs its sources: the heads that differ for the text alone, and a weight that the user insists on.
+    # If it weighs its sources: the heads that differ for the text alone, and the user's own weight.
     weighing: SourceWeights | None = None
     text_heads: Mapping[str, Head] = field(default_factory=dict)
     reasoning_weight: float | None = None

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from m3h_local.analysis.metrics import Numbers
 from m3h_local.classifier.calibration import Decision, Logits
@@ -28,7 +30,7 @@ class ViewLogits:
 
 @dataclass(frozen=True)
 class Verdicts:
-    # With a column for each label that is scored. A cutoff is a threshold or, with one label a meme, an offset.
+    # With a column for each scored label. A cutoff is a threshold or, with one label a meme, an offset.
     scores: Numbers
     chosen: Indicators
     cutoffs: Numbers
@@ -52,8 +54,7 @@ class Verdicts:
             relevance = gate * (1 - probabilities[:, list(labels.outputs.labels).index(catch_all)])
         # The heads' own `none` is no label where a meme can have several, and the gate's may be a new one.
         scores, chosen, cutoffs = (
-            np.pad(own, ((0, 0), (0, 1)))[:, : len(task.labels)]
-            for own in (probabilities, chosen_outputs, cutoffs)
+            widened(own, len(task.labels)) for own in (probabilities, chosen_outputs, cutoffs)
         )
         is_none, is_passed = np.array([own == task.catch_all for own in task.labels]), gate[:, None] >= 0.5
         scores = scores * gate[:, None] + is_none * (1 - gate[:, None])
@@ -64,3 +65,8 @@ class Verdicts:
         return cls(
             scores, np.where(is_passed, chosen, is_none), cutoffs, relevance, chosen_outputs, gate < 0.5
         )
+
+
+def widened(columns: NDArray[Any], width: int) -> NDArray[Any]:
+    """With a last column of zeros for `none` if that is lacking, and without one that is too many."""
+    return np.pad(columns, ((0, 0), (0, 1)))[:, :width]

@@ -55,9 +55,7 @@ def evaluate(
         print(f"Brackets hold 95% intervals. {count(result.unfamiliar, 'row')} flagged as unfamiliar.")
         print(f"Macro-F1 is {describe_average(result.averaged_labels, result.per_label)}.")
         if result.unseen and result.unseen.averaged_labels != result.averaged_labels:
-            print(
-                f"For the unseen rows it is {describe_average(result.unseen.averaged_labels, result.per_label)}."
-            )
+            print(f"Unseen, it is {describe_average(result.unseen.averaged_labels, result.per_label)}.")
         print(f"{BY_DEFINITIONS}\n" if result.basis == "definitions" else "")
         _print_labels(result)
     exit_if_failed(result.failed)

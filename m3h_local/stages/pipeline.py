@@ -32,7 +32,7 @@ FEWEST_PICTURES = 16
 
 
 class Pipeline:
-    """Unless it is to keep the reasoner, it frees that after each reading, to make room for the classifier."""
+    """Unless it is to keep the reasoner, it frees that after each reading, to make room."""
 
     def __init__(
         self, settings: Settings, pool: ModelPool | None = None, *, keep_reasoner: bool = False
@@ -105,7 +105,7 @@ class Pipeline:
         return features
 
     def finished(self, memes: Sequence[Meme]) -> list[bool]:
-        """Whether each supplied meme's slow work is cached: its reading if it needs any, else its features."""
+        """Whether each meme's slow work is cached: its reading if it needs any, else its features."""
         stages = [stage for stage in self.stages if any(map(stage.inputs, memes))]
         for stage in stages:
             stage.prepare((), ALONE)
@@ -120,7 +120,7 @@ class Pipeline:
         thumbnails = Thumbnails(self.settings, self.pool)
         for stage in (*stages, thumbnails):
             stage.prepare(memes, ranks)
-        later = [*(own for own in self.extractors if own.reads_pictures()), thumbnails]
+        later: list[Stage[Any]] = [*(own for own in self.extractors if own.reads_pictures()), thumbnails]
         batch = self.settings.reasoner.batch_size
         reads_ahead = len(stages) > 1 and self.ocr.is_on_cpu and wants_gpu(self.settings)
         window = batch * math.ceil(FEWEST_PICTURES / batch)

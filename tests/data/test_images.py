@@ -8,7 +8,7 @@ from PIL import Image
 
 from m3h_local import Source, inspect, predict
 from m3h_local.data.images.decode import decode
-from m3h_local.data.images.find import ImageFolder, list_images
+from m3h_local.data.images.find import ImageFolder
 from m3h_local.data.images.resize import strips
 from m3h_local.errors import RowError
 from tests.support.invented import draw_caption, write_rows
@@ -84,7 +84,7 @@ def test_a_folder_is_searched_without_its_debris(memes, caplog):
         (memes / name).parent.mkdir(exist_ok=True)
         (memes / name).touch()
     (memes / "deep" / "loop").symlink_to(memes)
-    assert [path.relative_to(memes).as_posix() for path in list_images(memes)] == [
+    assert [path.relative_to(memes).as_posix() for path in list_files(memes)[0]] == [
         "a.png",
         "deep/b.jpg",
         "deep/c.webp",

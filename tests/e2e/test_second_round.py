@@ -328,6 +328,4 @@ def test_a_file_that_vanishes_takes_no_copy_with_it(settings, tmp_path):
     memes = load(tmp_path / "memes", TASK, settings).memes
     for name in "acd":
         (tmp_path / "memes" / f"{name}.png").unlink()
-    assert [meme.id for meme in Pipeline(settings).complete(memes, keep_pictures=True) if meme.error] == [
-        "d.png"
-    ]
+    assert [meme.id for meme in Pipeline(settings).read(memes) if meme.error] == ["d.png"]

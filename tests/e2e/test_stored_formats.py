@@ -180,7 +180,7 @@ def test_version_1_cached_reasoning_is_found_by_todays_stage(settings, downloade
         "ocr.engine": "vlm",
     }
     read = Meme("a", image="a.png", image_hash=ocr["content"], ocr_source="supplied", **ocr["result"])
-    (meme,) = Pipeline(settings.updated(then | {"reasoner.section_tokens": 4})).complete([read])
+    (meme,) = Pipeline(settings.updated(then | {"reasoner.section_tokens": 4})).read([read])
     assert meme.sections._asdict() == reasoning["result"]
 
 

@@ -94,7 +94,7 @@ def test_an_adapter_writes_what_it_was_taught_and_leaves_transcription_alone(
         pipeline = Pipeline(settings.updated({"cache": tmp_path / name, "redo": "ocr,reasoning"}))
         pipeline.vision.unload = lambda: None  # As between two rounds of one command.
         memes = load(lessons, load_task("anxiety"), settings).memes
-        texts.append([pipeline.complete([meme])[0].ocr_text for meme in memes[:2]])
+        texts.append([pipeline.read([meme])[0].ocr_text for meme in memes[:2]])
     assert texts[0] == texts[1]
 
 

@@ -180,9 +180,7 @@ def test_nf4_quantises_the_language_model_alone_and_reasons(configure, checkpoin
     assert {linear[key].weight.quant_type for key in quantised} == {"nf4"}
 
     paths = sorted(path for path in memes.rglob("*.*"))
-    done = pipeline.complete(
-        [Meme(path.name, image=str(path), image_hash=file_digest(path)) for path in paths]
-    )
+    done = pipeline.read([Meme(path.name, image=str(path), image_hash=file_digest(path)) for path in paths])
     for meme in done:
         assert meme.error == ""
         for question, section in zip((CAUSE, FIGURATIVE, MENTAL_STATE), meme.sections, strict=True):

@@ -72,7 +72,7 @@ def read(data, settings):
 
 
 def complete(data, settings):
-    return Pipeline(settings).complete(read(data, settings))
+    return Pipeline(settings).read(read(data, settings))
 
 
 def plant(settings, stage, identity, content, result, row_format):
@@ -104,9 +104,9 @@ def test_reasoning_is_shared_only_by_jobs_in_one_precision(configure, captioned,
 
 def test_comet_names_its_precision_too(configure, cpu, tmp_path):
     settings = configure(AUTO | {"comet.model": tiny_models.save_comet(tmp_path / "comet")})
-    in_fp32 = CometReasoner(settings).stage().stage
+    in_fp32 = CometReasoner(settings).function().stage
     cpu("avx512_bf16")
-    in_bf16 = CometReasoner(settings).stage().stage
+    in_bf16 = CometReasoner(settings).function().stage
     assert in_fp32.key("a") != in_bf16.key("a")
     assert in_fp32.earlier.identity == in_fp32.identity | {"precision": "auto"}
 

@@ -11,7 +11,7 @@ from m3h_local import M3HError, predict
 from m3h_local.data.sources import load
 from m3h_local.data.task_files import load_task
 from m3h_local.stages.ocr import paddle as paddle_module
-from m3h_local.stages.ocr.engines import ocr_stage
+from m3h_local.stages.ocr.engines import cached_reading
 from m3h_local.stages.ocr.paddle import PaddleReader
 from m3h_local.stages.ocr.reading_order import Line, in_reading_order
 from m3h_local.stages.ocr.vlm import transcribed
@@ -159,7 +159,7 @@ def test_a_caption_is_read_when_turned_small_or_late_and_an_ordinary_one_is_read
     ]
     frames[0].save(folder / "late.gif", save_all=True, append_images=frames[1:], duration=50)
     settings = configure(paddle)
-    stage, memes = ocr_stage(PaddleReader(settings)), load(folder, load_task("anxiety"), settings).memes
+    stage, memes = cached_reading(PaddleReader(settings)), load(folder, load_task("anxiety"), settings).memes
     found = {
         meme.id: "".join(row["ocr_text"].split())
         for meme, row in zip(memes, stage.compute(memes), strict=True)
@@ -184,5 +184,5 @@ def test_large_photographs_are_decoded_a_few_at_a_time(settings, tmp_path):
     reader = SimpleNamespace(
         identity={}, batch_size=16, read=lambda own: batches.append([i.size for i in own]) or [""] * len(own)
     )
-    ocr_stage(reader).compute(load(sorted(tmp_path.glob("*.jpg")), load_task("anxiety"), settings).memes)
+    cached_reading(reader).compute(load(sorted(tmp_path.glob("*.jpg")), load_task("anxiety"), settings).memes)
     assert batches == [[(4000, 3000)] * 2] * 2

@@ -49,19 +49,19 @@ def pictures(given):
 def read_by(engine):
     def work(given):
         own = given.fixture("paddle") if engine == "paddle" else {}
-        Pipeline(given.configure(own | {"reasoner.engine": "none"})).complete(pictures(given))
+        Pipeline(given.configure(own | {"reasoner.engine": "none"})).read(pictures(given))
 
     return work
 
 
 def reason_locally(given):
     rows = [{"text": "awake all night @someone", "image": meme.image} for meme in pictures(given)]
-    Pipeline(given.configure()).complete(load(rows, load_task("anxiety"), given.configure()).memes)
+    Pipeline(given.configure()).read(load(rows, load_task("anxiety"), given.configure()).memes)
 
 
 def reason_by_comet(given):
     own = {"reasoner.engine": "comet", "comet.model": tiny_models.save_comet(given.folder / "comet")}
-    Pipeline(given.configure(own)).complete(TEXTS[:1])
+    Pipeline(given.configure(own)).read(TEXTS[:1])
 
 
 def extract_by(kind):

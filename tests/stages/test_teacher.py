@@ -161,7 +161,7 @@ def test_the_lowest_rate_tier_slows_the_command_and_loses_no_row(
     settings = configure(
         {"reasoner.engine": "openai", "teacher.concurrency": concurrency, "teacher.retries": 0}
     )
-    done = Pipeline(settings).complete(memes)
+    done = Pipeline(settings).read(memes)
     assert [meme.sections.cause_effect for meme in done] == [f"A picture {own.stem} wide." for own in paths]
     assert teacher.allowance.refusals > 0
     assert caplog.text.count("slows to that rate") == 1

@@ -107,7 +107,7 @@ class Predictor:
         )
 
     def _read(self, memes: Sequence[Meme], ranks: Ranks) -> tuple[list[Meme], Classifier | None]:
-        """The memes with their text, reasoning and groups; and on the first rank, what is to classify them."""
+        """The memes with their text, reasoning and groups; and on the first rank, their classifier."""
         settings, pipeline, supplied = self.settings, self.pipeline, self._supplied(memes)
         memes = [
             replace(m, reasoning_source=own.reasoning_source) for m, own in zip(memes, supplied, strict=True)
@@ -125,7 +125,8 @@ class Predictor:
             classifier = self._classifier(read := grouped(read, settings.cache))
             if not self._run and classifier.definitions and (size := classifier.definitions.adapted_to):
                 log.info(
-                    f"The definitions were adapted to {count(size, 'meme')}, so a label depends on the others."
+                    f"The definitions were adapted to {count(size, 'meme')}, "
+                    "so a label depends on the others."
                 )
         if is_selective:
             rows = ranks.from_first(
@@ -150,6 +151,8 @@ class Predictor:
 
     def _chosen(self, read: Sequence[Meme], classifier: Classifier, reason_for: str) -> list[int]:
         verdicts = (classifier.predict(self.features(part, classifier)) for part in in_chunks(read))
-        return np.flatnonzero(
-            np.concatenate([triage.worth_reasoning(classifier, own, reason_for) for own in verdicts])
-        ).tolist()
+        return [
+            *np.flatnonzero(
+                np.concatenate([triage.worth_reasoning(classifier, own, reason_for) for own in verdicts])
+            ).tolist()
+        ]

@@ -24,7 +24,7 @@ _FAILED = {"status": "error", "unfamiliar": None}
 
 
 def prediction(meme: Meme, **outcome: Any) -> Prediction:
-    shared = {
+    shared: dict[str, Any] = {
         name: getattr(meme, name) or None if may_lack else getattr(meme, name)
         for name, may_lack in _SHARED.items()
     }

@@ -3,7 +3,7 @@
 A match is a similarity in standard deviations above that of a meme on some other subject.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -108,7 +108,7 @@ class DefinitionsHead:
     @classmethod
     def load(cls, folder: Path) -> "DefinitionsHead":
         arrays = load_file(folder / FILE)
-        return cls(**{field.name: arrays[field.name] for field in fields(cls) if field.type is Floats})
+        return cls(**arrays, adapted_to=0)
 
     def _as_outputs(self, labels: Floats, relevance: Floats) -> Floats:
         """In the run's order. Labels that compete are measured from `none`, which stays at 0."""
