@@ -19,7 +19,6 @@ from m3h_local.errors import M3HError
 from m3h_local.label_space import LabelSpace
 from m3h_local.notices import log, some
 from m3h_local.records import Floats, Meme
-from m3h_local.runtime.ranks import ALONE
 from m3h_local.stages.features.blocks import TEXT, Features
 from m3h_local.stages.features.extractor import Extractor
 from m3h_local.stages.features.picture import PhraseEncoder
@@ -37,7 +36,7 @@ class Codebook:
     def head(self, collection: Sequence[Meme] = ()) -> DefinitionsHead:
         """Adapted to a collection, if that is large enough. It compares pictures once some meme has one."""
         head = self._for_pictures if "picture" in self.pipeline.models else self.text_head
-        if len(sample := _representatives(collection)) < FEWEST_MEMES:
+        if len(sample := representatives(collection)) < FEWEST_MEMES:
             return head
         features = self.pipeline.features(list(map(head.view_of, sample)), roles=("embedder", "picture"))
         features = features.take(np.flatnonzero(head.reads(features)))
@@ -81,7 +80,6 @@ class Codebook:
     @cached_property
     def _for_pictures(self) -> DefinitionsHead:
         encoder = PhraseEncoder(self.pipeline.settings, self.pipeline.pool)
-        encoder.prepare((), ALONE)
         if not encoder.can_read:
             (log.debug if self._is_quiet else log.warning)(
                 f"Only the memes' text is compared with the definitions. For their pictures, "
@@ -121,7 +119,7 @@ class Codebook:
         return Background(_embedded(self._embedder, self._other_captions))
 
 
-def _representatives(memes: Sequence[Meme]) -> list[Meme]:
+def representatives(memes: Sequence[Meme]) -> list[Meme]:
     """Some of a collection to adapt to, without reposts or repeats. The order of its rows plays no part."""
     usable = sorted((m for m in memes if not m.error), key=lambda m: (m.group, m.image_hash, m.ocr_text))
     originals = list({meme.group: meme for meme in usable}.values())

@@ -21,6 +21,7 @@ class ModelPool:
         self._turns = defaultdict[str, RLock](RLock)
 
     def turn(self, role: str) -> RLock:
+        """The labelling page has several threads, and a tokenizer serves one at a time."""
         return self._turns[role]
 
     def find(self, role: str, settings: Settings) -> StoredModel:

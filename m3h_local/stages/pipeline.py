@@ -61,7 +61,6 @@ class Pipeline:
         with self._lock:
             for extractor in [own for own in self._waiting if has_pictures or not own.reads_pictures()]:
                 if ranks.from_first(partial(_can_be_had, extractor)):
-                    extractor.prepare(memes, ranks)
                     self.extractors.append(extractor)
                 self._waiting.remove(extractor)
 
@@ -117,10 +116,12 @@ class Pipeline:
         return finished
 
     def _run(self, stages: Sequence[Stage[Any]], memes: Sequence[Meme], ranks: Ranks) -> list[Meme]:
-        thumbnails = Thumbnails(self.settings, self.pool)
-        for stage in (*stages, thumbnails):
+        for stage in stages:
             stage.prepare(memes, ranks)
-        later: list[Stage[Any]] = [*(own for own in self.extractors if own.reads_pictures()), thumbnails]
+        later: list[Stage[Any]] = [
+            *(own for own in self.extractors if own.reads_pictures()),
+            Thumbnails(self.settings),
+        ]
         batch = self.settings.reasoner.batch_size
         reads_ahead = len(stages) > 1 and self.ocr.is_on_cpu and wants_gpu(self.settings)
         window = batch * math.ceil(FEWEST_PICTURES / batch)

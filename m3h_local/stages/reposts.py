@@ -20,7 +20,6 @@ from m3h_local.data.groups import assign_groups
 from m3h_local.data.images.decode import picture_of, whole_picture
 from m3h_local.errors import RowError
 from m3h_local.records import Meme
-from m3h_local.runtime.ranks import Ranks
 from m3h_local.stages.cache.function import CachedFunction
 from m3h_local.stages.cache.row_store import Result
 from m3h_local.stages.stage import Stage
@@ -36,7 +35,8 @@ Levels = dict[Meme, NDArray[np.int8]]
 class Thumbnails(Stage[Meme]):
     """It leaves the meme as it is. `grouped` takes its results from the cache."""
 
-    def prepare(self, memes: Sequence[Meme], ranks: Ranks) -> None:
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
         self.function = _cached_thumbnails()
 
     def inputs(self, meme: Meme) -> list[Meme]:

@@ -26,16 +26,16 @@ class Cached(Protocol[Taken]):
 class Stage(ABC, Generic[Item]):
     function: Cached[Item]
 
-    def __init__(self, settings: Settings, pool: ModelPool) -> None:
-        self.settings, self.pool = settings, pool
+    def __init__(self, settings: Settings, pool: ModelPool | None = None) -> None:
+        self.settings, self.pool = settings, pool or ModelPool()
 
     @abstractmethod
     def inputs(self, meme: Meme) -> Sequence[Item]:
         """What has to be computed for the meme. It is empty if the meme does not need this stage."""
 
-    @abstractmethod
     def prepare(self, memes: Sequence[Meme], ranks: Ranks) -> None:
-        """Finds its model and sets `function`, before any long work. Every rank must call this."""
+        """Finds its model, before any long work. Every rank must call this."""
+        assert self.function
 
     @abstractmethod
     def fill(self, meme: Meme, item: Item, result: Result) -> Meme: ...

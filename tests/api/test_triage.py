@@ -1,10 +1,12 @@
 """Reasoning about only some memes."""
 
+import numpy as np
 import pytest
+from scipy.special import logit
 
 from m3h_local import predict, train
 from m3h_local.api.prediction import triage
-from m3h_local.classifier.scoring import Verdict
+from m3h_local.classifier.verdicts import Verdicts
 from m3h_local.tasks import Task
 from tests.support.codebook import TASK, WORDS, rows
 from tests.support.invented import draw_caption
@@ -68,9 +70,10 @@ def test_a_long_job_says_what_the_other_choices_would_save(settings, tmp_path, c
 def test_with_several_labels_a_call_is_close_if_any_score_is_near_its_threshold(settings, tmp_path):
     task = Task.model_validate(TASK.model_dump() | {"multi_label": True})
     run = train(reasoned(rows(4, WORDS)), task=task, out=tmp_path / "run", settings=settings)
-    thresholds = {"sailing": 0.5, "baking": 0.1, "chess": 0.5}
-    verdicts = [
-        Verdict(["sailing"], {"sailing": 0.99, "baking": own, "chess": 0.01}, None, [], thresholds=thresholds)
-        for own in (0.01, 0.08, 0.6)
-    ]
-    assert [triage.is_worth_reasoning(own, run, "unsure") for own in verdicts] == [False, True, False]
+    scores, cutoffs = (
+        np.array([[0.99, own, 0.01] for own in (0.01, 0.08, 0.6)]),
+        np.array([[0.5, 0.1, 0.5]] * 3),
+    )
+    classifier, no_gate = run.classifier, np.full(3, np.nan)
+    verdicts = Verdicts.of(classifier.labels, classifier.decision, logit(scores), cutoffs, no_gate)
+    assert triage.worth_reasoning(classifier, verdicts, "unsure").tolist() == [False, True, False]

@@ -13,6 +13,7 @@ import m3h_local
 from m3h_local import M3HError
 from m3h_local.app.server import create_app
 from m3h_local.data import sources
+from m3h_local.label_space import LabelSpace
 from tests.support.browsers import eventually
 from tests.support.codebook import TASK, rows
 from tests.support.invented import anxiety_rows, draw_caption, read_rows, write_rows
@@ -173,7 +174,7 @@ def test_a_blind_sample_shows_nothing_corrects_shares_and_is_not_trained_on(sett
 
     picked = [row | {"id": own["id"], "review": "changed"} for row in read_rows(out)[:1] for own in data]
     mixed = write_rows(tmp_path / "mixed.jsonl", read_rows(out) + picked)
-    predictions = [prediction(row["id"], "chess", task=TASK.with_none()) for row in data]
+    predictions = [prediction(row["id"], "chess", task=LabelSpace.with_none(TASK).outputs) for row in data]
     shares = m3h_local.report(predictions, m3h_local.Report(tmp_path / "r.html", labelled=mixed), task=TASK)
     assert shares.shares[0].labelled == 20 and "40 hand-picked rows" in caplog.text
 

@@ -15,10 +15,11 @@ from m3h_local.classifier.definitions.fitting import CUTOFF, Background, fit_def
 from m3h_local.classifier.definitions.repeats import repeat_weights
 from m3h_local.classifier.definitions.wording import directions, sentences
 from m3h_local.data.groups import assign_groups
+from m3h_local.label_space import LabelSpace
 from m3h_local.records import Meme
 from m3h_local.stages.features.blocks import Features, unit
-from m3h_local.stages.features.registry import Extractors
 from m3h_local.stages.features.sentence_embedding import TEXT_EMBEDDING, Embedder
+from m3h_local.stages.pipeline import Pipeline
 from m3h_local.tasks import BUILT_IN, Task, built_in_task
 from tests.support import tiny_models
 from tests.support.codebook import FILLER, OTHER, TASK, WORDS, rows
@@ -72,8 +73,8 @@ def test_repeats_count_once_in_training_and_in_an_ungrouped_pool(settings, tmp_p
     texts = [row["text"] for row in rows(4)] + ["yeast whisk"] * 50
     unlabelled = [{"text": text} for text in texts]
     train(rows(3, seed=1), task=TASK, unlabelled=unlabelled, out=tmp_path / "run", settings=settings)
-    pool = Embedder(settings).extract([Meme(str(n), ocr_text=text) for n, text in enumerate(texts)])
-    _, size = Codebook(TASK.with_none(), Extractors(settings)).adapted_to(pool)
+    pool = [Meme(str(n), group=str(n), ocr_text=text) for n, text in enumerate(texts)]
+    size = Codebook(LabelSpace.with_none(TASK), Pipeline(settings)).head(pool).adapted_to
     assert load_run(tmp_path / "run").manifest.adapted_to == size == 17
 
 
@@ -91,7 +92,7 @@ def test_unrelated_captions_get_none_among_any_number_of_labels(size, multi_labe
 
     task = Task(name="many", multi_label=multi_label, labels={f"L{n}": f"Subject {n}." for n in range(size)})
     background, unrelated = Background(embed(range(600))), embed(range(200))
-    start = fit_definitions(task.with_none(), [], background, embed)
+    start = fit_definitions(LabelSpace.with_none(task).outputs, [], background, embed)
     related = unit(unit(start.text_map[:, :-1]) + 1.5 * embed(range(size)))
     both = np.vstack([unrelated, related])
     collection = Features([Meme("a")] * len(both), {TEXT_EMBEDDING: both})

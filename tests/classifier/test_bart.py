@@ -11,6 +11,7 @@ from m3h_local import load_run, predict, train
 from m3h_local.classifier.bart.backbone import Backbone
 from m3h_local.classifier.bart.training.batching import BatchPlan
 from m3h_local.classifier.bart.training.trainer import learning_rate
+from m3h_local.classifier.run.continuation import settings_to_predict
 from m3h_local.data.task_files import load_task
 from m3h_local.runtime.models.store import find_model
 from m3h_local.settings import TrainingSettings
@@ -125,8 +126,8 @@ def test_half_precision_training_lowers_the_loss(configure, table, tmp_path, pre
 def test_the_paper_preset_trains_without_a_blend(configure, table, tmp_path):
     train(table, task="anxiety", out=tmp_path / "run", settings=configure(preset="paper"))
     run = load_run(tmp_path / "run")
-    assert (list(run.manifest.decision.weights), run.linear) == (["bart"], None)
-    assert run.settings_on(configure()).classifier.layout == "paper"
+    assert (list(run.manifest.decision.weights), run.classifier.heads.get("linear")) == (["bart"], None)
+    assert settings_to_predict(run, configure()).classifier.layout == "paper"
     assert predict(table, run=run, settings=configure())[0].status == "ok"
 
 

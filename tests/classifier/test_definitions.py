@@ -16,6 +16,7 @@ from m3h_local.classifier.definitions.fitting import Background, fit_definitions
 from m3h_local.classifier.definitions.wording import directions
 from m3h_local.data.predictions import parse_predictions, read_predictions_table
 from m3h_local.data.task_files import load_task
+from m3h_local.label_space import LabelSpace
 from m3h_local.records import Meme
 from m3h_local.stages.features.blocks import PICTURE, TEXT_EMBEDDING, Features, unit
 from m3h_local.tasks import Task
@@ -228,7 +229,9 @@ def test_any_collection_leaves_bounded_shifts_and_a_best_label_as_likely_as_any(
         return unit(draws.normal(size=(len(texts), 12)).astype(np.float32))
 
     background = Background(embed(range(80)))
-    start = fit_definitions(changed(multi_label=multi_label).with_none(), [], background, embed)
+    start = fit_definitions(
+        LabelSpace.with_none(changed(multi_label=multi_label)).outputs, [], background, embed
+    )
     texts = embed(range(size)) * (draws.random((size, 1)) < share_with_text)
     features = Features([Meme("a")] * size, {TEXT_EMBEDDING: texts, PICTURE: embed(range(size))})
     head = adapted(start, features, background)
@@ -261,7 +264,7 @@ def test_labels_outweigh_definitions_that_are_wrong(settings, tmp_path):
     assert evaluate(test, task=wrong, settings=settings).macro_f1 == 0
     run = trained(data, settings, tmp_path, wrong)
     assert evaluate(test, run=run, settings=settings).macro_f1 == 1
-    assert run.linear.prior.weight < 0.3
+    assert run.classifier.heads.get("linear").prior.weight < 0.3
     assert {(row.basis, row.calibrated) for row in predict(test, run=run, settings=settings)} == {
         ("labels", True)
     }
@@ -272,7 +275,10 @@ def test_training_adapts_its_prior_to_unlabelled_memes(m3h, task_file, tmp_path)
     command = ("train", "--task", task_file, "--train", labelled, "--unlabelled", others, "--force", "--out")
     assert m3h(*command, tmp_path / "run").code == 0
     run = load_run(tmp_path / "run")
-    assert run.manifest.adapted_to == 40 and run.linear.prior.definitions.choice_map.any()
+    assert (
+        run.manifest.adapted_to == 40
+        and run.classifier.heads.get("linear").prior.definitions.choice_map.any()
+    )
     assert "these settings have none" in m3h(*command, tmp_path / "run", "--head", "bart").err
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from m3h_local import Source, inspect, predict
 from m3h_local.data.images.decode import decode
-from m3h_local.data.images.find import ImageFolder
+from m3h_local.data.images.find import ImageFolder, list_files
 from m3h_local.data.images.resize import strips
 from m3h_local.errors import RowError
 from tests.support.invented import draw_caption, write_rows

@@ -84,7 +84,7 @@ def test_the_model_card_gives_the_runs_own_figures_and_keeps_labels_as_text(conf
         settings=configure({"classifier.head": "linear"}),
     )
     card = (tmp_path / "run" / "MODEL_CARD.md").read_text()
-    piped = sum(meme.labels == ("a|b",) for meme in run.retriever.examples)
+    piped = sum(meme.labels == ("a|b",) for meme in run.examples)
     assert rf"| a\|b | {piped} | Two lines. |" in card and r"\<img src=x\>" in card
     assert f"| linear | {100 * run.manifest.validation_macro_f1['linear']:.1f} |" in card
     assert "diagnoses no one" in card and "contains its training captions" in card

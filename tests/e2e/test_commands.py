@@ -62,7 +62,7 @@ def test_labels_have_no_effect_on_a_prediction(settings, run, table, tmp_path):
 
 
 def test_a_caption_unlike_the_training_set_is_unfamiliar(settings, run, tmp_path):
-    known = m3h_local.load_run(run).retriever.examples[9].ocr_text
+    known = m3h_local.load_run(run).examples[9].ocr_text
     table = write_rows(tmp_path / "t.jsonl", [{"text": known}, {"text": "QZ"}])
     assert [row.unfamiliar for row in m3h_local.predict(table, run=run, settings=settings)] == [False, True]
 
@@ -80,8 +80,8 @@ def test_evaluate_scores_a_moved_run(m3h, run, tmp_path):
 
 def test_the_index_holds_training_rows_only(run):
     loaded = m3h_local.load_run(run)
-    assert (len(loaded.retriever.index), loaded.manifest.data["validation"].rows) == (30, 6)
-    assert loaded.retriever.index.ndim == 2 * 64
+    assert (len(loaded.classifier.retriever.index), loaded.manifest.data["validation"].rows) == (30, 6)
+    assert loaded.classifier.retriever.index.ndim == 2 * 64
     assert set(loaded.manifest.decision.weights) == {"linear", "bart"}
 
 
@@ -153,7 +153,7 @@ def test_the_demo_runs_every_stage_and_can_be_repeated(m3h, tmp_path):
     for heading in ("Label", "Cause-effect", "Figurative", "Mental state", "Neighbours"):
         assert first.out.count(f"\n  {heading}") == 4
     run = m3h_local.load_run(tmp_path / "demo" / "run")
-    assert run.bart_folder and run.gate
+    assert run.bart_files and run.classifier.gate
 
 
 def test_every_public_name_exists_and_help_imports_no_model_library():

@@ -76,8 +76,8 @@ def test_ranks_share_out_a_folder_of_images_and_train_in_bf16(config_file, setti
     run = load_run(tmp_path / "run")
     assert run.manifest.bart.precision == "bf16"
     rows = {row.id: row for row in predict(tmp_path / "sorted", run=run, settings=settings)}
-    assert len(run.retriever.examples) == 6
-    for example in run.retriever.examples:
+    assert len(run.examples) == 6
+    for example in run.examples:
         assert example.ocr_text == rows[example.id].ocr_text
         assert example.labels == (("Nervousness", "Impending Doom")[example.id.startswith("ID")],)
 

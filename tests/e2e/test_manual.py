@@ -17,6 +17,7 @@ from m3h_local import settings as settings_module
 from m3h_local.cli import app, main
 from m3h_local.data.predictions import parse_predictions, read_predictions_table
 from m3h_local.data.task_files import load_task
+from m3h_local.label_space import LabelSpace
 from tests.support import invented, tiny_models
 from tests.support.processes import ROOT
 
@@ -85,7 +86,7 @@ def desk(tiny, run, memes, teacher, tmp_path, monkeypatch):
 
 def shape(line):
     """What is left of a line of output without what depends on the data and the models."""
-    line = re.sub("|".join(load_task("anxiety").with_none().labels), "LABEL", line)
+    line = re.sub("|".join(LabelSpace.with_none(load_task("anxiety")).outputs.labels), "LABEL", line)
     return re.sub(r"\s*\d[\d,]*(\.\d+)?", " N", line).strip()
 
 

@@ -76,7 +76,7 @@ def test_flags_override_what_the_run_had_and_the_command_says_what_it_kept(m3h, 
     result = m3h("train", "--from", run, "--add", changed, "--head", "linear", "--out", tmp_path / "next")
     assert "Kept from the run: 36 labelled rows" in result.err and "classifier.head=linear" in result.err
     labels = {row["id"]: row["labels"] for row in read_rows(tmp_path / "next" / "examples.jsonl")}
-    assert (len(labels), labels["N0"], load_run(tmp_path / "next").bart_folder) == (
+    assert (len(labels), labels["N0"], load_run(tmp_path / "next").manifest.bart) == (
         36,
         ["Restlessness"],
         None,
@@ -154,7 +154,7 @@ def test_an_average_covers_the_labels_that_the_rows_have_and_the_baseline_learns
     guesses = model.fit(terms.of(learnt), [row["label"] for row in table]).predict(terms.of(scored))
     written = (tmp_path / "scores.md").read_text()
     assert f"logistic regression | {100 * f1_score(truth, guesses, average='macro'):.1f} [" in written
-    assert "mean over 3 labels, since no row has none" in written
+    assert "averaged over 3 labels (no row has none)" in written
 
 
 def test_a_catch_all_takes_the_place_of_none(settings, tmp_path):

@@ -102,7 +102,11 @@ def test_a_version_5_run_predicts_as_it_did_and_gives_back_its_rows(settings, tm
         assert row.scores == pytest.approx(then["scores"], abs=1e-4)
     run = train(from_run=V5 / "run", out=tmp_path / "next", settings=settings.updated({"encoder.model": ""}))
     assert run.manifest.data == load_run(V5 / "run").manifest.data
-    assert (len(run.labelled), run.training_data.added, len(run.training_data.background)) == (7, 1, 5)
+    assert (len(run.labelled), sum(m.added for m in run.labelled), len(run.training_data.background)) == (
+        7,
+        1,
+        5,
+    )
 
 
 def test_version_3_prepared_data_is_still_a_blind_sample(settings, tmp_path):
@@ -213,7 +217,7 @@ def test_version_2_prepared_data_brings_its_picture_features(settings, downloade
         named | {"classifier.head": "linear", "encoder.model": "", "reasoner.engine": "none"}
     )
     run = train(V2 / "prepared", task="anxiety", out=tmp_path / "run", settings=seeing)
-    assert run.linear.anchors["picture"].any(axis=1).tolist() == [True] * 8
+    assert run.classifier.heads.get("linear").anchors["picture"].any(axis=1).tolist() == [True] * 8
 
 
 def test_version_2_cached_rows_are_read(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from m3h_local import M3HError, Source, ablate, evaluate, train
-from m3h_local.classifier.fit import RunFitter
+from m3h_local.classifier.classifier import Classifier
 from m3h_local.classifier.retrieval import Retriever
 from m3h_local.classifier.ridge import learner
 from m3h_local.experiments.results import Ablation, AblationRow
@@ -33,13 +33,13 @@ def split(tmp_path):
 
 @pytest.fixture
 def fits(monkeypatch):
-    calls, fit = [], RunFitter.fit
+    calls, fit = [], Classifier.fit
 
     def watched(self, rows, left_out):
         calls.append((self, rows.training, rows.validation))
         return fit(self, rows, left_out)
 
-    monkeypatch.setattr(RunFitter, "fit", watched)
+    monkeypatch.setattr(Classifier, "fit", watched)
     return calls
 
 
@@ -139,7 +139,7 @@ def test_seeds_and_folds_that_share_their_training_rows_share_the_fit(
 def test_a_killed_grid_resumes_and_keeps_another_grids_tables(m3h, config_file, split, fits, tmp_path):
     command = ["ablate", "--task", "anxiety", "--train", split[0], "--test", split[1], "--grid", "components"]
     command += ["--head", "linear", "--only", "ocr", "--only", "fcs", "--out", tmp_path / "out"]
-    kill(*command, "--config", config_file, at="m3h_local.classifier.fit.RunFitter.fit", call=5)
+    kill(*command, "--config", config_file, at="m3h_local.classifier.classifier.Classifier.fit", call=5)
     first, second = m3h(*command), m3h(*command)
     assert (first.code, first.out, len(fits)) == (0, second.out, 2)
     changed = [*command, "--set", "training.linear_penalty=2"]

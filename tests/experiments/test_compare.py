@@ -4,7 +4,7 @@ import re
 import pytest
 
 from m3h_local import M3HError, compare, prepare
-from m3h_local.classifier.fit import RunFitter
+from m3h_local.classifier.classifier import Classifier
 from m3h_local.experiments.results import Difference
 from m3h_local.experiments.verdicts import Judgement
 from tests.support.invented import anxiety_rows, depression_rows, draw_caption, source_rows, write_rows
@@ -53,7 +53,7 @@ def test_the_command_tells_a_worse_source_from_one_that_can_replace_the_first(m3
 
 @pytest.mark.parametrize("head", ["linear", "blend"])
 def test_arms_differ_in_their_reasoning_alone(compared, monkeypatch, head):
-    fits, fit = [], RunFitter.fit
+    fits, fit = [], Classifier.fit
 
     def watched(self, rows, left_out):
         training, validation = rows.training, rows.validation
@@ -63,7 +63,7 @@ def test_arms_differ_in_their_reasoning_alone(compared, monkeypatch, head):
         fits.append((self.settings.seed, seen, training.memes[0].reasoning_source))
         return fit(self, rows, left_out)
 
-    monkeypatch.setattr(RunFitter, "fit", watched)
+    monkeypatch.setattr(Classifier, "fit", watched)
     sources = {"a": source_rows("telling", 6), "b": anxiety_rows(6)[::-1]}
     for _ in range(2):
         compared(sources, head=head, text_from="b", folds=2)

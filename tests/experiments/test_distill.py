@@ -91,8 +91,9 @@ def test_an_adapter_writes_what_it_was_taught_and_leaves_transcription_alone(
 
     texts = []
     for name, settings in (("a", plain), ("b", adapted)):
-        pipeline = Pipeline(settings.updated({"cache": tmp_path / name, "redo": "ocr,reasoning"}))
-        pipeline.vision.unload = lambda: None  # As between two rounds of one command.
+        pipeline = Pipeline(
+            settings.updated({"cache": tmp_path / name, "redo": "ocr,reasoning"}), keep_reasoner=True
+        )
         memes = load(lessons, load_task("anxiety"), settings).memes
         texts.append([pipeline.read([meme])[0].ocr_text for meme in memes[:2]])
     assert texts[0] == texts[1]

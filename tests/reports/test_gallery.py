@@ -215,7 +215,7 @@ def test_reviewed_rows_alone_are_saved_and_train_reads_them(m3h, page, run, tabl
     flags = ("--task", "anxiety", "--head", "linear", "--out", tmp_path / "again")
     trained = m3h("train", "--train", table, "--add", corrections, *flags)
     assert trained.code == 0, trained.err
-    examples = {meme.id: meme for meme in m3h_local.load_run(tmp_path / "again").retriever.examples}
+    examples = {meme.id: meme for meme in m3h_local.load_run(tmp_path / "again").examples}
     assert examples["deep/b.jpg"].labels == ("Restlessness",)
     assert examples["deep/b.jpg"].image_hash
 

@@ -8,6 +8,7 @@ from hypothesis import settings as examples
 from hypothesis import strategies as st
 
 from m3h_local import load_run, load_settings, predict, prepare, train
+from m3h_local.classifier.run.continuation import settings_to_predict
 from m3h_local.runtime import devices, weight_packing
 from m3h_local.runtime.int8 import Int8Linear
 from m3h_local.runtime.weight_packing import pack_weights
@@ -118,7 +119,7 @@ def test_a_run_keeps_the_precision_of_its_features_on_any_machine(configure, cpu
     prepare(anxiety_rows(4), task="anxiety", out=tmp_path / "prepared", settings=configure(AUTO))
     cpu("asimd")
     elsewhere = configure(AUTO | {"cache": tmp_path / "empty"})
-    assert run.settings_on(elsewhere).flat().items() >= IN_INT8.items()
+    assert settings_to_predict(run, elsewhere).flat().items() >= IN_INT8.items()
     for row, then in zip(predict(tmp_path / "prepared", run=run, settings=elsewhere), here, strict=True):
         assert row.scores == pytest.approx(then.scores, abs=1e-4)
 
@@ -138,7 +139,7 @@ def test_a_released_run_stays_in_floats(cpu, tmp_path):
     models |= dict.fromkeys(("classifier.model", "encoder.model"), str(STORED / "classifier"))
     settings = load_settings("cpu", overrides={"cache": tmp_path, "device": "cpu", **models})
     run = load_run(STORED / "run")
-    assert not Encoder(run.settings_on(settings)).is_int8
+    assert not Encoder(settings_to_predict(run, settings)).is_int8
     rows = predict(STORED / "memes.jsonl", run=run, settings=settings.updated({"flag_sensitive": False}))
     for row, then in zip(rows, read_rows(STORED / "predictions.jsonl"), strict=True):
         assert row.scores == pytest.approx(then["scores"], abs=1e-4)

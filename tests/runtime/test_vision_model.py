@@ -173,7 +173,11 @@ def test_a_batch_too_large_for_memory_is_split_evenly(monkeypatch, fitting, size
 @pytest.mark.parametrize("name", SAVERS)
 def test_nf4_quantises_the_language_model_alone_and_reasons(configure, checkpoints, memes, name):
     pipeline = Pipeline(configure({"reasoner.model": checkpoints(name), "reasoner.quantization": "nf4"}))
-    linear = {key: m for key, m in pipeline.vision.model.named_modules() if isinstance(m, torch.nn.Linear)}
+    linear = {
+        key: m
+        for key, m in VisionModel(pipeline.settings, pipeline.pool).model.named_modules()
+        if isinstance(m, torch.nn.Linear)
+    }
     quantised = {key for key, module in linear.items() if isinstance(module, bitsandbytes.nn.Linear4bit)}
     language = ("model.language_model", "model.text_model")
     assert quantised == {key for key in linear if key.startswith(language)} != set()

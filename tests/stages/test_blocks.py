@@ -27,7 +27,7 @@ LINEAR = {"classifier.head": "linear", "reasoner.engine": "none"}
 
 
 class Colour(Extractor):
-    blocks, stage = (Block("colour", "picture", weight=4),), "colour"
+    blocks, name = (Block("colour", "picture", weight=4),), "colour"
 
     def encode(self, inputs):
         return np.array([np.mean(picture, axis=(0, 1)) for picture in inputs])
@@ -52,7 +52,7 @@ def test_a_new_block_takes_one_class_and_one_line(configure, coloured, monkeypat
         return evaluate(coloured[24:], run=tmp_path / name, settings=settings).macro_f1
 
     before, rows = score("before"), predict(coloured, run=tmp_path / "before", settings=settings)
-    monkeypatch.setattr(registry, "EXTRACTORS", [*registry.EXTRACTORS, Colour])
+    monkeypatch.setattr("m3h_local.stages.pipeline.EXTRACTORS", [*registry.EXTRACTORS, Colour])
     assert (before < 0.5, score("after")) == (True, 1)
     assert predict(coloured, run=tmp_path / "before", settings=settings) == rows
 
@@ -61,7 +61,7 @@ def test_pictures_are_a_block_beside_the_encoders_states(configure, coloured, tm
     siglip = tiny_models.save_siglip(tmp_path / "siglip")
     seeing = configure(LINEAR | {"picture.model": siglip})
     run = train(coloured[:24], task="anxiety", out=tmp_path / "run", settings=seeing)
-    assert set(run.linear.anchors) == {"picture", "text_embedding", "text_states"}
+    assert set(run.classifier.heads.get("linear").anchors) == {"picture", "text_embedding", "text_states"}
     assert siglip in [need.name for need in needed_models(load_settings("cpu"), run)]
     assert evaluate(coloured[24:], run=run, settings=seeing).macro_f1 == 1
     assert cache_sizes(settings=seeing)["picture-features"] > 0
@@ -81,7 +81,7 @@ def test_a_run_without_an_index_keeps_no_captions_and_still_knows_its_rows(confi
     indexed = train(table, task="anxiety", out=tmp_path / "indexed", settings=configure(plain))
     bare = configure({"classifier.head": head, "retrieval.index": False})
     run = train(table, task="anxiety", out=tmp_path / "indexed", settings=bare, force=True)
-    assert load_run(tmp_path / "indexed").retriever is None
+    assert load_run(tmp_path / "indexed").classifier.retriever is None
     assert not {"examples.jsonl", "index.usearch"} & {path.name for path in (tmp_path / "indexed").iterdir()}
     assert run.manifest.label_counts == indexed.manifest.label_counts
 

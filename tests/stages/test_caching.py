@@ -8,14 +8,14 @@ import torch
 from m3h_local import M3HError, Source, predict, prepare, train
 from m3h_local.classifier.bart.model import BartClassifier
 from m3h_local.errors import RowError
-from m3h_local.stages.cache.function import RowStage, Stage
+from m3h_local.stages.cache.function import CachedFunction
 from m3h_local.stages.cache.row_store import RowStore
 from m3h_local.stages.features.encoder_states import Encoder
 from m3h_local.stages.features.sentence_embedding import Embedder
 from m3h_local.stages.vlm.model import VisionModel
 from tests.support.invented import draw_caption, write_rows
 
-STAGE = Stage("shout", 1, {"model": "a"}, {"loud": "string"}, batch_size=4)
+STAGE = CachedFunction("shout", 1, {"model": "a"}, {"loud": "string"}, 4, content=str, compute=None)
 
 
 class Shouter:
@@ -23,7 +23,7 @@ class Shouter:
         self.seen, self.fault = [], fault
 
     def run(self, words, cache, stage=STAGE):
-        return RowStage(stage, str, self.compute).run(words, cache)
+        return replace(stage, compute=self.compute).run(words, cache)
 
     def compute(self, batch):
         self.fault(batch)

@@ -17,6 +17,7 @@ from m3h_local.files import digest
 from m3h_local.records import Sections
 from m3h_local.runtime import devices
 from m3h_local.runtime.int8 import Int8Linear
+from m3h_local.runtime.pool import ModelPool
 from m3h_local.stages.cache.function import Earlier
 from m3h_local.stages.cache.row_store import RowStore
 from m3h_local.stages.ocr.paddle import PaddleReader
@@ -104,9 +105,9 @@ def test_reasoning_is_shared_only_by_jobs_in_one_precision(configure, captioned,
 
 def test_comet_names_its_precision_too(configure, cpu, tmp_path):
     settings = configure(AUTO | {"comet.model": tiny_models.save_comet(tmp_path / "comet")})
-    in_fp32 = CometReasoner(settings).function().stage
+    in_fp32 = CometReasoner(settings, ModelPool()).function()
     cpu("avx512_bf16")
-    in_bf16 = CometReasoner(settings).function().stage
+    in_bf16 = CometReasoner(settings, ModelPool()).function()
     assert in_fp32.key("a") != in_bf16.key("a")
     assert in_fp32.earlier.identity == in_fp32.identity | {"precision": "auto"}
 

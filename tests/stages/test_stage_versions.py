@@ -23,7 +23,7 @@ from m3h_local.data.task_files import load_task
 from m3h_local.records import Meme
 from m3h_local.settings import OcrSettings, ReasonerSettings
 from m3h_local.stages import reposts
-from m3h_local.stages.cache.function import RowStage
+from m3h_local.stages.cache.function import CachedFunction
 from m3h_local.stages.cache.row_store import as_floats
 from m3h_local.stages.features.encoder_states import Encoder
 from m3h_local.stages.features.extractor import Extractor
@@ -117,10 +117,10 @@ SUMMARIES = {
 @pytest.fixture
 def observe(configure, tmp_path, request, monkeypatch):
     """Runs a case through the product, and gives the keys and the rows of its stage."""
-    calls, run = [], RowStage.run
+    calls, run = [], CachedFunction.run
 
-    def watched(self, items, cache):
-        calls.append((self.stage, outcomes := run(self, items, cache)))
+    def watched(self, items, cache, **options):
+        calls.append((self, outcomes := run(self, items, cache, **options)))
         return outcomes
 
     def observed(case):
@@ -136,7 +136,7 @@ def observe(configure, tmp_path, request, monkeypatch):
                 rows += [{name: SUMMARIES.get(name, str)(own) for name, own in row.items()} for row in found]
         return json.loads(json.dumps({"keys": keys, "rows": rows}))
 
-    monkeypatch.setattr(RowStage, "run", watched)
+    monkeypatch.setattr(CachedFunction, "run", watched)
     return observed
 
 
@@ -193,7 +193,7 @@ def test_every_stage_and_engine_has_a_case():
         node.args[0].value
         for path in Path(m3h_local.__file__).parent.rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
-        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Stage"
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "CachedFunction"
         if node.args and isinstance(node.args[0], ast.Constant)
     }
     extractors = [kind for kind in Extractor.__subclasses__() if kind.__module__.startswith("m3h_local")]

@@ -4,15 +4,18 @@ import subprocess
 import sys
 import threading
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from m3h_local import M3HError, predict, prepare, train
 from m3h_local.data.images import decode
 from m3h_local.records import Meme
+from m3h_local.runtime.models.store import StoredModel
 from m3h_local.stages import pipeline
-from m3h_local.stages.cache.function import RowStage, Stage
-from m3h_local.stages.loop import Step, Steps
+from m3h_local.stages.cache.function import CachedFunction
+from m3h_local.stages.loop import Loop
+from m3h_local.stages.stage import Stage
 from tests.support import tiny_models
 from tests.support.invented import anxiety_rows, draw_caption
 
@@ -35,69 +38,108 @@ def test_each_picture_is_decoded_once_and_few_are_held(configure, seeing, pictur
 
     def counted(content):
         decoded[content] += 1
-        held.append(len(decode._kept.get() or ()))
         return original(content)
 
+    def watched(self, memes, finish=Loop._finish):
+        held.append(len(memes[0].decoded))
+        return finish(self, memes)
+
     monkeypatch.setattr(decode, "decode", counted)
+    monkeypatch.setattr(Loop, "_finish", watched)
     monkeypatch.setattr(pipeline, "FEWEST_PICTURES", 2)
     monkeypatch.setattr(
         "m3h_local.stages.reposts.THUMBNAIL_GAP", 0
     )  # A pair that may be copies is looked at again.
     settings = configure(seeing | {"reasoner.batch_size": 2})
     command(pictures, task="anxiety", out=pictures.parent / "out.jsonl", settings=settings)
-    assert (list(decoded.values()), max(held)) == ([1] * 5, 1)
+    assert (list(decoded.values()), max(held)) == ([1] * 5, 2)
     assert {"reasoning", "picture-features", "reposts"} <= {path.name for path in settings.cache.iterdir()}
 
 
-def step(name, work):
-    def compute(memes):
-        work([meme.id for meme in memes])
-        return [{"text": name} for _ in memes]
+class Shouting(Stage):
+    """A whole stage. It tells `work` of each batch."""
 
-    stage = RowStage(Stage(name, 1, {}, {"text": "string"}, 2), lambda meme: meme.id, compute)
-    return Step(stage, lambda meme: not meme.error, lambda meme, _: meme)
+    def __init__(self, settings, name="shouting", work=list):
+        def compute(memes):
+            work([meme.id for meme in memes])
+            return [{"loud": meme.ocr_text.upper()} for meme in memes]
+
+        super().__init__(settings)
+        self.function = CachedFunction(name, 1, {}, {"loud": "string"}, 2, lambda meme: meme.id, compute)
+
+    def inputs(self, meme):
+        return [] if meme.error else [meme]
+
+    def fill(self, meme, item, result):
+        return replace(meme, ocr_text=result["loud"])
 
 
 def numbered(numbers):
     return [Meme(str(number), image_hash=str(number)) for number in numbers]
 
 
-def test_the_next_memes_are_read_while_these_are_reasoned_about(tmp_path):
+def test_a_new_stage_takes_one_class_and_one_line(settings):
+    own, memes = pipeline.Pipeline(settings), [Meme("a", ocr_text="so"), Meme("b", ocr_text="tired")]
+    own.stages.append(Shouting(settings))
+    assert [meme.ocr_text for meme in own.read(memes[:1])] == ["SO"]
+    assert own.finished(memes) == [True, False]
+
+
+def test_the_next_memes_are_read_while_these_are_reasoned_about(settings):
     read = {name: threading.Event() for name in "024"}
 
     def reason(names):
         if (following := str(int(names[0]) + 2)) in read:
             assert read[following].wait(20)
 
-    each = [step("reading", lambda names: read[names[0]].set()), step("reasoning", reason)]
-    assert Steps(each, tmp_path, 2, reads_ahead=True).apply(numbered(range(6))) == numbered(range(6))
+    stages = [
+        Shouting(settings, "first", lambda names: read[names[0]].set()),
+        Shouting(settings, "second", reason),
+    ]
+    assert Loop(stages, 2, 2, reads_ahead=True).run(numbered(range(6))) == numbered(range(6))
 
 
 def test_paddle_reads_ahead_only_for_a_reasoner_on_a_gpu(configure, paddle, monkeypatch):
+    loops = []
+    monkeypatch.setattr(Loop, "run", lambda self, *_: loops.append(self) or [])
+
     def reads_ahead(more):
-        return (
-            pipeline.Pipeline(configure(more))._steps([Meme("a", image="a.png")], pipeline.ALONE).reads_ahead
-        )
+        pipeline.Pipeline(configure(more)).read([Meme("a", image="a.png")])
+        return loops[-1].reads_ahead
 
     assert not reads_ahead(paddle)
     monkeypatch.setattr(pipeline, "wants_gpu", lambda _: True)
-    assert [reads_ahead(own) for own in (paddle, {}, paddle | {"reasoner.engine": "none"})] == [
-        True,
-        False,
-        False,
-    ]
+    assert reads_ahead(paddle) and not reads_ahead({"ocr.engine": "vlm"})
+    assert not reads_ahead(paddle | {"reasoner.engine": "none"})
 
 
-def test_a_resumed_job_fills_its_batches(tmp_path):
+def test_a_resumed_job_fills_its_batches(settings):
     batches = []
-    Steps([step("reading", batches.append)], tmp_path, 2).apply(numbered([1, 3]))
-    Steps([step("reading", batches.append)], tmp_path, 2).apply(numbered(range(6)))
+    for numbers in ([1, 3], range(6)):
+        Loop([Shouting(settings, work=batches.append)], 2, 2).run(numbered(numbers))
     assert batches == [["1", "3"], ["0", "2"], ["4", "5"]]
 
 
-def test_faults_in_a_row_are_counted_from_one_window_to_the_next(tmp_path):
+def test_faults_in_a_row_are_counted_from_one_window_to_the_next(settings):
     with pytest.raises(M3HError, match="Stopped after 25"):
-        Steps([step("reading", lambda _: 1 / 0)], tmp_path, 2).apply(numbered(range(40)))
+        Loop([Shouting(settings, work=lambda _: 1 / 0)], 2, 2).run(numbered(range(40)))
+
+
+def test_the_picture_model_is_loaded_once_for_pictures_and_phrases(
+    configure, pictures, tmp_path, monkeypatch
+):
+    loads, load = [], StoredModel.load
+    monkeypatch.setattr(
+        StoredModel,
+        "load",
+        lambda self, *given, **more: loads.append(self.setting) or load(self, *given, **more),
+    )
+    own = {
+        "picture.model": tiny_models.save_siglip(tmp_path / "siglip", with_tokenizer=True),
+        "cache": tmp_path / "cold",
+    }
+    predict(pictures, task="anxiety", settings=configure(own | {"reasoner.engine": "none"}))
+    assert loads.count("picture.model") == 1 and (tmp_path / "cold" / "picture-phrases").exists()
 
 
 @pytest.mark.slow

@@ -16,7 +16,6 @@ from m3h_local.notices import log, some
 from m3h_local.records import Floats, Meme, VectorKey
 from m3h_local.runtime.devices import Hardware, choose_hardware, chosen_precision
 from m3h_local.runtime.models.store import StoredModel
-from m3h_local.runtime.pool import ModelPool
 from m3h_local.runtime.ranks import ALONE, Ranks
 from m3h_local.settings import Settings
 from m3h_local.stages.cache.function import CachedFunction
@@ -42,11 +41,6 @@ class Extractor(Stage[Input]):
     version: ClassVar[int] = 1
     # The section of the settings that names its model, if it has one.
     role: ClassVar[str] = ""
-
-    def __init__(self, settings: Settings, pool: ModelPool) -> None:
-        super().__init__(settings, pool)
-        # The labelling page has several threads, and a tokenizer serves one at a time.
-        self._turn = pool.turn(self.role)
 
     @classmethod
     def is_wanted(cls, settings: Settings) -> bool:
@@ -87,7 +81,7 @@ class Extractor(Stage[Input]):
         }
 
     def _endings(self, texts: Sequence[str]) -> list[Result]:
-        with self._turn:
+        with self.pool.turn(self.role):
             return [{"ending": self._ending(text)} for text in texts]
 
     def _ending(self, text: str) -> str:
@@ -105,11 +99,12 @@ class Extractor(Stage[Input]):
     def revision(self) -> str:
         return self.stored.revision if self.role else ""
 
-    def prepare(self, memes: Sequence[Meme], ranks: Ranks) -> None:
+    @cached_property
+    def function(self) -> CachedFunction[Input]:  # type: ignore[override]
         identity = {"revision": self.revision, "precision": chosen_precision(self.settings), **self.options}
         identity |= {"quantization": "int8"} if self.is_int8 else {}
         batch_size, content = self.settings.embedder.batch_size, attrgetter("key.content")
-        self.function = CachedFunction(
+        return CachedFunction(
             self.name,
             self.version,
             identity,
@@ -156,7 +151,7 @@ class Extractor(Stage[Input]):
 
     def _compute(self, inputs: Sequence[Input]) -> list[Result]:
         read = [whole_picture(own.meme) if self.reads_pictures() else own.key.content for own in inputs]
-        with self._turn:
+        with self.pool.turn(self.role):
             vectors = self.encode(read)
         if not np.isfinite(vectors).all():
             raise FloatingPointError("its output is not finite. Try --set precision=fp32")
