@@ -20,6 +20,7 @@ from m3h_local.data.groups import assign_groups
 from m3h_local.data.images.decode import picture_of, whole_picture
 from m3h_local.errors import RowError
 from m3h_local.records import Meme
+from m3h_local.settings import Settings
 from m3h_local.stages.cache.function import CachedFunction
 from m3h_local.stages.cache.row_store import Result
 from m3h_local.stages.stage import Stage

@@ -216,3 +216,23 @@ def test_stored_corrections_are_taken_up(settings, out, version):
         assert list(session.decisions.labelled().values()) == [("Nervousness",), ("Restlessness",), ("none",)]
         assert session.decisions.is_skipped(3) == (version == "v4")
     assert json.loads(out.read_text().splitlines()[0])["format_version"] == 1 + (version == "v4")
+
+
+def test_the_saved_run_gives_the_scores_that_the_page_shows(settings, out, tmp_path):
+    data = rows(6)
+    with session_for(data, out, settings, TASK) as session:
+        session.start()
+        for row in range(16):
+            session.decide(row, [data[row]["label"]], None, False)
+        session.save_run()
+        eventually(lambda: session.state()["saving"][:13], "Saved the run")
+        eventually(lambda: bool(session.state()["curve"]) and session.suggester._is_fresh.all())
+        shown = [score for row in range(16, 24) for score in session.item(row)["scores"]]
+        learnt = session.suggester.lesson.classifier.heads["linear"]
+    saved = m3h_local.predict(data[16:], run=tmp_path / "decisions-run", settings=settings)
+    assert [score for row in saved for score in row.scores.values()] == pytest.approx(shown, abs=2e-3)
+    assert (
+        learnt.prior.definitions.adapted_to
+        == m3h_local.load_run(tmp_path / "decisions-run").manifest.adapted_to
+        > 0
+    )

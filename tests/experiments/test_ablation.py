@@ -1,5 +1,6 @@
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -35,9 +36,11 @@ def split(tmp_path):
 def fits(monkeypatch):
     calls, fit = [], Classifier.fit
 
-    def watched(self, rows, left_out):
-        calls.append((self, rows.training, rows.validation))
-        return fit(self, rows, left_out)
+    def watched(rows, settings, linear, bart, searches_by):
+        calls.append(
+            (SimpleNamespace(settings=settings, searches_by=searches_by), rows.training, rows.validation)
+        )
+        return fit(rows, settings, linear, bart, searches_by)
 
     monkeypatch.setattr(Classifier, "fit", watched)
     return calls
