@@ -17,7 +17,7 @@ from m3h_local.data.groups import assign_groups
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
 from m3h_local.label_space import LabelSpace
-from m3h_local.notices import log, some
+from m3h_local.notices import count, log, some
 from m3h_local.records import Floats, Meme
 from m3h_local.stages.features.blocks import TEXT, Features
 from m3h_local.stages.features.extractor import Extractor
@@ -44,9 +44,11 @@ class Codebook:
         return adapted(head, features, self._background) if len(features.memes) >= FEWEST_MEMES else head
 
     def classifier(self, collection: Sequence[Meme] = ()) -> Classifier:
-        return Classifier.of_definitions(
-            self.labels, self.head(collection), self.pipeline.settings, self._examples
-        )
+        if size := (head := self.head(collection)).adapted_to:
+            log.info(
+                f"The definitions were adapted to {count(size, 'meme')}, so a label depends on the others."
+            )
+        return Classifier.of_definitions(self.labels, head, self.pipeline.settings, self._examples)
 
     @cached_property
     def _starter(self) -> list[Meme]:

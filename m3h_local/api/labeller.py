@@ -18,7 +18,6 @@ from m3h_local.data.images.find import is_image
 from m3h_local.data.loaded import Data, Picture, Source
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
-from m3h_local.label_space import LabelSpace
 from m3h_local.notices import count, log, some
 from m3h_local.records import Floats, Neighbor, Predictions
 from m3h_local.reports.gallery import Collection
@@ -100,7 +99,7 @@ class Labeller:
                 share = f"{len(memes):,} of {len(loaded.memes):,}"
                 log.warning(f"{share} rows are finished with these settings and this cache.")
             predictions, run = predictor.predict(memes, ranks) if memes else ([], None)
-            task = self.task if self._run else LabelSpace.with_none(task).scored
+            task = predictor.labels.scored
             if out is not None and ranks.is_first:
                 write_predictions(Path(out).expanduser(), predictions, list(task.labels))
             if save_run is not None and run:
@@ -139,9 +138,7 @@ class Labeller:
     def _features(self, data: Data | Source, *, reasons: bool = True) -> Features:
         loaded = load(data, self.task, self.settings, with_labels=False)
         with self._turn() as predictor:
-            features = predictor.features(
-                predictor.pipeline.read(loaded.memes, text_only=not reasons, quiet=True)
-            )
+            features = predictor.features(loaded.memes, text_only=not reasons)
         if failed := [f"{meme.id} ({meme.error})" for meme in features.memes if meme.error]:
             log.warning(f"{count(len(failed), 'row')} failed: {some(failed)}.")
         return features

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from m3h_local.data.sources import with_image_hashes
 from m3h_local.files import digest
-from m3h_local.records import BLIND, Floats, Indicators, Meme
+from m3h_local.records import BLIND, Floats, Meme
 from m3h_local.stages.features.blocks import TEXT, Block, Features
 
 RowNumbers = NDArray[np.intp]
@@ -26,7 +26,7 @@ class Pool:
         self.shuffled: RowNumbers = np.argsort([digest([*draw, meme.id]) for meme in memes], kind="stable")
         self.is_read, self.has_failed = np.zeros((2, len(memes)), dtype=bool)
         self.blocks: dict[Block, Floats] = {}
-        self.sensitive: dict[int, bool] = {}
+        self.sensitive: dict[int, bool | None] = {}
         self._lock = Lock()
 
     def __len__(self) -> int:
@@ -49,7 +49,7 @@ class Pool:
         blocks = {block: own[rows] for block, own in self.blocks.items()}
         return Features([TEXT.of(self.memes[row]) for row in rows], blocks)
 
-    def add(self, rows: RowNumbers, features: Features, sensitive: Indicators | None) -> None:
+    def add(self, rows: RowNumbers, features: Features, sensitive: Sequence[bool | None]) -> None:
         for block, vectors in features.blocks.items():
             known = self.blocks.get(block)
             # A block that every meme so far has lacked has no columns yet.
@@ -60,7 +60,6 @@ class Pool:
         with self._lock:
             for row, read in zip(rows.tolist(), features.memes, strict=True):
                 self.memes[row] = replace(self.memes[row], ocr_text=read.ocr_text, ocr_source=read.ocr_source)
-        if sensitive is not None:
-            self.sensitive.update(zip(rows.tolist(), sensitive.tolist(), strict=True))
+        self.sensitive.update(zip(rows.tolist(), sensitive, strict=True))
         self.has_failed[rows] = [bool(meme.error) for meme in features.memes]
         self.is_read[rows] = True

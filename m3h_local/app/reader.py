@@ -13,13 +13,13 @@ from m3h_local.stages.pipeline import Pipeline
 class Reader:
     def __init__(self, pool: Pool, pipeline: Pipeline, machine: Settings) -> None:
         self.pool, self._pipeline = pool, pipeline
-        self._screen = Screen(pipeline, machine) if machine.flag_sensitive else None
+        self._screen = Screen(pipeline, machine)
 
     def read(self, rows: RowNumbers) -> None:
         memes = list(map(self.pool.identified, rows.tolist()))
         self._pipeline.find_models(memes)
         features = self._pipeline.features(self._pipeline.read(memes, text_only=True, quiet=True))
-        self.pool.add(rows, features.checked(), self._screen.flags(features) if self._screen else None)
+        self.pool.add(rows, features.checked(), self._screen.flags(features.memes, features))
 
     def unread(self, wanted: Sequence[int], size: int) -> RowNumbers:
         """The `wanted` rows come first."""

@@ -1,13 +1,13 @@
-"""Whether some memes, and this machine's models, suit a classifier."""
+"""The features that a classifier is shown, and whether they and this machine's models suit it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from m3h_local.classifier.classifier import Classifier
 from m3h_local.classifier.ridge.head import KernelRidgeHead
 from m3h_local.classifier.run.store import Run
 from m3h_local.errors import M3HError
-from m3h_local.records import NOTHING_TO_READ
+from m3h_local.records import NOTHING_TO_READ, Meme
 from m3h_local.runtime.models.store import StoredModel
 from m3h_local.stages.features.blocks import EMBEDDINGS, PICTURE, TEXT_EMBEDDING, Features
 from m3h_local.stages.pipeline import Pipeline
@@ -19,7 +19,17 @@ ONLY_A_PICTURE = (
 )
 
 
-def readable(classifier: Classifier, features: Features, lacks_picture_model: bool) -> Features:
+def features_for(
+    classifier: Classifier, run: Run | None, pipeline: Pipeline, memes: Sequence[Meme]
+) -> Features:
+    """Of memes that have been read."""
+    features = pipeline.features(list(map(classifier.view_of, memes)))
+    if run:
+        _check_widths(run, pipeline, features)
+    return _readable(classifier, features, bool(run and "picture" not in run.manifest.models))
+
+
+def _readable(classifier: Classifier, features: Features, lacks_picture_model: bool) -> Features:
     """With an error on each meme that has nothing that the classifier reads."""
     linear, definitions = classifier.heads.get("linear"), classifier.definitions
     needs_picture = isinstance(linear, KernelRidgeHead) and not linear.reads_words
@@ -39,7 +49,7 @@ def readable(classifier: Classifier, features: Features, lacks_picture_model: bo
     return replace(features, memes=memes)
 
 
-def check_widths(run: Run, pipeline: Pipeline, features: Features) -> None:
+def _check_widths(run: Run, pipeline: Pipeline, features: Features) -> None:
     classifier, widths = run.classifier, dict[str, int]()
     if definitions := classifier.definitions:
         maps = {TEXT_EMBEDDING: definitions.text_map, PICTURE: definitions.picture_map}

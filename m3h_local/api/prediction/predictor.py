@@ -9,9 +9,11 @@ import numpy as np
 
 from m3h_local.api.basis import classifier_of, settings_for_definitions
 from m3h_local.api.codebook import Codebook
-from m3h_local.api.prediction import checks, triage
+from m3h_local.api.prediction import triage
+from m3h_local.api.prediction.checks import features_for, model_notices, source_notices
 from m3h_local.api.prediction.rows import outcomes, prediction
 from m3h_local.api.prediction.screen import Screen
+from m3h_local.api.prediction.triage import Triage
 from m3h_local.classifier.classifier import Classifier
 from m3h_local.classifier.run.continuation import revisions, settings_to_predict
 from m3h_local.classifier.run.recording import run_of
@@ -19,7 +21,7 @@ from m3h_local.classifier.run.store import Run
 from m3h_local.classifier.styles import attributed
 from m3h_local.errors import Miss
 from m3h_local.label_space import LabelSpace
-from m3h_local.notices import count, log
+from m3h_local.notices import log
 from m3h_local.records import BY_DEFINITIONS, Meme, Prediction
 from m3h_local.runtime.pool import ModelPool
 from m3h_local.runtime.ranks import ALONE, Ranks
@@ -41,11 +43,9 @@ class Predictor:
         self.pipeline = Pipeline(settings, ModelPool(revisions(run, settings)), keep_reasoner=keep_reasoner)
         self.pipeline.find_models()
         self.settings, self._run, self._screen = settings, run, Screen(self.pipeline, machine)
-        self._codebook, self._warn_once = (
-            Codebook(LabelSpace.with_none(task), self.pipeline),
-            cache(log.warning),
-        )
-        self._stored = run and classifier_of(run, self.pipeline)
+        self._codebook = Codebook(LabelSpace.with_none(task), self.pipeline)
+        self._stored, self._warn_once = run and classifier_of(run, self.pipeline), cache(log.warning)
+        self.labels = (self._stored or self._codebook).labels
         if self._stored and self._stored.basis == "definitions":
             log.warning(BY_DEFINITIONS)
 
@@ -54,36 +54,33 @@ class Predictor:
 
         Ranks share OCR and reasoning. The first does the rest, and the others get nothing.
         """
-        memes, classifier = self._read(memes, ranks)
+        settings, pipeline = self.settings, self.pipeline
+        given = self._checked(memes, ranks)
+        is_selective = settings.reasoner.engine != "none" and settings.reason_for != "all"
+        read, classifier = pipeline.read(given, ranks, text_only=is_selective, quiet=is_selective), None
+        if ranks.is_first:
+            read = grouped(read, settings.cache)
+            classifier = self._classifier(read)
+        if is_selective:
+            read = Triage(pipeline, ranks, self._run, classifier).reasoned(given, read)
         if classifier is None:
             return [], None
-        run = self._run or run_of(classifier, self.settings, self.pipeline.models)
-        predictions, progress = list[Prediction](), Progress("Classified", len(memes))
-        for part in in_chunks(memes):
-            features, listed = self.features(part, classifier), self.settings.retrieval.neighbors
-            flags = (
-                self._screen.flags(replace(features, memes=part)).tolist()
-                if self.settings.flag_sensitive
-                else [None] * len(part)
-            )
-            found = outcomes(classifier, part, features, classifier.predict(features, listed), listed)
-            for meme, flag, outcome in zip(part, flags, found, strict=True):
-                predictions.append(
-                    prediction(meme, **outcome, sensitive=flag, training_labels=run.training_labels(meme))
-                )
+        run = self._run or run_of(classifier, settings, pipeline.models)
+        predictions, progress = list[Prediction](), Progress("Classified", len(read))
+        for part in in_chunks(read):
+            features = features_for(classifier, self._run, pipeline, part)
+            verdicts = classifier.predict(features, settings.retrieval.neighbors)
+            found = outcomes(classifier, part, features, verdicts, settings.retrieval.neighbors)
+            for meme, outcome, flag in zip(part, found, self._screen.flags(part, features), strict=True):
+                known = run.training_labels(meme)
+                predictions.append(prediction(meme, **outcome, sensitive=flag, training_labels=known))
             progress.report(len(predictions))
         return predictions, run
 
-    def features(self, memes: Sequence[Meme], classifier: Classifier | None = None) -> Features:
-        """Of memes that have been read, as the classifier is shown them."""
+    def features(self, memes: Sequence[Meme], *, text_only: bool) -> Features:
         self.pipeline.find_models(memes)
-        classifier, run = classifier or self._classifier(), self._run
-        features = self.pipeline.features(list(map(classifier.view_of, memes)))
-        if run:
-            for notice in checks.model_notices(run, self.pipeline.models):
-                self._warn_once(notice)
-            checks.check_widths(run, self.pipeline, features)
-        return checks.readable(classifier, features, bool(run and "picture" not in run.manifest.models))
+        read = self.pipeline.read(memes, text_only=text_only, quiet=True)
+        return features_for(self._classifier(), self._run, self.pipeline, read)
 
     def finished(self, memes: Sequence[Meme]) -> list[Meme]:
         """The memes whose slow work is cached: OCR and reasoning if they need those, else every stage."""
@@ -96,7 +93,9 @@ class Predictor:
         if self._run and self._run.bart_files:
             looking_up = classifier_of(self._run, self.pipeline, only_looks_up=True)
             for rows in in_chunks([row for row in textual if is_done[row]]):
-                failures = looking_up.predict(self.features([supplied[row] for row in rows])).failures
+                failures = looking_up.predict(
+                    self.pipeline.features([supplied[row] for row in rows])
+                ).failures
                 is_done[[rows[at] for at, own in failures.items() if isinstance(own, Miss)]] = False
         return list(compress(memes, is_done))
 
@@ -106,53 +105,33 @@ class Predictor:
             collection if self.settings.definitions.adapt else ()
         )
 
-    def _read(self, memes: Sequence[Meme], ranks: Ranks) -> tuple[list[Meme], Classifier | None]:
-        """The memes with their text, reasoning and groups; and on the first rank, their classifier."""
-        settings, pipeline, supplied = self.settings, self.pipeline, self._supplied(memes)
-        memes = [
-            replace(m, reasoning_source=own.reasoning_source) for m, own in zip(memes, supplied, strict=True)
-        ]
+    def _checked(self, memes: Sequence[Meme], ranks: Ranks) -> list[Meme]:
+        """Says all that can be known before the long work, and names each source as the run knows it."""
+        settings, pipeline, run = self.settings, self.pipeline, self._run
+        supplied = pipeline.as_supplied(memes)
+        supplied = attributed(supplied, run.styles) if run and run.styles else supplied
         pipeline.find_models(memes, ranks)
-        is_selective = settings.reasoner.engine != "none" and settings.reason_for != "all"
-        if not is_selective:
-            triage.announce_savings(
-                pipeline, supplied, lambda read, choice: self._chosen(read, self._classifier(), choice), ranks
-            )
-        elif settings.reason_for == "relevant" and not self._classifier().labels.can_say_none:
-            self._warn_once(triage.ALL_ARE_RELEVANT)
-        read, classifier = pipeline.read(memes, ranks, text_only=is_selective, quiet=is_selective), None
-        if ranks.is_first:
-            classifier = self._classifier(read := grouped(read, settings.cache))
-            if not self._run and classifier.definitions and (size := classifier.definitions.adapted_to):
-                log.info(
-                    f"The definitions were adapted to {count(size, 'meme')}, "
-                    "so a label depends on the others."
-                )
-        if is_selective:
-            rows = ranks.from_first(
-                lambda: self._chosen(read, classifier, settings.reason_for) if classifier else []
-            )
-            read = triage.reasoned(pipeline, memes, read, rows, ranks)
-        return read, classifier
-
-    def _supplied(self, memes: Sequence[Meme]) -> list[Meme]:
-        """With each source of reasoning under the name by which the run knows it."""
-        reasoning, supplied = self.pipeline.reasoning, self.pipeline.as_supplied(memes)
-        if self._run and self._run.styles:
-            supplied = attributed(supplied, self._run.styles)
+        waiting = list(filter(pipeline.reasoning.inputs, supplied))
+        usable = (m for m in supplied if not m.error and (m.ocr_text or m.image or any(m.sections)))
         sources = {
-            reasoning.reasoner.source if reasoning.inputs(meme) else meme.reasoning_source or "none"
-            for meme in supplied
-            if not meme.error and (meme.image or meme.ocr_text or any(meme.sections))
+            pipeline.reasoning.reasoner.source
+            if pipeline.reasoning.inputs(m)
+            else m.reasoning_source or "none"
+            for m in usable
         }
-        for notice in checks.source_notices(self._stored, sources) if self._stored else ():
-            self._warn_once(notice)
-        return supplied
-
-    def _chosen(self, read: Sequence[Meme], classifier: Classifier, reason_for: str) -> list[int]:
-        verdicts = (classifier.predict(self.features(part, classifier)) for part in in_chunks(read))
+        if run and self._stored:
+            for notice in (*model_notices(run, pipeline.models), *source_notices(self._stored, sources)):
+                self._warn_once(notice)
+        if (
+            settings.reason_for == "relevant"
+            and settings.reasoner.engine != "none"
+            and not self.labels.can_say_none
+        ):
+            self._warn_once(triage.ALL_ARE_RELEVANT)
+        if len(waiting) >= triage.LONG_JOB and not ("reason_for" in settings.chosen or settings.redo):
+            Triage(pipeline, ranks, run, self._classifier() if ranks.is_first else None).announce_savings(
+                waiting
+            )
         return [
-            *np.flatnonzero(
-                np.concatenate([triage.worth_reasoning(classifier, own, reason_for) for own in verdicts])
-            ).tolist()
+            replace(m, reasoning_source=own.reasoning_source) for m, own in zip(memes, supplied, strict=True)
         ]

@@ -1,5 +1,6 @@
 """Finds the memes that may show self-harm, whatever the task, so that a page can blur them."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from m3h_local.api.codebook import Codebook
 from m3h_local.data.sensitive_words import is_suggestive, names_self_harm
 from m3h_local.label_space import LabelSpace
-from m3h_local.records import Indicators
+from m3h_local.records import Meme
 from m3h_local.settings import Settings
 from m3h_local.stages.features.blocks import PICTURE, TEXT_EMBEDDING, Features
 from m3h_local.stages.features.picture import PictureEncoder
@@ -38,12 +39,16 @@ class Screen:
             lent = {"picture.model": machine.picture.model, "classifier.head": "linear", "encoder.model": ""}
             self._for_pictures = Pipeline(pipeline.settings.updated(lent, chosen=False), pipeline.pool)
 
-    def flags(self, features: Features) -> Indicators:
-        memes = features.memes
+    def flags(self, memes: Sequence[Meme], features: Features) -> list[bool | None]:
+        if not self._pipeline.settings.flag_sensitive:
+            return [None] * len(memes)
         flagged = np.array([names_self_harm((meme.ocr_text, *meme.sections)) for meme in memes], dtype=bool)
         if (has_text := features.have("text")).any():
             captions = Features(memes, {TEXT_EMBEDDING: features.blocks[TEXT_EMBEDDING]})
-            matches, column = self._symptoms.text_head.matches(captions), self._column
+            matches, column = (
+                self._symptoms.text_head.matches(captions),
+                list(self._symptoms.outputs.labels).index(LABEL),
+            )
             others = np.delete(matches, column, axis=1).max(axis=1).clip(LEAST_RIVAL)
             words = SUGGESTIVE_WORD_WEIGHT * np.array([is_suggestive(meme.ocr_text) for meme in memes])
             flagged |= has_text & (matches[:, column] - others + words > TEXT_CUTOFF)
@@ -56,15 +61,11 @@ class Screen:
                 PICTURE: features.blocks[PICTURE],
             }
             flagged |= self._sights.head().matches(Features(memes, blocks)).max(axis=1) > PICTURE_CUTOFF
-        return flagged
+        return list(flagged.tolist())
 
     @cached_property
     def _symptoms(self) -> Codebook:
         return Codebook(LabelSpace(built_in_task("depression")), self._pipeline)
-
-    @property
-    def _column(self) -> int:
-        return list(self._symptoms.outputs.labels).index(LABEL)
 
     @cached_property
     def _sights(self) -> Codebook:

@@ -94,8 +94,8 @@ class DefinitionsHead:
         adapted = self.label_shifts + _mapped(self._captions(features), self.choice_map)
         return np.asarray(SLOPE * (matches - self.cutoffs) + adapted)
 
-    def contributions(self, features: Features) -> dict[str, Floats]:
-        """By part, how far it moves each logit."""
+    def by_part(self, features: Features) -> dict[str, Floats]:
+        """How far the text and the picture each move each logit."""
         return {
             part: self._as_outputs(SLOPE * own, SLOPE * own.mean(axis=1, keepdims=True))
             for part, own in self.parts(features).items()

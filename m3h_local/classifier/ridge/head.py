@@ -1,9 +1,11 @@
 """The linear head as it is stored and applied: each block adds its own term to a meme's logits."""
 
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,7 @@ from safetensors.numpy import load_file, save_file
 from scipy import sparse
 from scipy.special import log_softmax
 
+from m3h_local.analysis.metrics import Numbers
 from m3h_local.classifier.definitions.head import DefinitionsHead
 from m3h_local.classifier.ridge.kernels import Arrays, Vectors, chunks
 from m3h_local.classifier.ridge.tfidf import Terms
@@ -94,6 +97,27 @@ class KernelRidgeHead:
                 if block.name in fit.weights and (rows := vectors.have(block) & (names == name)).any():
                     added[block][rows] = self._added(fit, block, vectors, rows)
         return added
+
+    def by_part(self, features: Features) -> dict[str, Floats]:
+        """How far the text, the picture and the reasoning each move each logit. Votes count as text."""
+        parts = defaultdict[str, Any](float)
+        for block, added in self.contributions(features).items():
+            parts["text" if block.reads == "neighbors" else block.reads] += added
+        if self.prior:
+            for part, added in self.prior.definitions.by_part(features).items():
+                parts[part] += self.prior.weight * added
+        return parts
+
+    def by_word(self, features: Features, directions: Numbers) -> Iterator[tuple[int, str, float]]:
+        """By row and word of its text, how far the word's terms move the logits in that row's direction."""
+        names = fit_names(features, self.fits)
+        for block, matrix in self.terms.blocks(features.memes).items():
+            for row in np.flatnonzero(matrix.getnnz(axis=1)).tolist() if block.reads == "text" else ():
+                span = slice(*matrix.indptr[row : row + 2])
+                columns, weights = matrix.indices[span], self.fits[names[row]].weights[block.name]
+                values = matrix.data[span] * (weights[columns] @ directions[row])
+                for word, value in self.terms.by_word(block, features.memes[row], columns, values):
+                    yield row, word, value
 
     def _added(self, fit: Fit, block: Block, vectors: Vectors, rows: Indicators) -> Floats:
         own, weights, gamma = vectors.blocks[block][rows], fit.weights[block.name], fit.gammas[block.name]

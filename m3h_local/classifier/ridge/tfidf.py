@@ -5,7 +5,7 @@ How a text is cut into terms is part of a run's format. It equals scikit-learn's
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain, count, pairwise
@@ -21,7 +21,7 @@ from m3h_local.stages.features.blocks import Block
 
 WORDS, CHARACTERS = Block("text_words", "text"), Block("text_characters", "text")
 MAX_TERMS = 100_000
-_WORD = re.compile(r"\b\w\w+\b")
+_WORD, _WHOLE_WORD = re.compile(r"\b\w\w+\b"), re.compile(r"\w+(?:['’]\w+)*")
 
 
 def _words_and_pairs(text: str) -> list[str]:
@@ -94,21 +94,23 @@ class Terms:
         nothing = sparse.csr_matrix((len(memes), 0), dtype=np.float32)
         return sparse.hstack([nothing, *self.blocks(memes).values()], format="csr")
 
-    def by_word(self, block: Block, text: str, columns: NDArray[np.intp], values: Floats) -> dict[str, float]:
+    def by_word(
+        self, block: Block, meme: Meme, columns: NDArray[np.intp], values: Floats
+    ) -> Iterator[tuple[str, float]]:
         """Shares out the values of a text's terms among the words that they are part of."""
-        totals, names = defaultdict[str, float](float), self.names[block]
+        text, names = plain_letters(meme.ocr_text).lower(), self.names[block]
         value_of = {names[column]: value for column, value in zip(columns, values.tolist(), strict=True)}
         if block == WORDS:
-            for term, value in value_of.items():
-                for word in term.split():
-                    totals[word] += value / len(term.split())
-            return totals
-        grams = [(_WORD.findall(piece), _grams_of_word(piece)) for piece in text.lower().split()]
-        counts = Counter(gram for _, own in grams for gram in own)
-        for words, own in grams:
-            for word in words:
-                totals[word] += sum(value_of.get(gram, 0) / counts[gram] for gram in own) / len(words)
-        return totals
+            pieces = [(term.split(), value) for term, value in value_of.items()]
+        else:
+            grams = [(_WORD.findall(piece), _grams_of_word(piece)) for piece in text.split()]
+            counts = Counter(gram for _, own in grams for gram in own)
+            pieces = [
+                (words, sum(value_of.get(gram, 0) / counts[gram] for gram in own)) for words, own in grams
+            ]
+        # The terms cut a word at its apostrophe.
+        whole = {part: word for word in _WHOLE_WORD.findall(text) for part in re.split("['’]", word)}
+        return ((whole.get(word, word), value / len(words)) for words, value in pieces for word in words)
 
     def _weighted(self, block: Block, texts: Sequence[str]) -> Any:
         column_of = self._columns[block]
