@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
+from datetime import UTC, datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
@@ -26,8 +27,8 @@ SUPPLIED = "supplied"
 SOUGHT = "; looked for "
 SCORE_PREFIX = "score_"
 BY_DEFINITIONS = "These labels come from definitions alone, and their scores are not calibrated."
-CORRECTIONS_VERSION = 2
-PICKED, BLIND = ("confirmed", "changed", "checked"), "blind"
+CORRECTIONS_VERSION = 3
+PICKED, BLIND, PREDICTED = ("confirmed", "changed", "checked"), "blind", "predicted"
 Floats = NDArray[np.float32]
 Indicators = NDArray[np.bool_]
 
@@ -85,8 +86,9 @@ class Meme:
     # Its reasoner declined to answer.
     refused: bool = _stored(False)
     cost: Cost = field(default_factory=Cost)
-    # In a table of corrections, how it came to be labelled: one of `PICKED`, `random` or `BLIND`.
+    # In our own tables, how and when it was labelled. The first is one of the marks above, or `random`.
     review: str = _stored("")
+    decided_at: str = _stored("")
     # It came from a table that was added to the training rows.
     added: bool = _stored(False)
     # Those that prepared data or a run brought along, and those that a stage has just made.
@@ -129,6 +131,11 @@ def _shipped_captions() -> dict[str, str]:
     tables = (RESOURCES / STARTER).glob("*.jsonl")
     rows = (json.loads(line) for table in tables for line in table.read_bytes().splitlines())
     return {row["id"]: row["ocr_text"] for row in rows}
+
+
+def now() -> str:
+    """As a browser writes it, so that the later of two times is the greater text."""
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def checked_for_words(meme: Meme) -> Meme:

@@ -45,7 +45,7 @@ def true_labels(sample: Loaded, posts: Sequence[Meme], task: Task) -> dict[int, 
             f"{FEWEST_LABELLED}. Label a random sample of them; their ids are {some(sorted(by_id), 3)}."
         )
     if strays:
-        log.warning(f"Not used, as they are not among the posts: {some(strays)} of {sample.name}.")
+        log.warning(f"Not used, as no post has their picture, or their id: {some(strays)} of {sample.name}.")
     return truth
 
 

@@ -108,10 +108,8 @@ def _trained(
     is_prepared = any(key.role == "embedder" for meme in memes for key in meme.vectors)
     if not is_prepared and uses_int8(settings.embedder.quantization, settings):
         settings = settings.updated({"embedder.quantization": "int8"}, chosen=False)
-    labels, pipeline = (
-        labels_for(task, data, earlier),
-        Pipeline(settings, ModelPool(revisions(earlier, settings))),
-    )
+    labels = labels_for(task, data, earlier)
+    pipeline = Pipeline(settings, ModelPool(revisions(earlier, settings)))
     pipeline.find_models(data.labelled, ranks)
     models, bart = pipeline.models, None
     if settings.classifier.head != "linear":
@@ -122,29 +120,23 @@ def _trained(
         bart = BartLearner(Backbone(models["classifier"], labels.outputs, settings), ranks, zero_config)
         bart.backbone.new_model()  # One that does not load fails now, and not after hours of reasoning.
 
-    data, unlabelled = (
-        read_all(data, pipeline, ranks),
-        pipeline.read(unlabelled, ranks, text_only=True, redo=False),
-    )
-    rows = training_set(data, labels, pipeline, left_out, ranks)
+    unlabelled = pipeline.read(unlabelled, ranks, text_only=True, redo=False)
+    rows = training_set(read_all(data, pipeline, ranks), labels, pipeline, left_out, ranks)
     left_out.announce()
     check_labels(rows.training.own.memes, "the usable rows")
     if inputs.validation is not None and not rows.validation:
         log.warning("No row of --validation can validate, so some training rows are held out.")
     rows = rows.held_out(settings)
-    prior = (
-        prior_for(data.labelled, labels, pipeline, grouped(unlabelled, settings.cache), earlier)
-        if ranks.is_first
-        else None
-    )
-    if unlabelled and prior and not prior.adapted_to:
-        log.warning(f"--unlabelled has fewer than {FEWEST_MEMES} usable memes, so nothing is adapted to it.")
-    pipeline.pool.release()
     _announce(rows, has_prior(settings))
     if not ranks.is_first:
+        pipeline.pool.release()
         if bart:
             bart.fine_tune(as_learnt(rows, settings)[0])
         return None
+    prior = prior_for(data.labelled, labels, pipeline, grouped(unlabelled, settings.cache), earlier)
+    if unlabelled and prior and not prior.adapted_to:
+        log.warning(f"--unlabelled has fewer than {FEWEST_MEMES} usable memes, so nothing is adapted to it.")
+    pipeline.pool.release()
     classifier = Classifier.fit(rows, settings, LinearLearner(settings, prior), bart)
     run = with_rows(run_of(classifier, settings, models), rows, left_out, settings)
     counts = label_counts(rows.own.memes, labels.outputs)

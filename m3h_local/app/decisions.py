@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from threading import RLock
 from typing import Any
@@ -14,7 +15,7 @@ from m3h_local.data.images.decode import content_hash, read_image_file
 from m3h_local.data.labels import known_label, split_label_cell
 from m3h_local.data.tables.read import read_table
 from m3h_local.errors import M3HError, RowError
-from m3h_local.records import BLIND, CORRECTIONS_VERSION, Meme
+from m3h_local.records import BLIND, CORRECTIONS_VERSION, Meme, now
 from m3h_local.runtime.storage.atomic import check_writable, staged, sweep
 from m3h_local.stages.reasoning.sections import parse_sections
 from m3h_local.tasks import Task
@@ -59,6 +60,11 @@ class Decisions:
 
     def of(self, row: int) -> Labels | None:
         return self._labels.get(row)
+
+    def as_meme(self, row: int, labels: Labels) -> Meme:
+        entry = self._entries.get(row, {})
+        review, decided_at = entry.get("review") or "changed", entry.get("decided_at") or ""
+        return replace(self.pool.memes[row], labels=labels, review=review, decided_at=decided_at)
 
     def is_skipped(self, row: int) -> bool:
         return self.pool.memes[row].id in self._skipped and row not in self._labels
@@ -192,6 +198,7 @@ def _entry(meme: Meme, labels: Labels, review: str) -> Entry:
     return _place(meme) | {
         "labels": list(labels),
         "review": review,
+        "decided_at": now(),
         "ocr_text": meme.ocr_text,
         "ocr_source": meme.ocr_source or None,
         **sections._asdict(),

@@ -70,13 +70,13 @@ class Learning:
         return classifier_of(self.earlier, self.pipeline)
 
     def learn(self, labelled: Mapping[int, Labels]) -> Lesson:
-        memes = [replace(self.decisions.pool.memes[row], labels=own) for row, own in labelled.items()]
+        memes = [self.decisions.as_meme(row, own) for row, own in labelled.items()]
         decided = as_supplied([*self._decided_elsewhere(), *memes], self.pipeline.settings.reasoner.engine)
         decided = [replace(meme, error="") if meme.ocr_text else meme for meme in decided]
-        data = self._kept.with_added(decided) if self.earlier else TrainingData(decided)
-        labels = (
-            labels_for(self.task, data, self.earlier) if self.earlier else LabelSpace.with_none(self.task)
-        )
+        data = self._kept.with_added(decided)[0] if self.earlier else TrainingData(decided)
+        labels = LabelSpace.with_none(self.task)
+        if self.earlier:
+            labels = labels_for(self.task, data, self.earlier)
         self.pipeline.find_models(data.labelled)
         left_out = LeftOut()
         rows = training_set(data, labels, self.pipeline, left_out)
@@ -97,18 +97,20 @@ class Learning:
         The other rows are always learnt. Every point scores the same memes in the same folds, so the slope is
         fair even where the memes were picked for being hard.
         """
-        rows, known, curve = lesson.rows, set(map(identity, lesson.decided)), dict[int, float]()
-        own = rows.own.where([identity(meme) in known for meme in rows.own.memes]) if rows else None
-        for share in CURVE_SHARES if rows and own else ():
-            assert rows and own
-            folds = np.array(deal_folds(own.memes, min(FOLDS, len(set(own.group))), 0))
-            order = np.random.default_rng(0).permutation(len(own))
-            truth = rows.labels.scored.indicators(meme.labels for meme in own.memes)
+        if (rows := lesson.rows) is None:
+            yield {}
+            return
+        known, curve = set(map(identity, lesson.decided)), dict[int, float]()
+        own = rows.own.where([identity(meme) in known for meme in rows.own.memes])
+        folds = np.array(deal_folds(own.memes, min(FOLDS, len(set(own.group))), 0))
+        order = np.random.default_rng(0).permutation(len(own))
+        truth = rows.labels.scored.indicators(meme.labels for meme in own.memes)
+        for share in CURVE_SHARES:
             predicted = np.zeros_like(truth)
             for fold in np.unique(folds):
                 others, held = order[folds[order] != fold], np.flatnonzero(folds == fold)
                 unlearnt = np.isin(rows.origin, own.origin[others[round(share * len(others)) :]])
-                classifier, _ = self._fit(rows.where(~unlearnt & ~np.isin(rows.group, own.group[held])))
+                classifier = self._fit(rows.where(~unlearnt & ~np.isin(rows.group, own.group[held])))[0]
                 chosen = classifier.predict(own.features.take(held).without_reasoning()).chosen
                 predicted[held] = chosen[:, : truth.shape[1]]
                 yield None
@@ -117,22 +119,18 @@ class Learning:
 
     def _fit(self, rows: TrainingSet) -> tuple[Classifier, TrainingSet | None]:
         """With too few rows, or only one label among them, the definitions stand alone."""
-        settings, labels = self.pipeline.settings, rows.labels
+        settings, prior = self.pipeline.settings, self._prior(rows.labels)
+        if len(rows.own) < FEWEST_ROWS or len(np.unique(rows.truth, axis=0)) < 2 or len(set(rows.group)) < 2:
+            head = prior or Codebook(rows.labels, self.pipeline).head()
+            return Classifier.of_definitions(rows.labels, head, settings), None
+        rows = rows.held_out(settings)
+        return Classifier.fit(rows, settings, LinearLearner(settings, prior)), rows
+
+    def _prior(self, labels: LabelSpace) -> DefinitionsHead | None:
         if labels.learns_none not in self._priors:
-            self._priors[labels.learns_none] = prior_for(
-                self._kept.labelled, labels, self.pipeline, self._collection, self.earlier
-            )
-        prior = self._priors[labels.learns_none]
-        if (
-            len(rows.own) >= FEWEST_ROWS
-            and len(np.unique(rows.truth, axis=0)) > 1
-            and len(set(rows.group)) > 1
-        ):
-            rows = rows.held_out(settings)
-            return Classifier.fit(rows, settings, LinearLearner(settings, prior)), rows
-        return Classifier.of_definitions(
-            labels, prior or Codebook(labels, self.pipeline).head(), settings
-        ), None
+            prior = prior_for(self._kept.labelled, labels, self.pipeline, self._collection, self.earlier)
+            self._priors[labels.learns_none] = prior
+        return self._priors[labels.learns_none]
 
     @cached_property
     def _kept(self) -> TrainingData:

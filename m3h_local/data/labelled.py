@@ -1,7 +1,7 @@
 """Chooses the rows of labelled data that may be trained and validated on."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -82,13 +82,11 @@ def matched(view: Loaded, memes: Sequence[Meme]) -> Loaded:
     return replace(view, memes=shared)
 
 
-def not_replaced(memes: Sequence[Meme], added: Sequence[Meme]) -> list[Meme]:
-    """A later row replaces one with the same picture or, where either has none, the same id and text."""
-    pictures = {meme.image_hash for meme in added} - {""}
-    captions = {(meme.id, meme.ocr_text): meme for meme in added if meme.ocr_text}
-
-    def is_replaced(meme: Meme) -> bool:
-        namesake = captions.get((meme.id, meme.ocr_text))
-        return meme.image_hash in pictures or bool(namesake and not (namesake.image_hash and meme.image_hash))
-
-    return [meme for meme in memes if not is_replaced(meme)]
+def same_memes(memes: Sequence[Meme], others: Sequence[Meme]) -> Iterator[tuple[Meme, Meme]]:
+    """The pairs with the same picture or, where either has none, the same id and text."""
+    pictures = {meme.image_hash: meme for meme in others if meme.image_hash}
+    captions = {(meme.id, meme.ocr_text): meme for meme in others if meme.ocr_text}
+    for meme in memes:
+        other = pictures.get(meme.image_hash) or captions.get((meme.id, meme.ocr_text))
+        if other and len({meme.image_hash, other.image_hash} - {""}) < 2:
+            yield meme, other

@@ -123,6 +123,7 @@ def _row(row: Prediction, task: Task, numbers: Mapping[tuple[str, ...], int]) ->
         "id": row.id,
         "error": None if is_ok else row.error or "it failed",
         "labels": row.labels,
+        "trained": row.training_labels,
         "scores": [round(row.scores.get(label, 0), 4) for label in task.labels] if is_ok else [],
         "thresholds": row.thresholds and [round(row.thresholds.get(label, 0.5), 4) for label in task.labels],
         "confidence": round(confidence(row, task), 4) if is_ok else None,

@@ -137,7 +137,7 @@ def test_a_file_that_would_be_spoilt_is_refused_and_left_alone(settings, out, tm
     for row, blind, cause in (
         ({"id": "a", "labels": ["chess"], "unfamiliar": None}, False, "was not saved from a page"),
         (decision | {"labels": ["golf"]}, False, "'golf' is not a label"),
-        (decision | {"format_version": 3}, False, "newer m3h"),
+        (decision | {"format_version": 4}, False, "newer m3h"),
         (decision, True, "hand-picked memes"),
         (decision | {"review": "blind"}, False, "a blind sample"),
     ):

@@ -329,3 +329,41 @@ def test_a_file_that_vanishes_takes_no_copy_with_it(settings, tmp_path):
     for name in "acd":
         (tmp_path / "memes" / f"{name}.png").unlink()
     assert [meme.id for meme in Pipeline(settings).read(memes) if meme.error] == ["d.png"]
+
+
+def test_an_old_decision_does_not_undo_a_later_correction(settings, out, tmp_path):
+    data, usual = rows(3), {"settings": settings, "force": True, "out": tmp_path / "run"}
+    with session_for(data, out, settings, TASK) as session:
+        for row, own in enumerate(data):
+            session.decide(row, [own["label"]], None, False)
+    m3h_local.train(out, task=TASK, **usual)
+    run = m3h_local.train(from_run=tmp_path / "run", add=[[data[0] | {"label": "chess"}]], **usual)
+    with session_for(data, out, settings, run=run) as session:
+        session.decide(1, ["none"], ["baking"], False)
+        save(session)
+    for later in (load_run(tmp_path / "decisions-run"), m3h_local.train(from_run=run, add=[out], **usual)):
+        labels = {meme.id: meme.labels for meme in later.labelled}
+        assert (len(labels), labels[data[0]["id"]], labels[data[1]["id"]]) == (12, ("chess",), ("none",))
+
+
+def test_predictions_are_not_taken_for_true_labels(settings, tmp_path):
+    m3h_local.predict(rows(4), task=TASK, out=(labels := tmp_path / "labels.csv"), settings=settings)
+    with pytest.raises(M3HError, match="holds predictions"):
+        m3h_local.report(labels, Report(tmp_path / "page.html", labelled=labels))
+    with pytest.raises(M3HError, match="holds predictions"):
+        m3h_local.evaluate(labels, task=TASK, settings=settings)
+    assert (
+        m3h_local.evaluate(Source(labels, columns={"labels": "labels"}), task=TASK, settings=settings).n == 16
+    )
+
+
+def test_a_sample_finds_its_pictures_once_the_study_has_moved(settings, tmp_path, caplog):
+    table = pictured(rows(1), tmp_path / "study" / "memes")
+    with session_for(table, tmp_path / "study" / "sample.jsonl", settings, TASK, blind=True) as session:
+        for row, own in enumerate(table):
+            session.decide(row, [own["label"]], None, False)
+    moved = (tmp_path / "study").rename(tmp_path / "moved")
+    (moved / "memes" / f"{table[0]['id']}.png").rename(moved / "memes" / "renamed.png")
+    for images, lost in ((None, [True, False, False, False]), (moved / "memes", [False] * 4)):
+        memes = load(Source(moved / "sample.jsonl", images), TASK, settings).memes
+        assert [bool(meme.image_error) for meme in memes] == lost

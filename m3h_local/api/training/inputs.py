@@ -50,13 +50,11 @@ class TrainingInputs:
             validation=trainable(self.validation, data.validation),
         )
         for addition in map(tables.read, self.add):
-            rows, before = (
-                trainable_memes(addition, task, left_out),
-                len(data.labelled) + len(data.validation),
-            )
-            data = data.with_added(rows)
-            replaced = before + len(rows) - len(data.labelled) - len(data.validation)
-            log.info(f"{addition.name} adds {count(len(rows), 'row')}, and replaces {replaced:,}.")
+            data, contests = data.with_added(rows := trainable_memes(addition, task, left_out))
+            log.info(f"{addition.name} adds {count(len(rows), 'row')}, and replaces {len(contests):,}.")
+            for loser, winner in (pair for pair in contests if pair[0].labels != pair[1].labels):
+                before, after = (", ".join(own.labels) for own in (loser, winner))
+                log.info(f"  {winner.id} is {after}, which was decided later than {before}.")
         check_labels(data.labelled, next(iter(tables.names), "the run"))
         memes = [*data.labelled, *data.validation]
         views = [

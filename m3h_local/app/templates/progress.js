@@ -16,15 +16,17 @@ function showState(state) {
   if (!state.basis) return;
   if (!state.problem) byId("basis").textContent = `Suggestions are dashed, and come from ${state.basis}.`;
   byId("saving").value = state.saving;
-  showCurve(state.curve);
+  showCurve(state.curve, state.labelled);
 }
 
-function showCurve(curve) {
+function showCurve(curve, labelled) {
   const line = (title, cells) => make("tr", {}, make("th", {}, title), cells.map((cell) => make("td", {}, cell)));
   const points = curve.map(([, score]) => Math.round(100 * score));
   const lines = [line("Labels learnt", curve.map(([size]) => number(size))), line("Macro-F1", points.map(String))];
   byId("curve").replaceChildren(...(curve.length ? lines : []));
   byId("advice").textContent = curve.length
     ? "Averaged over the labels that you have given, and cross-validated on your memes, which are harder than most. While it rises, more labels help."
-    : "A cross-validated score appears after ten labels.";
+    : labelled < 10
+      ? "A cross-validated score appears after ten labels."
+      : "The cross-validated score is being worked out.";
 }

@@ -10,8 +10,8 @@ from typing import Any
 from safetensors.numpy import load_file, save_file
 
 from m3h_local.classifier.training_set import TrainingSet
-from m3h_local.data.labelled import not_replaced
-from m3h_local.records import Floats, Meme
+from m3h_local.data.labelled import same_memes
+from m3h_local.records import Floats, Meme, now
 from m3h_local.stages.features.blocks import PICTURE
 
 EXAMPLES, PICTURES = "examples.jsonl", "pictures.safetensors"
@@ -42,10 +42,21 @@ class TrainingData:
             pictures={meme.image_hash: vector for meme, vector in pictures if vector.any()},
         )
 
-    def with_added(self, memes: Sequence[Meme]) -> "TrainingData":
-        """They replace the earlier rows of the same memes."""
-        labelled = [*not_replaced(self.labelled, memes), *(replace(meme, added=True) for meme in memes)]
-        return replace(self, labelled=labelled, validation=not_replaced(self.validation, memes))
+    def with_added(self, memes: Sequence[Meme]) -> tuple["TrainingData", list[tuple[Meme, Meme]]]:
+        """Of two rows for one meme, the later decision stands. Also gives each such loser beside its winner.
+
+        A file of decisions grows from round to round, and its old rows must not undo what came after them.
+        """
+        # A table of the user's own has no times, and is meant to count from now.
+        added = [replace(m, added=True, decided_at=m.decided_at if m.review else now()) for m in memes]
+        pairs = same_memes([*self.labelled, *self.validation], added)
+        contests = [(new, old) if old.decided_at > new.decided_at else (old, new) for old, new in pairs]
+        losers = {id(loser) for loser, _ in contests}
+        labelled, validation = (
+            [meme for meme in part if id(meme) not in losers]
+            for part in ([*self.labelled, *added], self.validation)
+        )
+        return replace(self, labelled=labelled, validation=validation), contests
 
     def save(self, draft: Path, folder: Path, indexed_groups: Collection[str]) -> None:
         """Writes into a `draft` that will become `folder`."""

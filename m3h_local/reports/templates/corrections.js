@@ -21,7 +21,8 @@ function readReviews() {
   savedReviews = drafts.get(savedName()) ?? {};
 }
 
-const isSaved = (row) => JSON.stringify(savedReviews[row.key]) === JSON.stringify(reviews.get(row));
+const isLearnt = (row) => row.trained && reviews.has(row) && same(row.trained, reviews.get(row).length ? reviews.get(row) : [data.noLabel]);
+const isSaved = (row) => isLearnt(row) || JSON.stringify(savedReviews[row.key]) === JSON.stringify(reviews.get(row));
 const countUnsaved = () => data.rows.filter((row) => (reviews.has(row) || savedReviews[row.key]) && !isSaved(row)).length;
 
 function showReviews() {
@@ -42,6 +43,7 @@ function labelForm(row) {
   const none = !data.multiLabel && !data.labels.includes(data.noLabel) && box();
   const review = (labels) => {
     drafts.set(reviewName(row), labels);
+    drafts.set(`${reviewName(row)} at`, labels && new Date().toISOString());
     showReviews();
   };
   // If another tab has reviewed it meanwhile, that stands.
@@ -76,6 +78,7 @@ function asTableRow([row, labels]) {
     image_hash: row.hash,
     labels: labels.length ? labels : [data.noLabel],
     review: reviewSet === reviewSets.sample ? "random" : same(labels, row.labels) ? "confirmed" : "changed",
+    decided_at: drafts.get(`${reviewName(row)} at`),
     ocr_text: row.text,
     ocr_source: row.sources[0],
     ...Object.fromEntries(Object.keys(sectionTitles).map((name, at) => [name, row.sections[at]])),
