@@ -4,7 +4,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 # Where torch comes from. It is empty where PyPI's build suits the GPU, or there is none.
-TORCH_INDEX ?= $(shell $(PYTHON) -m m3h_local.runtime.gpu.driver)
+TORCH_INDEX ?= $(shell $(PYTHON) m3h_local/runtime/gpu/driver.py)
 TORCH := 'torch==2.14.*' 'torchvision==0.29.*'
 
 .PHONY: another-torch install demo test test-all lint bench
