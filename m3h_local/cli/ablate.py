@@ -31,7 +31,7 @@ def ablate(
     ] = None,
     head: options.HeadOption = None,
     seeds: options.SeedsOption = 3,
-    folds: Annotated[int, typer.Option(help="Used without --test.")] = 5,
+    folds: options.FoldsOption = 5,
     force: options.ForceOption = False,
 ) -> None:
     """Run the paper's ablations, and write Markdown, LaTeX and JSON tables. Repeat the command to resume.

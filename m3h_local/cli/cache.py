@@ -1,4 +1,3 @@
-import json
 from typing import Annotated
 
 import typer
@@ -6,6 +5,7 @@ from rich.filesize import decimal
 
 import m3h_local
 from m3h_local.cli import options
+from m3h_local.cli.console import print_json
 
 
 def cache(
@@ -24,7 +24,7 @@ def cache(
     m3h_local.clear_cache(clear or (), settings=settings)
     sizes = m3h_local.cache_sizes(settings=settings)
     if as_json:
-        print(json.dumps({"folder": str(settings.cache), "bytes": sizes}, indent=2))
+        print_json({"folder": str(settings.cache), "bytes": sizes})
         return
     print(f"{settings.cache} holds {decimal(sum(sizes.values()))}:")
     for stage, size in sizes.items():

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -7,10 +7,6 @@ import m3h_local
 from m3h_local.cli import options
 from m3h_local.errors import M3HError
 from m3h_local.notices import count
-
-if TYPE_CHECKING:
-    from m3h_local.data.loaded import Source
-    from m3h_local.experiments.verdicts import Comparison
 
 
 def compare(
@@ -37,7 +33,7 @@ def compare(
     rated: Annotated[int, typer.Option(metavar="N", help="Memes on the page for raters.")] = 20,
     head: options.HeadOption = None,
     seeds: options.SeedsOption = 3,
-    folds: Annotated[int, typer.Option(help="Used without --test.")] = 5,
+    folds: options.FoldsOption = 5,
     force: options.ForceOption = False,
 ) -> None:
     """Find out whether one source of reasoning can replace another. Repeat the command to resume.
@@ -64,9 +60,9 @@ def compare(
     print(f"Wrote comparison.html, comparison.json and ratings.html to {out}.")
 
 
-def _named(flag: str, assignments: list[str], reading: options.DataFlags) -> dict[str, "Source"]:
+def _named(flag: str, assignments: list[str], reading: options.DataFlags) -> dict[str, "m3h_local.Source"]:
     """--limit and --sample choose among the first source's rows, and the others follow."""
-    tables: dict[str, Source] = {}
+    tables: dict[str, m3h_local.Source] = {}
     for name, path in (options.assignment(flag, text) for text in assignments):
         if name in tables or not path:
             raise M3HError(f"{flag} takes one table for '{name}'. Give each a name of its own and a path.")
@@ -74,7 +70,7 @@ def _named(flag: str, assignments: list[str], reading: options.DataFlags) -> dic
     return tables
 
 
-def _print_scores(result: "Comparison") -> None:
+def _print_scores(result: "m3h_local.Comparison") -> None:
     width = max(10, *map(len, result.scores))
     print(f"Macro-F1 on {count(result.n, 'row')}, by {result.protocol}. Brackets hold 95% intervals.\n")
     print(f"{'trained on':{width}}{'':20}  tested on" + "".join(f"  {name:>5}" for name in result.scores))

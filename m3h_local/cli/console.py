@@ -1,10 +1,12 @@
 """Results go to stdout; progress and notices go to stderr."""
 
 import io
+import json
 import logging
 import os
 import sys
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 import typer
@@ -55,6 +57,10 @@ def _as_line(bar: Any, msg: str | None = None, pos: int | None = None) -> bool:
         bar.fp.write(bar.format_meter(**bar.format_dict | {"ncols": 0}) + ("" if bar.disable else "\n"))
         bar.fp.flush()
     return False
+
+
+def print_json(result: object) -> None:
+    print(json.dumps(result, indent=2, default=asdict))
 
 
 def print_counts(counts: Mapping[str, int]) -> None:

@@ -1,11 +1,9 @@
-import json
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
 from m3h_local.cli import options
-from m3h_local.cli.console import is_first_rank
+from m3h_local.cli.console import is_first_rank, print_json
 from m3h_local.errors import M3HError
 
 
@@ -34,6 +32,6 @@ def doctor(
             fix = f"\n{'':<8} Fix: {check.fix}" if check.fix else ""
             print(f"{check.status:<8} {check.subject}: {check.finding}{fix}", flush=True)
     if as_json and found:
-        print(json.dumps({"preset": settings.preset, "checks": list(map(asdict, found))}, indent=2))
+        print_json({"preset": settings.preset, "checks": found})
     if faults := [check.subject for check in found if check.status == "fault"]:
         raise M3HError(f"This machine is not ready: {', '.join(faults)}. Apply the fix given for each.")

@@ -1,5 +1,3 @@
-import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,7 +5,7 @@ import typer
 
 import m3h_local
 from m3h_local.cli import options
-from m3h_local.cli.console import exit_if_failed
+from m3h_local.cli.console import exit_if_failed, print_json
 from m3h_local.notices import count
 
 if TYPE_CHECKING:
@@ -47,7 +45,7 @@ def evaluate(
         table=table,
     )
     if as_json:
-        print(json.dumps(asdict(result), indent=2))
+        print_json(result)
     else:
         _print_summary("", result)
         if result.unseen and result.unseen.n < result.n:

@@ -1,9 +1,6 @@
-import json
-from dataclasses import asdict
-
 import m3h_local
 from m3h_local.cli import options
-from m3h_local.cli.console import print_counts
+from m3h_local.cli.console import print_counts, print_json
 from m3h_local.notices import count, some
 
 
@@ -24,7 +21,7 @@ def inspect(
         reading.source(data), task=task, settings=flags.settings(), report=page.report(report)
     )
     if as_json:
-        print(json.dumps(asdict(found), indent=2))
+        print_json(found)
         return
     print(
         f"{count(found.n, 'row')}: {found.with_text:,} with text, "

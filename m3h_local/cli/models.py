@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich.filesize import decimal
@@ -8,9 +8,6 @@ import m3h_local
 from m3h_local.cli import options
 from m3h_local.errors import M3HError
 from m3h_local.notices import count
-
-if TYPE_CHECKING:
-    from m3h_local.api.models import FetchedModel
 
 
 def fetch(
@@ -46,6 +43,6 @@ def verify(folder: Annotated[Path, typer.Argument(metavar="DIR", help="What fetc
     print("Every file is sound.")
 
 
-def _print_models(models: "list[FetchedModel]") -> None:
+def _print_models(models: "list[m3h_local.FetchedModel]") -> None:
     for model in models:
         print(f"  {decimal(model.bytes):>9}  {model.name} at {model.revision}")

@@ -5,17 +5,14 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
+import m3h_local
 from m3h_local.cli.console import is_launched
 from m3h_local.errors import M3HError
-
-if TYPE_CHECKING:
-    from m3h_local.data.loaded import Source
-    from m3h_local.reports.options import Report
-    from m3h_local.settings import Settings
+from m3h_local.files import RESOURCES, checkout
 
 DataArgument = Annotated[
     Path, typer.Argument(metavar="DATA", help="An image, a folder, a table or the output of prepare.")
@@ -44,6 +41,7 @@ ReasonForOption = Annotated[
         help="Reason about all memes, those that may have a label, or those whose label it could change."
     ),
 ]
+FoldsOption = Annotated[int, typer.Option(help="Used without --test.")]
 SeedsOption = Annotated[int, typer.Option(metavar="N", help="Fit each row with N seeds, from --seed up.")]
 BackboneOption = Annotated[
     list[str] | None,
@@ -82,9 +80,7 @@ class SettingFlags:
     redo: Annotated[str | None, _setting("Ignore what a table supplies.", metavar="ocr,reasoning")] = None
     seed: Annotated[int | None, _setting("Seeds splits, samples and training.")] = None
 
-    def settings(self, more: Mapping[str, object] | None = None) -> "Settings":
-        from m3h_local.settings import load_settings
-
+    def settings(self, more: Mapping[str, object] | None = None) -> "m3h_local.Settings":
         flags = {
             "cache": self.cache,
             "models": self.models,
@@ -95,7 +91,7 @@ class SettingFlags:
             **(more or {}),
         }
         given = {key: value for key, value in flags.items() if value is not None}
-        return load_settings(self.preset, self.config, {**_pairs("--set", self.overrides), **given})
+        return m3h_local.load_settings(self.preset, self.config, _pairs("--set", self.overrides) | given)
 
 
 @dataclass(frozen=True)
@@ -105,11 +101,9 @@ class DataFlags:
     limit: Annotated[int | None, _reading("Take the first N rows.", metavar="N")] = None
     sample: Annotated[int | None, _reading("Take a seeded draw of N rows.", metavar="N")] = None
 
-    def source(self, data: Path, *, whole: bool = False) -> "Source":
-        from m3h_local.data.loaded import Source
-
+    def source(self, data: Path, *, whole: bool = False) -> "m3h_local.Source":
         selection = (None, None) if whole else (self.limit, self.sample)
-        return Source(data, self.images, column_names(self.column), *selection)
+        return m3h_local.Source(data, self.images, column_names(self.column), *selection)
 
 
 @dataclass(frozen=True)
@@ -127,14 +121,11 @@ class PageFlags:
 
     def report(
         self, out: Path | None, shares: ShareFlags | None = None, columns: Mapping[str, str] | None = None
-    ) -> "Report | None":
-        from m3h_local.data.loaded import Source
-        from m3h_local.reports.options import Report
-
+    ) -> "m3h_local.Report | None":
         shares = shares or ShareFlags()
         if out is not None:
-            labelled = shares.labelled and Source(shares.labelled, columns=columns or {})
-            return Report(out, self.no_images, self.figures, shares.by, labelled)
+            labelled = shares.labelled and m3h_local.Source(shares.labelled, columns=columns or {})
+            return m3h_local.Report(out, self.no_images, self.figures, shares.by, labelled)
         for name, value in (vars(self) | vars(shares)).items():
             if value:
                 raise M3HError(f"--{name.replace('_', '-')} is for a report. Add --report FILE.html.")
@@ -166,8 +157,6 @@ def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
 def zero_config(given: Path | None, local_rank: int | None) -> Path | None:
     if given is not None or (local_rank is None and not is_launched()):
         return given
-    from m3h_local.files import RESOURCES, checkout
-
     root = checkout()
     return (root / "configs" if root else RESOURCES) / "ds_zero2.json"
 

@@ -1,16 +1,12 @@
-import json
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import m3h_local
 from m3h_local.cli import options
+from m3h_local.cli.console import print_json
 from m3h_local.notices import count
-
-if TYPE_CHECKING:
-    from m3h_local.experiments.ratings import LabelAgreement, Ratings
 
 
 def ratings(
@@ -25,17 +21,16 @@ def ratings(
 
     Example: m3h ratings ratings-*.json
     """
-    columns = dict(options.assignment("--column", text) for text in column or ())
-    result = m3h_local.ratings(files, task=task, columns=columns)
+    result = m3h_local.ratings(files, task=task, columns=options.column_names(column))
     if as_json:
-        print(json.dumps(asdict(result), indent=2))
+        print_json(result)
     elif isinstance(result, m3h_local.Ratings):
         _print_ratings(result)
     else:
         _print_labels(result)
 
 
-def _print_ratings(result: "Ratings") -> None:
+def _print_ratings(result: "m3h_local.Ratings") -> None:
     width = max(map(len, result.distributions))
     print(f"{'':{width + 26}}  mean" + "".join(f"{rating:6}" for rating in range(1, 6)))
     for source, sections in result.distributions.items():
@@ -53,7 +48,7 @@ def _print_ratings(result: "Ratings") -> None:
         print(f"Mean weighted kappa: {_kappa(result.kappa)}")
 
 
-def _print_labels(result: "LabelAgreement") -> None:
+def _print_labels(result: "m3h_local.LabelAgreement") -> None:
     rows = [(f"{' and '.join(p.raters)}, {count(p.n, 'meme')}", p.iou, p.kappa) for p in result.pairs]
     for title, iou, kappa in rows + [("Mean", result.iou, result.kappa)] * (len(rows) > 1):
         print(f"{title}: intersection over union {iou:.1%}, kappa {_kappa(kappa)}")

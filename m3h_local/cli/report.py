@@ -1,5 +1,3 @@
-import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +5,7 @@ import typer
 
 import m3h_local
 from m3h_local.cli import options
+from m3h_local.cli.console import print_json
 from m3h_local.notices import count
 
 
@@ -40,7 +39,7 @@ def report(
     source = data and m3h_local.Source(data, images, {k: v for k, v in columns.items() if k != "labels"})
     result = m3h_local.report(predictions, wanted, run=run, task=task, data=source, images=images)
     if as_json:
-        print(json.dumps(asdict(result), indent=2))
+        print_json(result)
         return
     print(f"Wrote {out}. Shares of {count(result.n, 'post')}, with 95% intervals:")
     for share in (*result.shares, *result.any_label):
