@@ -1,8 +1,6 @@
 """Runs one of the paper's grids."""
 
-import json
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -14,7 +12,7 @@ from m3h_local.errors import M3HError, ModelUnavailableError, suggestion
 from m3h_local.experiments import paper
 from m3h_local.experiments.arms import Arm, backbone_arms, component_arms
 from m3h_local.experiments.corpus import Corpus, NotRun
-from m3h_local.experiments.results import Ablation, AblationRow, Measurement
+from m3h_local.experiments.results import Ablation, AblationRow, Measurement, would_lose
 from m3h_local.experiments.table_formats import write_tables
 from m3h_local.experiments.trials import Trial
 from m3h_local.files import digest
@@ -25,14 +23,12 @@ from m3h_local.settings import Settings, load_settings
 from m3h_local.stages.features.registry import quantization_in_use
 from m3h_local.tasks import BUILT_IN, Task
 
-Grid = Literal["components", "backbones"]
-
 
 def ablate(
     data: Data | Source,
     *,
     task: str | Path | Task,
-    grid: Grid,
+    grid: Literal["components", "backbones"],
     out: str | Path,
     test: Data | Source | None = None,
     validation: Data | Source | None = None,
@@ -74,7 +70,12 @@ def ablate(
         ]
 
     request = requests_over(recipe)[0]
-    _check_replaceable(out, grid, requests_over, force)
+    files = [out / f"{grid}.{suffix}" for suffix in ("json", "md", "tex")]
+    # Over the settings that the stored table knew: a later release has more.
+    if not force and would_lose(files, lambda stored: requests_over(stored["settings"])):
+        raise M3HError(
+            f"{out} holds a {grid} table of other data or settings. Choose another --out, or add --force."
+        )
 
     scored = [corpus.memes[row] for row in corpus.scored]
     truth, groups = (
@@ -149,20 +150,8 @@ def _selected(arms: list[Arm], only: Sequence[str]) -> list[Arm]:
 
 def _blank_row(arm: Arm, task: Task) -> AblationRow:
     is_papers = task.name in BUILT_IN and task.labels.keys() == load_task(task.name).labels.keys()
-    if not is_papers or task.name not in arm.figures:
+    if not is_papers or not arm.reported:
         return AblationRow(arm.name)
-    macro, weighted = (round(figure / 100, 4) for figure in arm.figures[task.name])
+    pair = arm.reported[:2] if task.name == "depression" else arm.reported[2:]
+    macro, weighted = (round(figure / 100, 4) for figure in pair)
     return AblationRow(arm.name, paper_macro_f1=macro, paper_weighted_f1=weighted)
-
-
-def _check_replaceable(
-    out: Path, grid: str, requests_over: Callable[[Collection[str]], list[str]], force: bool
-) -> None:
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        stored = json.loads((out / f"{grid}.json").read_bytes())
-        # Over the settings that it knew: a later release has more.
-        force = force or stored["request"] in requests_over(stored["settings"])
-    if not force and any((out / f"{grid}.{suffix}").exists() for suffix in ("json", "md", "tex")):
-        raise M3HError(
-            f"{out} holds a {grid} table of other data or settings. Choose another --out, or add --force."
-        )

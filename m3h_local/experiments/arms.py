@@ -1,7 +1,7 @@
 """The rows of the paper's two tables."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from m3h_local.experiments import paper
@@ -20,7 +20,7 @@ class Arm:
     name: str
     reads: Parts
     overrides: Mapping[str, object]
-    figures: paper.Figures = field(default_factory=dict)
+    reported: paper.Reported | None = None
     searches_by: Parts = NEITHER
     # Whose reasoning it reads; by default, that of the training and test tables themselves.
     source: str | None = None
@@ -42,10 +42,10 @@ def component_arms(settings: Settings) -> list[Arm]:
     for reads, choices in searches.items():
         plain = _name(reads, NEITHER)
         against = None if reads == TEXT else _name(TEXT, NEITHER)
-        arms.append(Arm(plain, reads, NO_RETRIEVAL, paper.component_figures(plain), against=against))
+        arms.append(Arm(plain, reads, NO_RETRIEVAL, paper.COMPONENTS[plain], against=against))
         for by in choices:
             name = _name(reads, by)
-            arms.append(Arm(name, reads, retrieval, paper.component_figures(name), by, against=plain))
+            arms.append(Arm(name, reads, retrieval, paper.COMPONENTS[name], by, against=plain))
     return arms
 
 
@@ -64,14 +64,14 @@ def backbone_arms(models: Sequence[str], sources: Sequence[str | None], image_mo
                 f"ocr+{source or 'fcs'}: {titles[model]}",
                 BOTH,
                 tuned[model],
-                paper.backbone_figures(model, source) if source else {},
+                paper.backbone_figures(model, source) if source else None,
                 source=source,
                 against=f"ocr: {titles[model]}",
             )
             for model in titles
         ]
     linear = NO_RETRIEVAL | {"classifier.head": "linear", "encoder.model": "", "picture.model": image_model}
-    return [*arms, Arm(paper.PICTURE_ROW, TEXT, linear, paper.picture_figures(), sees_picture=True)]
+    return [*arms, Arm(paper.PICTURE_ROW, TEXT, linear, paper.YADAV, sees_picture=True)]
 
 
 def _name(reads: Parts, searches_by: Parts) -> str:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from itertools import compress
 from pathlib import Path
@@ -14,10 +13,9 @@ from m3h_local.errors import M3HError, suggestion
 from m3h_local.experiments.ablate import seed_numbers
 from m3h_local.experiments.arms import Arm
 from m3h_local.experiments.joining import NONE, Tables, join
-from m3h_local.experiments.profiles import Profile
-from m3h_local.experiments.results import Measurement
+from m3h_local.experiments.results import Measurement, would_lose
 from m3h_local.experiments.trials import Trial
-from m3h_local.experiments.verdicts import Comparison, Judgement
+from m3h_local.experiments.verdicts import Comparison, Judgement, Profile
 from m3h_local.files import digest
 from m3h_local.records import Indicators, Meme
 from m3h_local.reports.comparison_page import write_comparison_page
@@ -64,7 +62,10 @@ def compare(
         name: [[m.id, m.labels, m.ocr_text, m.sections] for m in own.memes] for name, own in corpora.items()
     }
     request = digest([task.name, settings.classifier.head, names, plain.splits, content])
-    _check_replaceable(out, request, force)
+    if not force and would_lose([out / RESULT, out / PAGE, out / RATING_PAGE], lambda _: [request]):
+        raise M3HError(
+            f"{out} holds a comparison of other data or heads. Choose another --out, or add --force."
+        )
 
     trials = {name: Trial(_arm(name), corpus, task, settings) for name, corpus in corpora.items()}
     predicted = {name: _cross_predict(name, trials, numbers, folds) for name in trials}
@@ -100,7 +101,9 @@ def compare(
         settings=settings.portable(),
         request=request,
     )
-    _write(out, result, scored)
+    with staged(out / RESULT) as draft:
+        draft.write_text(json.dumps(asdict(result), indent=2) + "\n", encoding="utf-8")
+    write_comparison_page(out / PAGE, result, result.disagreements, scored, numbers[0])
     write_rating_page(
         out / RATING_PAGE, {name: scored[name] for name in names}, rated, settings.seed, request
     )
@@ -135,12 +138,6 @@ def _disagreements(
     return {key: own for key, own in labels.items() if len(set(map(tuple, own.values()))) > 1}
 
 
-def _write(out: Path, result: Comparison, scored: Mapping[str, Sequence[Meme]]) -> None:
-    with staged(out / RESULT) as draft:
-        draft.write_text(json.dumps(asdict(result), indent=2) + "\n", encoding="utf-8")
-    write_comparison_page(out / PAGE, result, result.disagreements, scored, result.seeds[0])
-
-
 def _check_names(names: Sequence[str], test: Tables | None, text_from: str | None) -> None:
     if not names or NONE in names:
         raise M3HError(f"Give each source as --source NAME=DATA. The arm '{NONE}' is added for you.")
@@ -162,13 +159,4 @@ def _check_options(margin: float, rated: int, settings: Settings) -> None:
         raise M3HError(
             "compare reads reasoning and writes none. Give --reasoner and --redo to `m3h prepare`, and its "
             "output to --source."
-        )
-
-
-def _check_replaceable(out: Path, request: str, force: bool) -> None:
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        force = force or json.loads((out / RESULT).read_bytes())["request"] == request
-    if not force and any((out / name).exists() for name in (RESULT, PAGE, RATING_PAGE)):
-        raise M3HError(
-            f"{out} holds a comparison of other data or heads. Choose another --out, or add --force."
         )

@@ -1,8 +1,9 @@
-"""The figures that Mazhar et al. (2025) report, as macro-F1 and weighted F1 in percent."""
+"""The figures that Mazhar et al. (2025) report."""
 
 from m3h_local.tasks import fold
 
-Figures = dict[str, tuple[float, float]]
+# In percent: macro-F1 and weighted F1 on depression, then the same two on anxiety.
+Reported = tuple[float, float, float, float]
 
 BACKBONES = {
     "google-bert/bert-base-uncased": "BERT",
@@ -14,7 +15,7 @@ BACKBONES = {
 PICTURE_ROW = "ocr+image"
 
 # Table 4. For the last row on AxiOM, Table 2 gives a weighted F1 of 70.10.
-_COMPONENTS = {
+COMPONENTS = {
     "ocr": (58.50, 58.91, 62.82, 62.62),
     "ocr+ocr-rag": (66.01, 67.33, 62.54, 62.53),
     "fcs": (61.18, 62.05, 57.00, 58.01),
@@ -55,21 +56,9 @@ _BACKBONES = {
         (63.26, 64.82, 65.51, 65.54),
     ],
 }
-_YADAV = (63.58, 64.59, 64.21, 65.34)
+YADAV = (63.58, 64.59, 64.21, 65.34)
 
 
-def component_figures(row: str) -> Figures:
-    return _by_task(_COMPONENTS[row])
-
-
-def backbone_figures(model: str, source: str) -> Figures:
+def backbone_figures(model: str, source: str) -> Reported | None:
     rows = _BACKBONES.get(fold(source).replace("_", ""))
-    return _by_task(rows[list(BACKBONES).index(model)]) if rows and model in BACKBONES else {}
-
-
-def picture_figures() -> Figures:
-    return _by_task(_YADAV)
-
-
-def _by_task(row: tuple[float, float, float, float]) -> Figures:
-    return {"depression": row[:2], "anxiety": row[2:]}
+    return rows[list(BACKBONES).index(model)] if rows and model in BACKBONES else None

@@ -27,7 +27,7 @@ from m3h_local.runtime.storage.manifests import check_version
 from m3h_local.settings import load_settings
 from m3h_local.tasks import Task, fold
 
-Key = TypeVar("Key", bound=Hashable)
+Item = TypeVar("Item", bound=Hashable)
 Value = TypeVar("Value")
 SCALE = range(1, 6)
 # It knows no label, so each counts as it is spelled.
@@ -181,8 +181,7 @@ def _age(path: Path, saved: SavedRatings) -> tuple[str, int, float]:
 
 
 def _distribution(values: Sequence[int]) -> Distribution:
-    counts = Counter(values)
-    return Distribution(len(values), fmean(values), [counts[rating] for rating in SCALE])
+    return Distribution(len(values), fmean(values), [values.count(rating) for rating in SCALE])
 
 
 def _read_labels(source: Source, task: Task) -> dict[str, frozenset[str]]:
@@ -219,7 +218,7 @@ def _label_agreement(given: Mapping[str, Mapping[str, frozenset[str]]]) -> Label
 
 
 def _shared(
-    given: Mapping[str, Mapping[Key, Value]],
+    given: Mapping[str, Mapping[Item, Value]],
 ) -> Iterator[tuple[tuple[str, str], list[Value], list[Value]]]:
     """For each two people with items in common, what each gave those."""
     for one, other in combinations(given, 2):

@@ -75,10 +75,7 @@ def reproduce(
         engine = settings.reasoner.engine
         name = "llava" if engine == "local" and "llava" in settings.reasoner.model.lower() else engine
         released = [("gpt-4o", source) for source in given] if task == "anxiety" else []
-        grids = {
-            "components": released or [(name, s) for s in local],
-            "backbones": released + [(name, s) for s in local],
-        }
+        ours = [(name, source) for source in local]
         for grid in ("components", "backbones"):
             table = ablate(
                 given[0],
@@ -87,7 +84,7 @@ def reproduce(
                 out=out / task,
                 test=given[1] if task == "anxiety" else None,
                 validation=None if task == "anxiety" else given[1],
-                sources=grids[grid],
+                sources=(released or ours) if grid == "components" else released + ours,
                 backbones=backbones if grid == "backbones" else (),
                 seeds=seeds,
                 folds=2,
@@ -133,15 +130,10 @@ def _reason_locally(
         cause = "it was turned off" if settings.reasoner.engine == "none" else "the images are missing"
     else:
         folders = [out / "reasoning" / split for split in ("training", "scored")]
+        afresh = settings.updated({"redo": ["reasoning"]})
         try:
             for source, folder in zip(given, folders, strict=True):
-                prepare(
-                    source,
-                    task=task,
-                    out=folder,
-                    settings=settings.updated({"redo": ["reasoning"]}),
-                    force=True,
-                )
+                prepare(source, task=task, out=folder, settings=afresh, force=True)
         except ModelUnavailableError as error:
             cause = str(error).rstrip(".")
         else:

@@ -1,8 +1,12 @@
-"""What an ablation found."""
+"""What an experiment found, and whether a stored result is that of the same request."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from statistics import stdev
+from typing import Any
 
 import numpy as np
 import pandas
@@ -78,3 +82,11 @@ class Measurement:
     def minus(self, other: "Measurement", name: str) -> Difference:
         gain = float((self.by_seed - other.by_seed)[:, 0].mean())
         return Difference(name, gain, metrics.interval(self.draws - other.draws))
+
+
+def would_lose(files: Sequence[Path], requests: Callable[[Any], Sequence[str]]) -> bool:
+    """Whether the files hold anything but the result of one of `requests`. The first file is its JSON."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        stored = json.loads(files[0].read_bytes())
+        return stored["request"] not in requests(stored)
+    return any(file.exists() for file in files)

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from m3h_local.experiments.results import Ablation, AblationRow
-from m3h_local.reports.tables import Rows, as_latex, as_markdown, percent
+from m3h_local.reports.tables import TextTable, as_latex, as_markdown, percent
 from m3h_local.runtime.storage.atomic import staged
 
 HEADINGS = (
@@ -39,7 +39,7 @@ def _has_paper(ablation: Ablation) -> bool:
     return any(row.paper_macro_f1 is not None for row in ablation.rows)
 
 
-def _rows(ablation: Ablation) -> Rows:
+def _rows(ablation: Ablation) -> TextTable:
     return [row if _has_paper(ablation) else row[:-2] for row in (HEADINGS, *map(_cells, ablation.rows))]
 
 

@@ -1,17 +1,21 @@
 """What a comparison found, and whether one source can replace another."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from statistics import fmean
 from typing import Literal
 
 import pandas
 
 from m3h_local.analysis import metrics
-from m3h_local.experiments.profiles import Profile
+from m3h_local.data.labels import label_counts
 from m3h_local.experiments.results import Difference
-from m3h_local.records import LeftOutRow
+from m3h_local.records import LeftOutRow, Meme, Sections
 from m3h_local.reports.pages import points
+from m3h_local.tasks import Task
 
-Verdict = Literal["replaceable", "worse", "inconclusive"]
+Conclusion = Literal["replaceable", "worse", "inconclusive"]
 # In standard errors: half a 95% interval, and what it takes to clear the margin four times in five.
 HALF_INTERVAL, POWER = 1.96, 0.84
 MOST_ROWS = 1_000_000
@@ -19,7 +23,7 @@ MOST_ROWS = 1_000_000
 
 @dataclass(frozen=True)
 class Judgement(Difference):
-    verdict: Verdict
+    verdict: Conclusion
     # For an inconclusive one, the scored rows that would settle it. None if over a million.
     rows_needed: int | None
 
@@ -27,10 +31,10 @@ class Judgement(Difference):
     def of(cls, difference: Difference, margin: float, rows: int) -> "Judgement":
         """A test of non-inferiority: is the whole interval on one side of a loss of `margin`?"""
         low, high = difference.interval
-        if low > -margin or high < -margin:
-            return cls(
-                **vars(difference), verdict="replaceable" if low > -margin else "worse", rows_needed=None
-            )
+        if low > -margin:
+            return cls(**vars(difference), verdict="replaceable", rows_needed=None)
+        if high < -margin:
+            return cls(**vars(difference), verdict="worse", rows_needed=None)
         reach = (high - low) / 2 * (HALF_INTERVAL + POWER) / HALF_INTERVAL
         needed = rows * max(1, reach / max(abs(difference.macro_f1 + margin), 1e-9)) ** 2
         rounded = int(float(f"{needed:.2g}")) if needed <= MOST_ROWS else None
@@ -51,13 +55,50 @@ class Judgement(Difference):
 
 
 @dataclass(frozen=True)
+class Profile:
+    """What a source's reasoning is like, before any classifier reads it."""
+
+    # Shares of all rows: with every section, and with each.
+    complete: float
+    sections: dict[str, float]
+    # Of the rows with reasoning: its mean length, and the share that names the topic.
+    words: float
+    names_topic: float
+    # Rows without reasoning, by label.
+    refusals: dict[str, int]
+    missing: dict[str, int]
+    # Means over the rows for which they are known.
+    seconds: float | None
+    tokens: float | None
+
+    @classmethod
+    def of(cls, memes: Sequence[Meme], task: Task, topic: Sequence[str]) -> "Profile":
+        texts = [meme.sections.text for meme in memes if any(meme.sections)]
+        mention = re.compile("|".join(rf"(?<!\w){re.escape(word)}" for word in topic), re.IGNORECASE)
+        return cls(
+            complete=fmean(all(meme.sections) for meme in memes),
+            sections={
+                name: fmean(bool(getattr(m.sections, name)) for m in memes) for name in Sections._fields
+            },
+            words=metrics.known_mean(len(text.split()) for text in texts) or 0.0,
+            names_topic=metrics.known_mean(bool(mention.search(text)) for text in texts) or 0.0,
+            refusals=label_counts((meme for meme in memes if meme.refused), task),
+            missing=label_counts(
+                (meme for meme in memes if not meme.refused and not any(meme.sections)), task
+            ),
+            seconds=metrics.known_mean(meme.cost.seconds for meme in memes),
+            tokens=metrics.known_mean(meme.cost.tokens for meme in memes),
+        )
+
+
+@dataclass(frozen=True)
 class Comparison:
     """Scores are macro-F1 as fractions, and means over seeds. The arm without reasoning is "none"."""
 
     n: int
     scores: dict[str, float]
     # That of the second source against the first; with a single source, that of none against it.
-    verdict: Verdict
+    verdict: Conclusion
     margin: float
     intervals: dict[str, metrics.Interval]
     # Every other arm against the first source, and every source against none.
@@ -87,15 +128,10 @@ class Comparison:
 
     def to_pandas(self) -> pandas.DataFrame:
         """A row for each arm, with its difference from the first source."""
-        differences = {name: {"difference": asdict(own)} for name, own in self.differences.items()}
-        return pandas.json_normalize(
-            [
-                {
-                    "source": name,
-                    "macro_f1": score,
-                    "interval": self.intervals[name],
-                    **differences.get(name, {}),
-                }
-                for name, score in self.scores.items()
-            ]
-        )
+        rows: dict[str, dict[str, object]] = {
+            name: {"source": name, "macro_f1": score, "interval": self.intervals[name]}
+            for name, score in self.scores.items()
+        }
+        for name, difference in self.differences.items():
+            rows[name]["difference"] = asdict(difference)
+        return pandas.json_normalize(list(rows.values()))

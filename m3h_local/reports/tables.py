@@ -9,7 +9,7 @@ from m3h_local.analysis.metrics import Interval
 from m3h_local.data.exports import inert
 
 # The headings come first.
-Rows = Sequence[Sequence[str]]
+TextTable = Sequence[Sequence[str]]
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -20,7 +20,7 @@ _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", 
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 
 
-def as_markdown(caption: str, rows: Rows, notes: Sequence[str] = ()) -> str:
+def as_markdown(caption: str, rows: TextTable, notes: Sequence[str] = ()) -> str:
     def escape(text: str) -> str:
         return re.sub(r"([\\|*_<`])", r"\\\1", text.replace("\n", " "))
 
@@ -30,7 +30,7 @@ def as_markdown(caption: str, rows: Rows, notes: Sequence[str] = ()) -> str:
     )
 
 
-def as_latex(caption: str, rows: Rows, alignment: str = "") -> str:
+def as_latex(caption: str, rows: TextTable, alignment: str = "") -> str:
     def escape(text: str) -> str:
         return text.translate(str.maketrans(_LATEX))
 
@@ -47,7 +47,7 @@ def as_latex(caption: str, rows: Rows, alignment: str = "") -> str:
     return "\n".join(lines) + "\n"
 
 
-def as_csv(rows: Rows) -> str:
+def as_csv(rows: TextTable) -> str:
     buffer = io.StringIO()
     csv.writer(buffer, lineterminator="\n").writerows(map(inert, row) for row in rows)
     return buffer.getvalue()
