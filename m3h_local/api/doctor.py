@@ -54,7 +54,7 @@ def checks(
     settings: Settings, run: str | Path | Run | None, try_stages: bool, deepspeed_config: str | Path | None
 ) -> Iterator[Check]:
     """Each as soon as it is known. In a launch, a rank other than the first yields only what stops it."""
-    run = run if run is None or isinstance(run, Run) else load_run(run)
+    run = None if run is None else load_run(run)
     machine = [*_devices(settings), _deepspeed(settings), *_paddle(settings)]
     disk = _disk(settings)
     if os.environ.get("RANK", "0") == "0":
@@ -142,7 +142,7 @@ def _paddle(settings: Settings) -> Iterator[Check]:
         yield Check("PaddleOCR", "ok", metadata.version("paddleocr"))
 
 
-def _models(settings: Settings, run: str | Path | Run | None) -> Iterator[Check]:
+def _models(settings: Settings, run: Run | None) -> Iterator[Check]:
     for need in needed_models(settings, run):
         try:
             stored = locate(need.name, need.setting, settings, need.revision, download=False)

@@ -105,11 +105,8 @@ class _Stages:
     """A stage that fails leaves the memes as they were, so the later ones are still tried."""
 
     def __init__(self, settings: Settings, run: Run | None, ranks: Ranks) -> None:
-        self.settings, self.run, self.ranks = (
-            settings_to_predict(run, settings) if run else settings,
-            run,
-            ranks,
-        )
+        self.run, self.ranks = run, ranks
+        self.settings = settings_to_predict(run, settings) if run else settings
         self.hardware, self.task = choose_hardware(settings), run.task if run else load_task("anxiety")
         paths = draw_samples(settings.cache / "memes")[:MEMES]
         self.memes = [
@@ -130,10 +127,8 @@ class _Stages:
         if self.settings.reasoner.engine != "none":
             yield "reasoning", self._reasoning
         for kind in filter(lambda kind: kind.is_wanted(self.settings), EXTRACTORS):
-            yield (
-                "embedding and retrieval" if kind is Embedder else kind.name,
-                partial(self._extracting, kind),
-            )
+            subject = "embedding and retrieval" if kind is Embedder else kind.name
+            yield subject, partial(self._extracting, kind)
         if self.run:
             yield "the run", partial(self._labelling, self.run)
         if self.settings.classifier.head != "linear":
@@ -194,10 +189,8 @@ class _Stages:
         truth = self.task.indicators(meme.labels for meme in self.memes)
         batch = BatchPlan.nearest(self.settings.training, self.ranks.size).global_batch
         order = [row % MEMES for row in range(STEPS * batch)]
-        training, validation = (
-            LabelledPrompts([prompts[row] for row in order], truth[order]),
-            LabelledPrompts(prompts, truth),
-        )
+        training = LabelledPrompts([prompts[row] for row in order], truth[order])
+        validation = LabelledPrompts(prompts, truth)
         outcome = f"{STEPS} steps of {batch} rows and {length} tokens"
         fitted = FineTuning(backbone, self.ranks, zero_config).run(training, validation)
         if fitted and fitted.head.record:

@@ -35,6 +35,8 @@ FIT_VERSION = 1
 # Raise it as well only when a training that was begun could not be continued.
 CHECKPOINT_VERSION = 1
 CHECKSUMS, KEPT_FITS = "checksums.json", 2
+# These training settings bear on the weights only through the rows, if at all.
+NOT_IN_REQUESTS = {"validation_share", "linear_penalty", "checkpoint_steps", "balanced", *SOURCE_SETTINGS}
 
 
 @dataclass(frozen=True)
@@ -79,15 +81,7 @@ class FineTuning:
         rows += [list(training.by_epoch)] if training.by_epoch else []
         recipe = [
             settings.classifier.model_dump(exclude={"model", "head"}),
-            settings.training.model_dump(
-                exclude={
-                    "validation_share",
-                    "linear_penalty",
-                    "checkpoint_steps",
-                    "balanced",
-                    *SOURCE_SETTINGS,
-                }
-            ),
+            settings.training.model_dump(exclude=NOT_IN_REQUESTS),
             self.backbone.task.multi_label,
             settings.seed,
         ]

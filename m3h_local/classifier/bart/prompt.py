@@ -1,6 +1,7 @@
 """Builds BART's input within a token budget, for training and prediction alike."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from m3h_local.classifier.bart.training.network import Tokens
@@ -26,7 +27,7 @@ class PromptBuilder:
         self.tokenizer = tokenizer
         self.task = task
         self.settings = settings
-        self._markers: dict[str, Tokens] = {}
+        self._marker = cache(self._tokenize)
 
     def build(self, meme: Meme, examples: Sequence[Meme]) -> Tokens:
         paper = self.settings.layout == "paper"
@@ -79,11 +80,6 @@ class PromptBuilder:
     def _text(self, text: str) -> Tokens:
         # Only markers hold line breaks, so a caption cannot forge one.
         return self._tokenize(" " + " ".join(plain_letters(text).split()))
-
-    def _marker(self, text: str) -> Tokens:
-        if text not in self._markers:
-            self._markers[text] = self._tokenize(text)
-        return self._markers[text]
 
     def _tokenize(self, text: str) -> Tokens:
         encoded = self.tokenizer(text, add_special_tokens=False, split_special_tokens=True, verbose=False)

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,18 +13,6 @@ from m3h_local.errors import M3HError, first_line
 from m3h_local.runtime.devices import Hardware
 
 AT_LEAST_SCALE = "The gradients overflow in fp16 even at the smallest loss scale. Try --set precision=fp32"
-
-
-class Engine(Protocol):
-    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor: ...
-
-    def learn(self, loss: Tensor) -> None:
-        """Take one micro-batch's loss. Gradients are averaged over ranks and accumulation steps."""
-
-    def save(self, folder: Path) -> None:
-        """Write the trained weights, the optimiser and the loss scale, between two steps."""
-
-    def restore(self, folder: Path) -> None: ...
 
 
 class TorchEngine:
@@ -47,6 +35,7 @@ class TorchEngine:
         return logits
 
     def learn(self, loss: Tensor) -> None:
+        """Take one micro-batch's loss. Gradients are averaged over accumulation steps."""
         self.scaler.scale(loss / self.accumulation).backward()
         self.micro_steps += 1
         if self.micro_steps % self.accumulation == 0:
@@ -59,6 +48,7 @@ class TorchEngine:
             self.optimizer.zero_grad()
 
     def save(self, folder: Path) -> None:
+        """Write the trained weights, the optimiser and the loss scale, between two steps."""
         state = {
             "weights": {name: p.detach() for name, p in self.model.named_parameters() if p.requires_grad},
             "optimizer": self.optimizer.state_dict(),
@@ -90,6 +80,7 @@ class ZeroEngine:
         return logits
 
     def learn(self, loss: Tensor) -> None:
+        """Gradients are averaged over the ranks too."""
         self.engine.backward(loss)
         try:
             self.engine.step()
@@ -103,13 +94,14 @@ class ZeroEngine:
 
     def restore(self, folder: Path) -> None:
         # DeepSpeed only warns of a missing file, and would go on from fresh weights.
-        if (
-            len(list(folder.glob("zero/*optim_states.pt")))
-            < self.engine.world_size * self.engine.zero_optimization()
-        ):
+        states = list(folder.glob("zero/*optim_states.pt"))
+        if len(states) < self.engine.world_size * self.engine.zero_optimization():
             raise FileNotFoundError("a rank's optimiser state is missing")
         if self.engine.load_checkpoint(str(folder), "zero", load_module_strict=False)[0] is None:
             raise FileNotFoundError("its weights are missing")
+
+
+Engine = TorchEngine | ZeroEngine
 
 
 def read_zero_config(path: Path) -> dict[str, Any]:
