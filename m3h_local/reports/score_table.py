@@ -46,7 +46,7 @@ def write_score_table(
         rows.append([name, *first, *map(percent, (*others, *by_label))])
     caption = (
         f"F1 in percent for {task.name}, on {len(truth):,} memes. Brackets hold 95% bootstrap intervals over "
-        "groups of reposts. The baselines were fitted to the run's training rows. {notice}"
+        f"groups of reposts. The baselines were fitted to the run's training rows. {notice}"
     ).strip()
     text = (
         as_csv(rows) if is_csv else (as_markdown if path.suffix.lower() == ".md" else as_latex)(caption, rows)
