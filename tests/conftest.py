@@ -34,8 +34,32 @@ def _libraries_left_out_of_garbage_collection():
 
 
 @pytest.fixture(scope="session")
-def tiny(tmp_path_factory):
-    return tiny_models.tiny_settings(tmp_path_factory.mktemp("models"))
+def tiny(paddle_weights, tmp_path_factory):
+    """The shipped defaults with tiny models. A test that needs anything else says so itself."""
+    return tiny_models.tiny_settings(tmp_path_factory.mktemp("models")) | paddle_weights
+
+
+@pytest.fixture(scope="session")
+def warm_cache(tiny, tmp_path_factory):
+    """The vectors of what ships with the package: definitions, starter captions and the screen's phrases."""
+    folder = tmp_path_factory.mktemp("warm")
+    picture = invented.draw_caption(folder / "a.png", "")
+    settings = load_settings("cpu", overrides=tiny | {"cache": folder / "used", "reasoner.engine": "none"})
+    rows = [{"text": f"{label} {number}", "label": label} for label in invented.TOPICS for number in range(4)]
+    linear = settings.updated({"classifier.head": "linear"})
+    trained = m3h_local.train(rows, task="anxiety", out=folder / "run", settings=linear)
+    # A trained run may embed in eight bits, which definitions alone never do.
+    for basis in ({"task": "anxiety"}, {"run": trained}):
+        m3h_local.predict([{"text": "a first meme", "image": str(picture)}], **basis, settings=settings)
+    for stage in ("embedding", "picture-phrases"):
+        shutil.copytree(folder / "used" / stage, folder / "cache" / stage)
+    return folder / "cache"
+
+
+@pytest.fixture
+def own_cache(warm_cache, tmp_path):
+    """It has none of the test's own memes."""
+    return shutil.copytree(warm_cache, tmp_path / "cache")
 
 
 @pytest.fixture(scope="session")
@@ -46,7 +70,6 @@ def knowing(tiny, tmp_path_factory):
         "embedder.model": tiny_models.save_word_counter(folder / "embedder", *codebook.vocabulary()),
         "encoder.model": "",
         "classifier.head": "linear",
-        "definitions.prior": True,
         "cache": str(folder / "cache"),
     }
     return tiny | own
@@ -63,14 +86,28 @@ def out(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def paddle():
-    return {"ocr.engine": "paddle", **paddle_settings(default_cache() / "test-weights")}
+def paddle_weights():
+    return paddle_settings(default_cache() / "test-weights")
+
+
+@pytest.fixture(scope="session")
+def paddle(paddle_weights):
+    return {"ocr.engine": "paddle", **paddle_weights}
 
 
 @pytest.fixture
-def configure(tiny, tmp_path):
+def own_values(tiny, own_cache, request):
+    """`tiny`, with the `overrides` marks of the test's module and then those of the test."""
+    values = tiny | {"cache": str(own_cache)}
+    for mark in reversed(list(request.node.iter_markers("overrides"))):
+        values |= mark.args[0]
+    return values
+
+
+@pytest.fixture
+def configure(own_values):
     def build(overrides=None, preset="cpu"):
-        return load_settings(preset, overrides={**tiny, "cache": tmp_path / "cache", **(overrides or {})})
+        return load_settings(preset, overrides=own_values | (overrides or {}))
 
     return build
 
@@ -81,8 +118,8 @@ def settings(configure):
 
 
 @pytest.fixture
-def config_file(tiny, tmp_path):
-    return tiny_models.write_config(tmp_path / "tiny.toml", {**tiny, "cache": str(tmp_path / "cache")})
+def config_file(own_values, tmp_path):
+    return tiny_models.write_config(tmp_path / "tiny.toml", own_values)
 
 
 @pytest.fixture
@@ -115,11 +152,11 @@ def memes(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def run(tiny, tmp_path_factory):
+def run(tiny, warm_cache, tmp_path_factory):
     """The folder of a default run on the invented anxiety rows."""
     folder = tmp_path_factory.mktemp("trained")
     rows = invented.write_rows(folder / "rows.jsonl", invented.anxiety_rows())
-    settings = load_settings("cpu", overrides={**tiny, "cache": folder / "cache"})
+    settings = load_settings("cpu", overrides=tiny | {"cache": shutil.copytree(warm_cache, folder / "cache")})
     m3h_local.train(rows, task="anxiety", out=folder / "run", settings=settings)
     return folder / "run"
 

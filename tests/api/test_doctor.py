@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from m3h_local import doctor, fetch_models
+from tests.support.overrides import FP32
 
 
 def by_subject(settings, **options):
@@ -72,14 +73,24 @@ def test_free_disk(settings, monkeypatch, free, status):
     assert (check.status, bool(check.fix)) == (status, status != "ok")
 
 
-STAGES = ["OCR", "reasoning", "embedding and retrieval", "encoding", "BART loading", "BART training"]
+STAGES = [
+    "OCR",
+    "reasoning",
+    "embedding and retrieval",
+    "encoding",
+    "picture-features",
+    "BART loading",
+    "BART training",
+]
 
 
+@pytest.mark.overrides(FP32)
 def test_each_stage_is_tried_afresh_and_measured(m3h, settings, asked):
+    shutil.rmtree(settings.cache)
     for _ in range(2):
         tried = {check.subject: check for check in doctor(settings=settings, try_stages=True) if check.device}
     assert list(tried) == STAGES
-    assert [len(contexts) for contexts in asked] == [2] * 4
+    assert [len(contexts) for contexts in asked] == [2] * 2
     for check in tried.values():
         assert (check.status, check.device, check.precision) == ("ok", "cpu", "fp32")
         assert check.seconds >= 0 and check.peak_bytes > 10**8
@@ -108,7 +119,7 @@ def test_a_stage_that_fails_gets_its_error_and_fix_and_stops_no_other(m3h, monke
     monkeypatch.setattr(transformers.LlavaForConditionalGeneration, "forward", fail)
     result = m3h("doctor", "--try", "--json")
     checks = {check["subject"]: check for check in json.loads(result.out)["checks"]}
-    assert (result.code, [checks[stage]["status"] for stage in STAGES]) == (2, ["fault"] * 2 + ["ok"] * 4)
+    assert (result.code, [checks[stage]["status"] for stage in STAGES]) == (2, ["ok", "fault"] + ["ok"] * 5)
     assert str(error) in checks["reasoning"]["finding"] and fix in checks["reasoning"]["fix"]
 
 

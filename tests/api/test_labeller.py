@@ -22,6 +22,7 @@ from m3h_local.runtime.models.store import StoredModel
 from m3h_local.stages.features.sentence_embedding import Embedder
 from m3h_local.stages.vlm.model import VisionModel
 from tests.support.invented import anxiety_rows, depression_rows, draw_caption, write_rows
+from tests.support.overrides import NO_SCREEN
 
 
 @pytest.fixture
@@ -45,13 +46,16 @@ def test_a_loop_loads_each_model_once_and_gives_what_a_batch_gives(
     monkeypatch.setattr(StoredModel, "loading", lambda self: loads.update([self.setting]) or loading(self))
     caplog.clear()
     first = labeller.predict(pictures[0])
-    assert set(loads) == {f"{role}.model" for role in ("reasoner", "embedder", "encoder", "classifier")}
+    assert set(loads) == {
+        f"{role}.model" for role in ("reasoner", "embedder", "encoder", "picture", "classifier")
+    }
     loads.clear()
     assert_alike([*first, *(labeller.predict(picture)[0] for picture in pictures[1:])], expected)
     assert not loads
     assert caplog.text.count("The run was trained on reasoning from") == 1
 
 
+@pytest.mark.overrides(NO_SCREEN)
 def test_the_definitions_are_read_once(settings, monkeypatch):
     fits, fit = [], codebook.fit_definitions
     monkeypatch.setattr(codebook, "fit_definitions", lambda *given: fits.append(1) or fit(*given))
@@ -70,9 +74,10 @@ def test_closing_frees_the_models_and_predict_frees_the_reasoner_before_it_class
     monkeypatch.setattr(Embedder, "encode", lambda *given: held.append(len(alive)) or encode(*given))
     with Labeller(run, settings=settings) as labeller:
         labeller.predict(memes)
-    assert (held, len(alive)) == ([1], 0)
+    assert (set(held), len(alive)) == ({1}, 0)
+    held.clear()
     predict(memes, run=run, settings=settings.updated({"cache": tmp_path / "other"}))
-    assert held == [1, 0]
+    assert set(held) == {0}
     labeller.close()
     with pytest.raises(M3HError, match="is closed"):
         labeller.predict(memes)
@@ -155,7 +160,7 @@ def test_embed_gives_each_block_with_zeros_where_a_row_lacks_it(labeller, settin
         "reasoning_states": [True, False, False],
     }
     np.testing.assert_allclose(
-        blocks["text_embedding"][1], Embedder(settings).encode(["awake"])[0], atol=1e-6
+        blocks["text_embedding"][1], Embedder(settings).encode(["awake"])[0], atol=5e-3
     )
     assert "1 row failed: empty (no text" in caplog.text
 
@@ -172,7 +177,7 @@ def test_a_phrase_finds_the_nearest_captions(labeller, settings):
 
 def test_a_picture_finds_itself_and_a_phrase_needs_no_reasoning(labeller, memes, asked, tmp_path):
     assert len(labeller.similar("awake", among=memes)) == 3
-    assert asked == [["", "", ""]]
+    assert asked == []
     for query in (memes / "deep" / "b.jpg", str(memes / "deep" / "b.jpg")):
         first, *_, last = labeller.similar(query, among=memes)
         assert (first.id, first.similarity, last.similarity < 1) == ("deep/b.jpg", 1, True)

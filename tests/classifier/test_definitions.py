@@ -173,7 +173,7 @@ def test_the_output_and_its_report_say_where_the_labels_came_from(m3h, task_file
     assert all(row.labels == [max(row.scores, key=row.scores.get)] for row in read)
     assert read[0].evidence.shares["text"] == 1
     m3h_local.report(out, tmp_path / "page.html")
-    assert "not calibrated probabilities" in (tmp_path / "page.html").read_text()
+    assert "scores are not calibrated" in (tmp_path / "page.html").read_text()
 
 
 def test_definitions_are_evaluated_beside_a_baseline(settings, tmp_path):

@@ -8,10 +8,12 @@ import pytest
 from m3h_local import M3HError, evaluate, load_run, predict, train
 from m3h_local.data.predictions import parse_predictions, read_predictions_table
 from tests.support.invented import FILLERS, TOPICS, anxiety_rows, depression_rows, source_rows
+from tests.support.overrides import NO_PRIOR
 
 LINEAR = {"classifier.head": "linear"}
 
 
+@pytest.mark.overrides(NO_PRIOR)
 def test_removing_the_named_words_lowers_the_score_more_than_removing_others(configure, tmp_path):
     draw, settings = random.Random(0), configure(LINEAR)
     rows = [
@@ -32,6 +34,7 @@ def test_removing_the_named_words_lowers_the_score_more_than_removing_others(con
         assert without_named.scores[row.labels[0]] < without_others.scores[row.labels[0]] - 0.2
 
 
+@pytest.mark.overrides(NO_PRIOR)
 def test_the_shares_name_the_part_that_tells(configure, tmp_path):
     settings = configure(LINEAR)
     vague = [row | {"reasoning": "Mental State: Tense."} for row in anxiety_rows()]

@@ -33,6 +33,7 @@ from m3h_local.stages.features.encoder_states import Encoder
 from m3h_local.stages.features.sentence_embedding import TEXT_EMBEDDING
 from m3h_local.tasks import starter_table
 from tests.support.invented import anxiety_rows, read_rows
+from tests.support.overrides import FP32, NO_PRIOR
 
 STATES = Encoder.blocks[0]
 
@@ -157,6 +158,7 @@ def test_a_row_that_lacks_a_block_is_scored_alike_whether_or_not_its_batch_has_i
     assert np.abs(together - without)[1:].max(axis=1).min() > 0.1
 
 
+@pytest.mark.overrides(FP32)
 def test_encoder_states_are_the_models_own_whatever_the_padding(settings):
     folder = settings.encoder.model
     tokens = transformers.AutoTokenizer.from_pretrained(folder)("awake", return_tensors="pt").input_ids
@@ -176,6 +178,7 @@ def test_a_wrong_encoder_or_layer_is_named(configure, tiny, run, table):
         Encoder(configure({"encoder.layers": "1,2"})).encode(["awake"])
 
 
+@pytest.mark.overrides(NO_PRIOR)
 def test_invented_examples_give_the_same_labels_with_less_confidence(configure, tmp_path):
     settings, starter = (
         configure({"classifier.head": "linear"}),

@@ -21,12 +21,14 @@ from m3h_local.runtime.models.store import find_model
 from m3h_local.runtime.ranks import ALONE
 from m3h_local.settings import OcrSettings
 from tests.support.invented import anxiety_rows, draw_caption, read_rows, write_rows
+from tests.support.overrides import FP32, PADDLE_BY_NAME, VLM_READS
 from tests.support.processes import ROOT, launch
 
 TROUBLED = ["--module", "tests.support.troubled_rank"]
 
 
 @pytest.mark.slow
+@pytest.mark.overrides(FP32)
 def test_two_ranks_get_the_weights_of_one_process_even_after_a_kill(config_file, tmp_path):
     # 33 rows leave a last batch of one, so a rank stands empty; accumulation and clipping both act.
     rows = anxiety_rows(14)
@@ -83,6 +85,7 @@ def test_ranks_share_out_a_folder_of_images_and_train_in_bf16(config_file, setti
 
 
 @pytest.mark.slow
+@pytest.mark.overrides(FP32 | VLM_READS)
 def test_a_rank_takes_over_a_slow_ranks_memes_and_rows_keep_their_order(config_file, settings, run, tmp_path):
     for number in range(9):
         draw_caption(tmp_path / "memes" / f"{number:02}.png", f"meme {number % 7}")
@@ -124,7 +127,11 @@ def test_fp16_training_recovers_from_overflow_by_lowering_the_loss_scale(config_
     data = ["--task", "anxiety", "--train", table, "--config", config_file, "--out", tmp_path / "run"]
     overrides = {"precision": "fp16", "training.epochs": 8}
     notices = launch(
-        ["tests/train_with_fp16.py"], *data, "--deepspeed-config", tmp_path / "zero.json", overrides=overrides
+        ["tests/support/train_with_fp16.py"],
+        *data,
+        "--deepspeed-config",
+        tmp_path / "zero.json",
+        overrides=overrides,
     )
     fit = load_run(tmp_path / "run").manifest.bart
     assert fit.precision == "fp16"
@@ -139,7 +146,7 @@ def test_a_loss_scale_at_its_minimum_is_a_message(config_file, table, tmp_path):
     (tmp_path / "zero.json").write_text(json.dumps(config))
     data = ["--task", "anxiety", "--train", table, "--config", config_file, "--out", tmp_path / "run"]
     data += ["--deepspeed-config", tmp_path / "zero.json", "--set=precision=fp16"]
-    notices = launch(["tests/train_with_fp16.py"], *data, succeeds=False)
+    notices = launch(["tests/support/train_with_fp16.py"], *data, succeeds=False)
     assert "Error: The gradients overflow in fp16" in notices and "Traceback" not in notices
 
 
@@ -154,6 +161,7 @@ def test_one_process_stops_too_when_no_loss_scale_is_small_enough():
 
 
 @pytest.mark.slow
+@pytest.mark.overrides(FP32)
 def test_doctor_tries_every_rank_and_two_steps_of_zero(config_file):
     printed = launch(["--module", "m3h_local"], "doctor", "--try", "--config", config_file, stream="stdout")
     for rank in "01":
@@ -163,6 +171,7 @@ def test_doctor_tries_every_rank_and_two_steps_of_zero(config_file):
 
 
 @pytest.mark.downloads
+@pytest.mark.overrides(PADDLE_BY_NAME)
 def test_the_first_rank_chooses_the_ocr_engine_for_all(config_file, paddle, run, tmp_path):
     """Only the second rank's cache holds PaddleOCR's weights."""
     for key in ("detection_model", "recognition_model"):

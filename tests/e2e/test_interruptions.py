@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 from m3h_local import load_run, predict, train
 from m3h_local.stages.cache import chunks
 from tests.support.invented import draw_caption, read_rows
+from tests.support.overrides import VLM_READS
 from tests.support.processes import exit_code, kill, start
 
 ANSWER = "m3h_local.stages.vlm.model.VisionModel.answer"
@@ -43,6 +44,7 @@ def commands(scrape, run, tmp_path):
     ],
 )
 @pytest.mark.slow
+@pytest.mark.overrides(VLM_READS)
 def test_a_killed_command_repeats_at_most_one_batch_and_leaves_no_half_output(
     m3h, commands, config_file, asked, tmp_path, command, at, call, batches_left
 ):
@@ -57,6 +59,7 @@ def test_a_killed_command_repeats_at_most_one_batch_and_leaves_no_half_output(
 
 
 @pytest.mark.slow
+@pytest.mark.overrides(VLM_READS)
 def test_finished_only_exports_what_is_done_and_reads_no_meme(m3h, commands, config_file, asked):
     command, out = commands["predict"], commands["predict"][-1]
     kill(*command, "--config", config_file, at=ANSWER, call=7)
@@ -78,6 +81,7 @@ def test_finished_only_exports_the_classified_rows_of_a_table(m3h, run, table, c
     assert "Wrote 16 rows" in m3h(*command, "--finished-only").out
 
 
+@pytest.mark.overrides(VLM_READS)
 def test_a_large_job_finishes_its_first_memes_before_it_reads_the_last(m3h, commands, asked, monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_ROWS", 4)
     result = m3h(*commands["predict"])

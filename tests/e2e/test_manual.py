@@ -50,7 +50,7 @@ def desk(tiny, run, memes, teacher, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("presets").mkdir()
     for preset in settings_module.PRESETS:
-        values = {**tiny, "training.epochs": 1, "definitions.prior": True, "cache": str(tmp_path / "cache")}
+        values = {**tiny, "training.epochs": 1, "cache": str(tmp_path / "cache")}
         tiny_models.write_config(Path("presets", f"{preset}.toml"), values)
     monkeypatch.setattr(settings_module, "RESOURCES", tmp_path)
 

@@ -33,6 +33,7 @@ from m3h_local.stages.features.picture import PictureEncoder
 from m3h_local.stages.pipeline import Pipeline
 from tests.support import tiny_models
 from tests.support.invented import anxiety_rows, draw_caption, read_rows, source_rows, write_rows
+from tests.support.overrides import VLM_READS
 
 STORED = Path(__file__).parents[1] / "stored" / "v1"
 V2, V3, V4, V5 = (STORED.parent / name for name in ("v2", "v3", "v4", "v5"))
@@ -127,7 +128,7 @@ def test_a_stored_adapter_changes_what_its_model_writes(settings, tiny, tmp_path
         tmp_path / "t.jsonl", [{"text": text, "image": draw_caption(tmp_path / "a.png", text).name}]
     )
     plain = settings.updated(
-        {key: value for key, value in tiny.items() if key.startswith(("ocr", "reasoner"))}
+        {key: value for key, value in tiny.items() if key.startswith(("ocr", "reasoner"))} | VLM_READS
     )
     adapted = plain.updated({"reasoner.adapter": str(adapter)})
     before, after = (predict(table, run=STORED / "run", settings=own)[0] for own in (plain, adapted))

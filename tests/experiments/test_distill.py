@@ -15,6 +15,7 @@ from m3h_local.stages.reasoning.prompt import SECTION_QUESTIONS, context
 from m3h_local.stages.vlm.model import VisionModel
 from tests.support import tiny_models
 from tests.support.invented import anxiety_rows, draw_caption, read_rows, write_rows
+from tests.support.overrides import VLM_READS
 
 RECIPE = {"reasoner.section_tokens": 24, "distill.learning_rate": 0.01, "distill.batch_size": 2}
 
@@ -73,6 +74,7 @@ def test_a_long_section_is_cut_at_a_sentence(configure):
 
 
 @pytest.mark.slow
+@pytest.mark.overrides(VLM_READS)
 def test_an_adapter_writes_what_it_was_taught_and_leaves_transcription_alone(
     m3h, configure, lessons, run, tmp_path
 ):

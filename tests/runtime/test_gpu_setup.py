@@ -97,7 +97,7 @@ def test_a_gpu_newer_than_the_build_is_named_too(gpu):
 
 def planned(folder, *variables):
     """The commands that `make install` would run."""
-    for name in ("Makefile", "pyproject.toml", "m3h_local/__init__.py", "m3h_local/gpu/driver.py"):
+    for name in ("Makefile", "pyproject.toml", "m3h_local/__init__.py", "m3h_local/runtime/gpu/driver.py"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(ROOT / name, folder / name)
     command = ["make", "--dry-run", "install", f"PYTHON={sys.executable} -S", *variables]

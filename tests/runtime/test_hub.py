@@ -22,6 +22,7 @@ from m3h_local.settings import OcrSettings
 from m3h_local.stages.features.sentence_embedding import Embedder
 from tests.e2e.test_errors import assert_refused
 from tests.support.hub_server import COMMIT, CUT, HANG, HubServer
+from tests.support.overrides import PADDLE_BY_NAME
 
 ROLES = ("reasoner.model", "embedder.model", "encoder.model", "classifier.model")
 NAMED = {role: f"tiny/{role.partition('.')[0]}" for role in ROLES}
@@ -215,6 +216,7 @@ def read(m3h, hub, run, memes, tmp_path):
 
 
 @pytest.mark.downloads
+@pytest.mark.overrides(PADDLE_BY_NAME)
 def test_a_passing_fault_does_not_change_the_ocr_engine(hub, read, paddle, tmp_path):
     default = OcrSettings()
     hub.models |= {getattr(default, key[4:]): paddle[key] for key in paddle if key.endswith("_model")}
@@ -223,6 +225,7 @@ def test_a_passing_fault_does_not_change_the_ocr_engine(hub, read, paddle, tmp_p
     assert (tmp_path / "p.jsonl").read_text().count('"ocr_source": "paddle:') == 3
 
 
+@pytest.mark.overrides(PADDLE_BY_NAME)
 def test_a_hub_that_stays_busy_stops_the_command_and_does_not_change_the_engine(hub, read, m3h, tmp_path):
     hub.faults = {("GET", ""): [503] * 999, ("HEAD", "config.json"): [503] * 999}
     assert_refused(read(), "Repeat the command", "--ocr vlm")
@@ -232,6 +235,7 @@ def test_a_hub_that_stays_busy_stops_the_command_and_does_not_change_the_engine(
 
 
 @pytest.mark.parametrize("cause", ["unknown", "forbidden", "no network"])
+@pytest.mark.overrides(PADDLE_BY_NAME)
 def test_weights_that_cannot_be_had_do_change_it(hub, read, monkeypatch, cause):
     if cause == "forbidden":
         hub.faults = {

@@ -15,6 +15,7 @@ import torch
 import m3h_local
 from tests.runtime.test_vision_model import SAVERS
 from tests.support import invented, tiny_models
+from tests.support.overrides import VLM_READS
 from tests.support.processes import PROGRAMS, ROOT, free_port
 
 pytestmark = [
@@ -177,6 +178,7 @@ def test_llava_in_nf4_is_distilled_and_takes_its_adapter(on, sections, pictured,
     assert sections(settings.updated({"reasoner.adapter": str(result.folder)})) != sections(settings)
 
 
+@pytest.mark.overrides(VLM_READS)
 def test_doctor_tries_every_stage(m3h):
     flags = ["--set=device=auto", "--set=precision=auto", "--set=reasoner.quantization=nf4"]
     result = m3h("doctor", "--try", "--json", *flags)

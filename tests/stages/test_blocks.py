@@ -22,6 +22,7 @@ from m3h_local.stages.features.blocks import Block
 from m3h_local.stages.features.extractor import Extractor
 from tests.support import tiny_models
 from tests.support.invented import TOPICS, anxiety_rows
+from tests.support.overrides import NO_PICTURE
 
 LINEAR = {"classifier.head": "linear", "reasoner.engine": "none"}
 
@@ -44,6 +45,7 @@ def coloured(tmp_path):
     return rows
 
 
+@pytest.mark.overrides(NO_PICTURE)
 def test_a_new_block_takes_one_class_and_one_line(configure, coloured, monkeypatch, tmp_path):
     settings = configure(LINEAR)
 

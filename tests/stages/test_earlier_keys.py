@@ -28,6 +28,7 @@ from m3h_local.stages.vlm.model import VisionModel
 from tests.stages.test_caching import STAGE, Shouter
 from tests.support import tiny_models
 from tests.support.invented import draw_caption
+from tests.support.overrides import VLM_READS
 
 AUTO = {"precision": "auto", "ocr.engine": "auto"}
 INT8, FLOATS, FP32 = (
@@ -166,6 +167,7 @@ def test_text_is_read_again_only_if_it_was_cached_before_the_second_look(configu
         assert [meme.ocr_text == "then" for meme in complete(memes, settings)] == [False, True, False]
 
 
+@pytest.mark.overrides(VLM_READS)
 def test_text_that_is_read_again_costs_no_request(configure, memes, teacher):
     first = complete(memes, configure({"reasoner.engine": "openai"}))
     frugal = {"reasoner.engine": "openai", "ocr.max_tokens": 2, "teacher.max_requests": 0}

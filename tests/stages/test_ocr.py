@@ -16,6 +16,7 @@ from m3h_local.stages.ocr.paddle import PaddleReader
 from m3h_local.stages.ocr.reading_order import Line, in_reading_order
 from m3h_local.stages.ocr.vlm import transcribed
 from tests.support.invented import draw_caption
+from tests.support.overrides import PADDLE_BY_NAME
 
 
 @pytest.mark.downloads
@@ -59,6 +60,7 @@ def test_pictures_read_side_by_side_keep_their_own_text(configure, paddle, tmp_p
     assert reader.read(pictures) == captions
 
 
+@pytest.mark.overrides(PADDLE_BY_NAME)
 def test_auto_says_once_that_the_vision_model_transcribes(m3h, run, memes, tmp_path, no_hub):
     result = m3h("predict", memes, "--run", run, "--out", tmp_path / "p.jsonl", "--ocr", "auto")
     assert result.code == 0
@@ -69,6 +71,7 @@ def test_auto_says_once_that_the_vision_model_transcribes(m3h, run, memes, tmp_p
 @pytest.mark.parametrize(
     "overrides", [{"ocr.engine": "paddle"}, {"ocr.engine": "auto", "ocr.detection_model": "./typo"}]
 )
+@pytest.mark.overrides(PADDLE_BY_NAME)
 def test_paddle_is_not_replaced_when_it_was_asked_for(configure, run, memes, no_hub, overrides):
     with pytest.raises(M3HError, match=r"--set ocr\.detection_model=FOLDER"):
         predict(memes, run=run, settings=configure(overrides))

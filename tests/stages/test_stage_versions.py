@@ -33,6 +33,7 @@ from m3h_local.stages.features.sentence_embedding import Embedder
 from m3h_local.stages.ocr import engines, second_look
 from m3h_local.stages.pipeline import Pipeline
 from tests.support import tiny_models
+from tests.support.overrides import FP32, VLM_READS
 
 RECORD, STORED = Path(__file__).with_name("stage_outputs.json"), Path(__file__).parents[1] / "stored" / "v1"
 TEXTS = [
@@ -163,6 +164,7 @@ def marked(*cases):
 
 
 @pytest.mark.parametrize("case", marked(*zip(CASES)))
+@pytest.mark.overrides(FP32 | VLM_READS)
 def test_a_stage_gives_the_output_that_its_version_stands_for(observe, case):
     now, record = observe(case), json.loads(RECORD.read_text(encoding="utf-8"))
     assert now["rows"]
@@ -181,6 +183,7 @@ def test_a_stage_gives_the_output_that_its_version_stands_for(observe, case):
         ("reposts", reposts, "_gap", lambda found: found + 5),
     ),
 )
+@pytest.mark.overrides(FP32 | VLM_READS)
 def test_a_small_change_under_the_same_version_is_caught(observe, monkeypatch, case, owner, name, change):
     original = getattr(owner, name)
     monkeypatch.setattr(owner, name, lambda *given: change(original(*given)))

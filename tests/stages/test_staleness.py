@@ -14,6 +14,7 @@ from m3h_local.stages.reasoning import local
 from m3h_local.stages.vlm.prompts import Question
 from tests.e2e.test_errors import assert_refused
 from tests.support.invented import draw_caption
+from tests.support.overrides import VLM_READS
 
 
 @pytest.fixture
@@ -65,6 +66,7 @@ def test_another_prompt_recomputes_reasoning_but_not_ocr(computed, monkeypatch):
     assert (rows["ocr"], rows["reasoning"]) == (0, 3)
 
 
+@pytest.mark.overrides(VLM_READS)
 def test_weights_changed_in_place_recompute_their_stages(computed, tiny, tmp_path):
     copy = shutil.copytree(tiny["reasoner.model"], tmp_path / "copy")
     assert computed({"reasoner.model": str(copy)}) == {}
@@ -88,6 +90,7 @@ def test_another_adapter_recomputes_classification_alone(computed, run, tmp_path
 
 
 @pytest.mark.downloads
+@pytest.mark.overrides(VLM_READS)
 def test_another_engine_reads_again_and_the_first_is_kept(computed, paddle):
     rows = computed(paddle)
     assert (rows["ocr"], rows["reasoning"]) == (3, 3)

@@ -15,6 +15,7 @@ from m3h_local.stages.cache.function import RowStage, Stage
 from m3h_local.stages.loop import Step, Steps
 from tests.support import tiny_models
 from tests.support.invented import anxiety_rows, draw_caption
+from tests.support.overrides import VLM_READS
 
 
 @pytest.fixture
@@ -73,6 +74,7 @@ def test_the_next_memes_are_read_while_these_are_reasoned_about(tmp_path):
     assert Steps(each, tmp_path, 2, reads_ahead=True).apply(numbered(range(6))) == numbered(range(6))
 
 
+@pytest.mark.overrides(VLM_READS)
 def test_paddle_reads_ahead_only_for_a_reasoner_on_a_gpu(configure, paddle, monkeypatch):
     def reads_ahead(more):
         return (

@@ -9,6 +9,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from m3h_local.files import RESOURCES
+from tests.support.overrides import VLM_READS
 
 CHAT_TEMPLATE = (
     "{% for message in messages %}{{ message['role'] | upper }}: "
@@ -260,23 +261,17 @@ def _save(folder, model_class, config, preprocessor):
 
 
 def tiny_settings(folder):
-    """Ordinary settings that shrink every model."""
+    """The shipped defaults, with every model shrunk. PaddleOCR's weights are in paddle_weights.py."""
     return {
         "device": "cpu",
-        "precision": "fp32",
-        "ocr.engine": "vlm",
         "ocr.max_tokens": 6,
         "reasoner.model": save_llava(folder / "llava", next_generation=False),
         "reasoner.section_tokens": 6,
         "embedder.model": save_embedder(folder / "embedder"),
         "encoder.model": save_bart(folder / "encoder"),
         "encoder.layers": [1],
-        "picture.model": "",
+        "picture.model": save_siglip(folder / "siglip", with_tokenizer=True),
         "classifier.model": save_bart(folder / "bart"),
-        # To a random model, definitions are noise, those of self-harm too.
-        # test_definitions.py has one that knows some words.
-        "definitions.prior": False,
-        "flag_sensitive": False,
         "training.epochs": 2,
         "training.batch_size": 8,
         "training.learning_rate": 0.01,
@@ -289,4 +284,5 @@ def write_config(path, values):
 
 
 if __name__ == "__main__":
-    write_config(Path(sys.argv[1], "tiny.toml"), tiny_settings(Path(sys.argv[1], "models")))
+    # For an installation that has no PaddleOCR.
+    write_config(Path(sys.argv[1], "tiny.toml"), tiny_settings(Path(sys.argv[1], "models")) | VLM_READS)
