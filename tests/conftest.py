@@ -161,6 +161,13 @@ def run(tiny, warm_cache, tmp_path_factory):
     return folder / "run"
 
 
+@pytest.fixture
+def own_run(settings, table, tmp_path):
+    """As `run`, which no mark affects, but with the test's overrides."""
+    m3h_local.train(table, task="anxiety", out=tmp_path / "own-run", settings=settings)
+    return tmp_path / "own-run"
+
+
 @pytest.fixture(autouse=True)
 def _gpus_looked_for_again():
     support.unusable_gpu.cache_clear()

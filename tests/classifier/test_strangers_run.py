@@ -54,7 +54,7 @@ def their_model(theirs, tiny):
 def test_no_file_of_a_run_is_unpickled(theirs, label, mark):
     unread = ("adapter_config.json", "MODEL_CARD.md")
     files = [path for path in theirs.rglob("*") if path.is_file() and path.name not in unread]
-    assert len(files) == 11
+    assert len(files) == 17
     for path in files:
         content = path.read_bytes()
         path.write_bytes(pickle.dumps(Touches(mark)))

@@ -17,6 +17,7 @@ from tests.support.invented import (
     source_rows,
     write_rows,
 )
+from tests.support.overrides import NO_PRIOR
 
 
 def from_source(rows, source):
@@ -214,6 +215,7 @@ def test_training_names_the_labels_that_are_too_rare_or_never_predicted(m3h, tmp
     assert "leaving out one group at a time" in result.out
 
 
+@pytest.mark.overrides(NO_PRIOR)
 def test_the_style_of_corrected_captions_does_not_become_their_label(configure, tmp_path):
     def scraped(rows):
         return [

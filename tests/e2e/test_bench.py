@@ -10,6 +10,7 @@ from benchmarks.speed import bart, job, reasoning
 from benchmarks.speed.__main__ import main
 from benchmarks.speed.limits import Limits, counting_products
 from tests.support.invented import write_rows
+from tests.support.overrides import FP32
 
 
 def test_a_product_waits_for_its_arithmetic_or_for_its_weights():
@@ -27,6 +28,7 @@ def test_sections_that_loop_or_stop_short_are_counted():
     assert reasoning.quality(sections) == "3 sections of 6.3 words: 2 end at a sentence, 1 loop"
 
 
+@pytest.mark.overrides(FP32)
 def test_each_stage_runs_beside_its_baseline(config_file, run, table, monkeypatch, capsys):
     for module in ("__main__", "reasoning", "bart"):
         for name in ("apart", "as_command"):

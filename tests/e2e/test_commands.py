@@ -10,6 +10,7 @@ import pytest
 
 import m3h_local
 from tests.support.invented import anxiety_rows, depression_rows, read_rows, write_rows
+from tests.support.overrides import FP32, NO_SCREEN
 
 CONTRACT = (
     "id image status error labels scores unfamiliar group ocr_text ocr_source cause_effect "
@@ -112,13 +113,14 @@ def test_a_task_of_ones_own(m3h, tmp_path):
     assert "8 rows: macro-F1 100.0" in m3h("evaluate", table, "--run", tmp_path / "run").out
 
 
-def test_prepared_data_needs_neither_its_images_nor_the_vision_model(m3h, run, memes, tmp_path):
-    m3h("predict", memes, "--run", run, "--out", tmp_path / "direct.jsonl")
+@pytest.mark.overrides(FP32 | NO_SCREEN)
+def test_prepared_data_needs_neither_its_images_nor_the_vision_model(m3h, own_run, memes, tmp_path):
+    m3h("predict", memes, "--run", own_run, "--out", tmp_path / "direct.jsonl")
     assert m3h("prepare", memes, "--task", "anxiety", "--out", tmp_path / "prepared").code == 0
     shutil.rmtree(memes)
     shutil.rmtree(tmp_path / "cache")
     no_model = ["--set", "reasoner.model=./absent"]
-    result = m3h("predict", tmp_path / "prepared", "--run", run, "--out", tmp_path / "p.jsonl", *no_model)
+    result = m3h("predict", tmp_path / "prepared", "--run", own_run, "--out", tmp_path / "p.jsonl", *no_model)
     assert result.code == 0
     assert not (tmp_path / "cache" / "embedding").exists()
     assert read_rows(tmp_path / "p.jsonl") == read_rows(tmp_path / "direct.jsonl")
@@ -130,10 +132,11 @@ def test_only_the_same_prepare_replaces_its_output_unforced(m3h, table, tmp_path
     assert [m3h(*command, *more).code for more in flags] == [0, 0, 2, 0]
 
 
-def test_prepared_data_trains_like_its_table(m3h, run, table, tmp_path):
+@pytest.mark.overrides(FP32)
+def test_prepared_data_trains_like_its_table(m3h, own_run, table, tmp_path):
     m3h("prepare", table, "--task", "anxiety", "--out", tmp_path / "prepared")
     m3h("train", "--task", "anxiety", "--train", tmp_path / "prepared", "--out", tmp_path / "run")
-    ours, theirs = (m3h_local.load_run(folder).manifest for folder in (tmp_path / "run", run))
+    ours, theirs = (m3h_local.load_run(folder).manifest for folder in (tmp_path / "run", own_run))
     assert ours.data == theirs.data
     assert ours.decision.weights == pytest.approx(theirs.decision.weights, abs=1e-3)
 

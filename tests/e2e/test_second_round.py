@@ -30,9 +30,8 @@ def settings(knowing_settings):
 
 
 @pytest.fixture
-def seeing(settings, tmp_path):
-    siglip = tiny_models.save_siglip(tmp_path / "siglip", with_tokenizer=True)
-    return settings.updated({"picture.model": siglip, "reasoner.engine": "none", "flag_sensitive": True})
+def seeing(settings):
+    return settings.updated({"reasoner.engine": "none"})
 
 
 def on_topic(per_label, seed=0):

@@ -20,6 +20,7 @@ from m3h_local.stages.features.sentence_embedding import Embedder
 from tests.runtime.test_vision_model import SAVERS
 from tests.support import invented, tiny_models
 from tests.support.fake_cuda import GPU, fake_v100, v100_facts
+from tests.support.overrides import VLM_READS
 from tests.support.processes import apart
 
 ON_GPU = {"device": "auto", "precision": "auto"}
@@ -45,6 +46,7 @@ def test_the_fake_refuses_what_a_gpu_would(v100):
 
 @pytest.mark.parametrize("quantization", ["none", "nf4"])
 @pytest.mark.parametrize("name", SAVERS)
+@pytest.mark.overrides(VLM_READS)
 def test_a_vision_language_model_transcribes_and_reasons(
     configure, v100, seen, memes, tmp_path, name, quantization
 ):
@@ -127,6 +129,7 @@ def test_bart_takes_cudas_own_autocast(configure, decoder):
     assert apart(forward_on_torchs_fake_tensors, configure({"classifier.decoder": decoder})) == (GPU, (2, 6))
 
 
+@pytest.mark.overrides(VLM_READS)
 def test_doctor_tries_every_stage_there(m3h, v100):
     with v100():
         result = m3h(

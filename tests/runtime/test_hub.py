@@ -22,7 +22,7 @@ from m3h_local.settings import OcrSettings
 from m3h_local.stages.features.sentence_embedding import Embedder
 from tests.e2e.test_errors import assert_refused
 from tests.support.hub_server import COMMIT, CUT, HANG, HubServer
-from tests.support.overrides import PADDLE_BY_NAME
+from tests.support.overrides import FP32, NO_PICTURE, PADDLE_BY_NAME, VLM_READS
 
 ROLES = ("reasoner.model", "embedder.model", "encoder.model", "classifier.model")
 NAMED = {role: f"tiny/{role.partition('.')[0]}" for role in ROLES}
@@ -75,6 +75,7 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("is_mirror", [False, True])
+@pytest.mark.overrides(NO_PICTURE | VLM_READS)
 def test_every_model_arrives_whole_and_once_with_or_without_a_listing(
     hub, configure, tiny, tmp_path, is_mirror
 ):
@@ -106,6 +107,7 @@ def test_a_mirror_gives_shards_and_one_format_of_weights(hub, find, tiny, tmp_pa
 
 
 @pytest.mark.parametrize("is_mirror", [False, True])
+@pytest.mark.overrides(FP32)
 def test_an_embedder_that_another_program_fetched_in_part_gets_its_pooling(hub, configure, pooled, is_mirror):
     hub.is_mirror = is_mirror
     for name in ("config.json", WEIGHTS, "tokenizer.json", "tokenizer_config.json"):
@@ -163,6 +165,7 @@ def test_a_tokenizer_file_of_another_kind_is_refused(m3h, tiny, table, tmp_path)
     assert_refused(m3h("train", *flags, "--set", f"classifier.model={folder}"), "knows no words")
 
 
+@pytest.mark.overrides(NO_PICTURE | VLM_READS)
 def test_a_carried_folder_without_a_tokenizer_is_refused_and_mended(hub, configure, tmp_path):
     models = tmp_path / "models"
     fetch_models(models, settings=configure(NAMED))

@@ -20,6 +20,9 @@ from tests.e2e.test_stored_formats import STORED
 from tests.runtime.test_vision_model import CONTEXTS, IMAGES, PLAIN, SAVERS
 from tests.support.fake_cuda import fake_v100
 from tests.support.invented import anxiety_rows, read_rows
+from tests.support.overrides import FP32
+
+pytestmark = pytest.mark.overrides(FP32)
 
 AUTO = {"precision": "auto", "classifier.head": "linear", "reasoner.engine": "none"}
 IN_INT8 = {"embedder.quantization": "int8", "encoder.quantization": "int8"}

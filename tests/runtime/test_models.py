@@ -6,6 +6,7 @@ import pytest
 from m3h_local import M3HError, Source, fetch_models, load_settings, predict, train, verify_models
 from m3h_local.cli import main
 from tests.e2e.test_errors import assert_refused
+from tests.support.overrides import NO_PICTURE, VLM_READS
 
 ROLES = ("reasoner.model", "embedder.model", "encoder.model", "classifier.model")
 
@@ -21,6 +22,7 @@ def folder(configure, named, tmp_path):
     return tmp_path / "models"
 
 
+@pytest.mark.overrides(NO_PICTURE | VLM_READS)
 def test_a_fetched_folder_holds_plain_files_and_serves_without_the_hubs_cache(
     configure, named, folder, table, memes, tmp_path
 ):
@@ -81,6 +83,7 @@ def test_an_added_model_joins_the_others_without_its_duplicate_weights(m3h, tiny
     assert {"tiny/embedder", str(extra)} <= {model.name for model in verify_models(folder).models}
 
 
+@pytest.mark.overrides(NO_PICTURE | VLM_READS)
 def test_one_model_that_cannot_be_had_stops_no_other(m3h, no_hub, tmp_path):
     result = m3h("models", "fetch", "--out", tmp_path / "models", "--add", "nobody/nothing")
     assert_refused(result, "nobody/nothing", "The models that could be had")

@@ -20,6 +20,9 @@ from m3h_local.stages.reasoning.prompt import CAUSE, FIGURATIVE, MENTAL_STATE, Q
 from m3h_local.stages.vlm.architecture import TREE_LANGUAGE_MODELS, TREE_MODELS
 from m3h_local.stages.vlm.model import Decoding, VisionModel
 from tests.support import tiny_models
+from tests.support.overrides import FP32, VLM_READS
+
+pytestmark = pytest.mark.overrides(FP32)
 
 IMAGES = [
     Image.new("RGB", (90, 30), "red"),
@@ -124,6 +127,7 @@ def test_only_models_of_the_tree_decoder_keep_their_cached_answers(load, name):
 
 
 @pytest.mark.parametrize("name", ["llava", "qwen2_5_vl", "gemma3"])
+@pytest.mark.overrides(VLM_READS)
 def test_an_overflow_in_fp16_is_named_and_not_cached(configure, run, memes, tmp_path, name):
     path = Path(SAVERS[name](tmp_path / "model"), "model.safetensors")
     weights = {

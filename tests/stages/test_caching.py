@@ -14,6 +14,7 @@ from m3h_local.stages.features.encoder_states import Encoder
 from m3h_local.stages.features.sentence_embedding import Embedder
 from m3h_local.stages.vlm.model import VisionModel
 from tests.support.invented import draw_caption, write_rows
+from tests.support.overrides import VLM_READS
 
 STAGE = Stage("shout", 1, {"model": "a"}, {"loud": "string"}, batch_size=4)
 
@@ -136,6 +137,7 @@ def test_training_on_prepared_data_encodes_nothing(configure, table, tmp_path, m
     assert run.manifest.models.keys() == {"embedder", "encoder"}
 
 
+@pytest.mark.overrides(VLM_READS)
 def test_only_a_changed_picture_is_read_again(settings, run, memes, asked):
     predict(memes, run=run, settings=settings)
     shutil.copy(memes / "deep" / "b.jpg", memes / "copy.jpg")

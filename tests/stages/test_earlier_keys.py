@@ -28,7 +28,7 @@ from m3h_local.stages.vlm.model import VisionModel
 from tests.stages.test_caching import STAGE, Shouter
 from tests.support import tiny_models
 from tests.support.invented import draw_caption
-from tests.support.overrides import VLM_READS
+from tests.support.overrides import PADDLE_BY_NAME, VLM_READS
 
 AUTO = {"precision": "auto", "ocr.engine": "auto"}
 INT8, FLOATS, FP32 = (
@@ -113,6 +113,7 @@ def test_comet_names_its_precision_too(configure, cpu, tmp_path):
 
 
 @pytest.mark.parametrize("engine", ["vlm", "auto"])
+@pytest.mark.overrides(PADDLE_BY_NAME)
 def test_a_job_that_transcribes_reasons_in_floats_though_its_text_is_cached(
     configure, memes, rounded, no_hub, engine
 ):

@@ -185,7 +185,10 @@ def test_large_photographs_are_decoded_a_few_at_a_time(settings, tmp_path):
         Image.new("RGB", (8000, 6000), (number * 50, 0, 0)).save(tmp_path / f"{number}.jpg", quality=10)
     batches = []
     reader = SimpleNamespace(
-        identity={}, batch_size=16, read=lambda own: batches.append([i.size for i in own]) or [""] * len(own)
+        identity={},
+        earlier_identity={},
+        batch_size=16,
+        read=lambda own: batches.append([i.size for i in own]) or [""] * len(own),
     )
     ocr_stage(reader).compute(load(sorted(tmp_path.glob("*.jpg")), load_task("anxiety"), settings).memes)
     assert batches == [[(4000, 3000)] * 2] * 2

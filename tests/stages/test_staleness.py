@@ -50,14 +50,15 @@ def test_added_images_are_the_only_ones_computed(computed, memes):
     for number in range(2):
         draw_caption(memes / f"new {number}.png", f"new {number}")
     rows = computed()
-    assert (rows["ocr"], rows["reasoning"], rows["classification"]) == (2, 2, 2)
+    # A meme is classified with its reasoning, and by its text alone.
+    assert (rows["ocr"], rows["reasoning"], rows["classification"]) == (2, 2, 4)
 
 
 def test_a_placeholder_is_computed_once(computed, memes):
     for number in range(20):
         draw_caption(memes / f"removed {number}.png", "removed")
     rows = computed()
-    assert (rows["ocr"], rows["reasoning"], rows["classification"]) == (1, 1, 1)
+    assert (rows["ocr"], rows["reasoning"], rows["classification"]) == (1, 1, 2)
 
 
 def test_another_prompt_recomputes_reasoning_but_not_ocr(computed, monkeypatch):
@@ -85,8 +86,8 @@ def test_another_adapter_recomputes_classification_alone(computed, run, tmp_path
     nudge(other / "bart" / "adapter_model.safetensors")
     manifest = json.loads((other / "manifest.json").read_text())
     (other / "manifest.json").write_text(json.dumps(manifest | {"checksums": {}}))
-    # Three memes with their reasoning, and their two distinct texts alone.
-    assert computed(run=other) == {"classification": 3 + 2}
+    # Three memes with their reasoning, and their texts alone.
+    assert computed(run=other) == {"classification": 3 + 3}
 
 
 @pytest.mark.downloads
