@@ -22,6 +22,7 @@ from m3h_local.settings import OcrSettings
 from m3h_local.stages.features.sentence_embedding import Embedder
 from tests.e2e.test_errors import assert_refused
 from tests.support.hub_server import COMMIT, CUT, HANG, HubServer
+from tests.support.overrides import FP32, NO_PICTURE, PADDLE_BY_NAME, VLM_READS
 
 ROLES = ("reasoner.model", "embedder.model", "encoder.model", "classifier.model")
 NAMED = {role: f"tiny/{role.partition('.')[0]}" for role in ROLES}
@@ -74,6 +75,7 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("is_mirror", [False, True])
+@pytest.mark.overrides(NO_PICTURE | VLM_READS)
 def test_every_model_arrives_whole_and_once_with_or_without_a_listing(
     hub, configure, tiny, tmp_path, is_mirror
 ):
@@ -105,6 +107,7 @@ def test_a_mirror_gives_shards_and_one_format_of_weights(hub, find, tiny, tmp_pa
 
 
 @pytest.mark.parametrize("is_mirror", [False, True])
+@pytest.mark.overrides(FP32)
 def test_an_embedder_that_another_program_fetched_in_part_gets_its_pooling(hub, configure, pooled, is_mirror):
     hub.is_mirror = is_mirror
     for name in ("config.json", WEIGHTS, "tokenizer.json", "tokenizer_config.json"):
@@ -162,6 +165,7 @@ def test_a_tokenizer_file_of_another_kind_is_refused(m3h, tiny, table, tmp_path)
     assert_refused(m3h("train", *flags, "--set", f"classifier.model={folder}"), "knows no words")
 
 
+@pytest.mark.overrides(NO_PICTURE | VLM_READS)
 def test_a_carried_folder_without_a_tokenizer_is_refused_and_mended(hub, configure, tmp_path):
     models = tmp_path / "models"
     fetch_models(models, settings=configure(NAMED))
@@ -215,6 +219,7 @@ def read(m3h, hub, run, memes, tmp_path):
 
 
 @pytest.mark.downloads
+@pytest.mark.overrides(PADDLE_BY_NAME)
 def test_a_passing_fault_does_not_change_the_ocr_engine(hub, read, paddle, tmp_path):
     default = OcrSettings()
     hub.models |= {getattr(default, key[4:]): paddle[key] for key in paddle if key.endswith("_model")}
@@ -223,6 +228,7 @@ def test_a_passing_fault_does_not_change_the_ocr_engine(hub, read, paddle, tmp_p
     assert (tmp_path / "p.jsonl").read_text().count('"ocr_source": "paddle:') == 3
 
 
+@pytest.mark.overrides(PADDLE_BY_NAME)
 def test_a_hub_that_stays_busy_stops_the_command_and_does_not_change_the_engine(hub, read, m3h, tmp_path):
     hub.faults = {("GET", ""): [503] * 999, ("HEAD", "config.json"): [503] * 999}
     assert_refused(read(), "Repeat the command", "--ocr vlm")
@@ -232,6 +238,7 @@ def test_a_hub_that_stays_busy_stops_the_command_and_does_not_change_the_engine(
 
 
 @pytest.mark.parametrize("cause", ["unknown", "forbidden", "no network"])
+@pytest.mark.overrides(PADDLE_BY_NAME)
 def test_weights_that_cannot_be_had_do_change_it(hub, read, monkeypatch, cause):
     if cause == "forbidden":
         hub.faults = {

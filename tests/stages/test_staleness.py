@@ -14,6 +14,7 @@ from m3h_local.stages.reasoning import local
 from m3h_local.stages.vlm.prompts import Question
 from tests.e2e.test_errors import assert_refused
 from tests.support.invented import draw_caption
+from tests.support.overrides import VLM_READS
 
 
 @pytest.fixture
@@ -49,14 +50,15 @@ def test_added_images_are_the_only_ones_computed(computed, memes):
     for number in range(2):
         draw_caption(memes / f"new {number}.png", f"new {number}")
     rows = computed()
-    assert (rows["ocr"], rows["reasoning"], rows["classification"]) == (2, 2, 2)
+    # A meme is classified with its reasoning, and by its text alone.
+    assert (rows["ocr"], rows["reasoning"], rows["classification"]) == (2, 2, 4)
 
 
 def test_a_placeholder_is_computed_once(computed, memes):
     for number in range(20):
         draw_caption(memes / f"removed {number}.png", "removed")
     rows = computed()
-    assert (rows["ocr"], rows["reasoning"], rows["classification"]) == (1, 1, 1)
+    assert (rows["ocr"], rows["reasoning"], rows["classification"]) == (1, 1, 2)
 
 
 def test_another_prompt_recomputes_reasoning_but_not_ocr(computed, monkeypatch):
@@ -65,6 +67,7 @@ def test_another_prompt_recomputes_reasoning_but_not_ocr(computed, monkeypatch):
     assert (rows["ocr"], rows["reasoning"]) == (0, 3)
 
 
+@pytest.mark.overrides(VLM_READS)
 def test_weights_changed_in_place_recompute_their_stages(computed, tiny, tmp_path):
     copy = shutil.copytree(tiny["reasoner.model"], tmp_path / "copy")
     assert computed({"reasoner.model": str(copy)}) == {}
@@ -83,11 +86,12 @@ def test_another_adapter_recomputes_classification_alone(computed, run, tmp_path
     nudge(other / "bart" / "adapter_model.safetensors")
     manifest = json.loads((other / "manifest.json").read_text())
     (other / "manifest.json").write_text(json.dumps(manifest | {"checksums": {}}))
-    # Three memes with their reasoning, and their two distinct texts alone.
-    assert computed(run=other) == {"classification": 3 + 2}
+    # Three memes with their reasoning, and their texts alone.
+    assert computed(run=other) == {"classification": 3 + 3}
 
 
 @pytest.mark.downloads
+@pytest.mark.overrides(VLM_READS)
 def test_another_engine_reads_again_and_the_first_is_kept(computed, paddle):
     rows = computed(paddle)
     assert (rows["ocr"], rows["reasoning"]) == (3, 3)

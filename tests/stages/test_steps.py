@@ -18,6 +18,7 @@ from m3h_local.stages.loop import Loop
 from m3h_local.stages.stage import Stage
 from tests.support import tiny_models
 from tests.support.invented import anxiety_rows, draw_caption
+from tests.support.overrides import VLM_READS
 
 
 @pytest.fixture
@@ -99,6 +100,7 @@ def test_the_next_memes_are_read_while_these_are_reasoned_about(settings):
     assert Loop(stages, 2, 2, reads_ahead=True).run(numbered(range(6))) == numbered(range(6))
 
 
+@pytest.mark.overrides(VLM_READS)
 def test_paddle_reads_ahead_only_for_a_reasoner_on_a_gpu(configure, paddle, monkeypatch):
     loops = []
     monkeypatch.setattr(Loop, "run", lambda self, *_: loops.append(self) or [])
