@@ -13,8 +13,8 @@ from m3h_local.analysis import metrics
 from m3h_local.api.baselines import baseline_labels
 from m3h_local.api.basis import run_and_task
 from m3h_local.api.prediction.predictor import Predictor
-from m3h_local.classifier.run.seen_rows import SeenRows
 from m3h_local.classifier.run.store import Run
+from m3h_local.classifier.run.training_data import SeenRows
 from m3h_local.data.labelled import labelled_memes
 from m3h_local.data.labels import LeftOut
 from m3h_local.data.loaded import Data, Source

@@ -12,8 +12,7 @@ from m3h_local.classifier.calibration import Decision
 from m3h_local.classifier.definitions.head import DefinitionsHead
 from m3h_local.classifier.gate import fit_gate, relevance
 from m3h_local.classifier.heads import Head, Learner
-from m3h_local.classifier.out_of_distribution import familiarity, familiarity_threshold
-from m3h_local.classifier.retrieval import Retriever, with_neighbors
+from m3h_local.classifier.retrieval import Retriever, familiarity, familiarity_threshold, with_neighbors
 from m3h_local.classifier.ridge.head import KernelRidgeHead
 from m3h_local.classifier.source_weights import SourceWeights
 from m3h_local.classifier.training_set import TrainingSet
@@ -73,23 +72,23 @@ class Classifier:
         if not given.labels.task.multi_label:  # With several labels a meme, this did not help.
             confidence = STARTER_CONFIDENCE ** fmean(meme.is_invented for meme in own.memes)
             decision, weighing = decision.tempered(confidence), weighing and weighing.tempered(confidence)
+        validates = own.split == "validation"
         # Too few validation rows with text are joined by the training rows.
-        captions, validates = own.features.blocks[TEXT_EMBEDDING], own.split == "validation"
-        judged = validates | (captions[validates].any(axis=1).sum() < ENOUGH_VALIDATION)
+        judged = validates | (own.features.have("text")[validates].sum() < ENOUGH_VALIDATION)
         return cls(
-            given.labels.gated() if given.background else given.labels,
-            {name: fit.head for name, fit in fits.items()},
-            decision,
-            settings.retrieval,
-            retriever,
-            familiarity_threshold(captions, own.group, ~validates, judged),
-            sorted({meme.reasoning_source for meme in given.training.memes} - {""}),
-            weighing,
-            {name: fit.text_head for name, fit in fits.items() if fit.text_head},
-            settings.reasoning_weight,
-            fit_gate(own, given.background) if given.background else None,
-            label_counts(given.training.own.memes, given.labels.outputs),
-            validation,
+            labels=given.labels.gated() if given.background else given.labels,
+            heads={name: fit.head for name, fit in fits.items()},
+            decision=decision,
+            retrieval=settings.retrieval,
+            retriever=retriever,
+            familiarity_threshold=familiarity_threshold(own.features, ~validates, judged),
+            reasoning_sources=sorted({meme.reasoning_source for meme in given.training.memes} - {""}),
+            weighing=weighing,
+            text_heads={name: fit.text_head for name, fit in fits.items() if fit.text_head},
+            reasoning_weight=settings.reasoning_weight,
+            gate=fit_gate(own, given.background) if given.background else None,
+            label_counts=label_counts(given.training.own.memes, given.labels.outputs),
+            validation=validation,
         )
 
     @classmethod
@@ -102,15 +101,11 @@ class Classifier:
         plain = cls(labels, {"definitions": head}, decision, settings.retrieval)
         if examples is None:
             return plain
-        groups, everyone = (
-            np.array([meme.group for meme in examples.memes]),
-            np.ones(len(examples.memes), bool),
-        )
-        threshold = familiarity_threshold(examples.blocks[TEXT_EMBEDDING], groups, everyone, everyone)
+        everyone = np.ones(len(examples.memes), bool)
         return replace(
             plain,
             retriever=Retriever.build(examples),
-            familiarity_threshold=threshold,
+            familiarity_threshold=familiarity_threshold(examples, everyone, everyone),
             label_counts=label_counts(examples.memes, labels.outputs),
         )
 

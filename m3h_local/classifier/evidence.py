@@ -38,10 +38,8 @@ def explained(classifier: Classifier, features: Features, verdicts: Verdicts) ->
         terms.append(
             (classifier.gate, rows, features.take(rows).without_reasoning(), -np.ones((len(rows), 1)))
         )
-    parts, words = (
-        np.zeros((len(chosen), len(EVIDENCE_PARTS))),
-        [defaultdict[str, float](float) for _ in chosen],
-    )
+    parts = np.zeros((len(chosen), len(EVIDENCE_PARTS)))
+    words = [defaultdict[str, float](float) for _ in chosen]
     for head, rows, seen, towards in terms:
         for part, added in head.by_part(seen).items():
             parts[rows, EVIDENCE_PARTS.index(part)] += (added * towards).sum(axis=1)

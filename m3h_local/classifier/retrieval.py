@@ -1,4 +1,4 @@
-"""Cosine search over the training memes, on the embeddings of text and reasoning joined end to end."""
+"""Cosine search over the training memes, and how unlike all of them a new caption is."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,10 +11,13 @@ import scipy.special  # noqa: F401
 from usearch.index import Index
 
 from m3h_local.data.groups import identity_marks
-from m3h_local.records import Floats, Meme
-from m3h_local.stages.features.blocks import BOTH, EMBEDDINGS, Block, Features, Match, Parts
+from m3h_local.records import Floats, Indicators, Meme
+from m3h_local.stages.features.blocks import BOTH, EMBEDDINGS, TEXT_EMBEDDING, Block, Features, Match, Parts
 from m3h_local.tasks import Task
 
+NEAREST = 5
+MOST_JUDGED = 2000
+VALIDATION_SHARE_FLAGGED = 0.08
 VOTES = Block("votes", "neighbors", weight=0.5)
 
 
@@ -84,3 +87,23 @@ def with_neighbors(
 
 def _joined(features: Features, parts: Parts) -> Floats:
     return np.hstack([features.blocks[block] * used for block, used in zip(EMBEDDINGS, parts, strict=True)])
+
+
+def familiarity(captions: Floats, training: Floats) -> Floats:
+    """Mean cosine to the nearest training captions. Reasoning is left aside: it would judge its writer."""
+    return _mean_of_nearest(captions @ training.T)
+
+
+def familiarity_threshold(features: Features, is_indexed: Indicators, judged: Indicators) -> float:
+    """From the `judged` rows that have text, each compared with the indexed rows outside its own group."""
+    captions, groups = features.blocks[TEXT_EMBEDDING], np.array([meme.group for meme in features.memes])
+    rows = np.flatnonzero(judged & captions.any(axis=1))[-MOST_JUDGED:]
+    others = groups[rows, None] != groups[is_indexed]
+    found = _mean_of_nearest(captions[rows] @ captions[is_indexed].T * others)
+    # Above 0 even then, so that a meme without text is always flagged.
+    return max(1e-6, float(np.quantile(found, VALIDATION_SHARE_FLAGGED)) if len(rows) else 0)
+
+
+def _mean_of_nearest(similarities: Floats) -> Floats:
+    nearest = min(NEAREST, similarities.shape[1])
+    return np.asarray(np.partition(similarities, -nearest, axis=1)[:, -nearest:].mean(axis=1))

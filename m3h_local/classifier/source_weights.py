@@ -6,8 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, Field
 
-from m3h_local.classifier.calibration import Decision, log_likelihood
-from m3h_local.classifier.cutoffs import Probabilities
+from m3h_local.classifier.calibration import Decision, Probabilities, log_likelihood
 from m3h_local.records import Indicators, Meme
 
 # For a source that the run never saw. Chosen on AxiOM's validation rows, with SmolVLM's reasoning.

@@ -39,10 +39,8 @@ class TrainingSet:
     @classmethod
     def of(cls, labels: LabelSpace, features: Features, training_rows: int) -> "TrainingSet":
         """The memes' own views. Those after the training rows validate."""
-        origin, truth = (
-            np.arange(len(features.memes)),
-            labels.outputs.indicators(m.labels for m in features.memes),
-        )
+        origin = np.arange(len(features.memes))
+        truth = labels.outputs.indicators(m.labels for m in features.memes)
         split = np.where(origin < training_rows, "training", "validation")
         groups = np.array([meme.group for meme in features.memes])
         return cls(labels, features, truth, split, origin, groups, np.full(len(origin), "own"))

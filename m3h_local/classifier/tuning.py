@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from m3h_local.analysis.metrics import f1_scores
-from m3h_local.classifier.calibration import Decision
-from m3h_local.classifier.cutoffs import Probabilities
+from m3h_local.classifier.calibration import Decision, Probabilities
 from m3h_local.classifier.heads import Fitted
 from m3h_local.classifier.source_weights import UNSEEN_SOURCE_WEIGHT, SourceWeights, likeliest_weight
 from m3h_local.classifier.training_set import TrainingSet

@@ -78,10 +78,8 @@ def ablate(
         )
 
     scored = [corpus.memes[row] for row in corpus.scored]
-    truth, groups = (
-        corpus.labels(task).scored.indicators(m.labels for m in scored),
-        corpus.scored_groups(settings),
-    )
+    truth = corpus.labels(task).scored.indicators(m.labels for m in scored)
+    groups = corpus.scored_groups(settings)
     # A row reads what its name says, and no less.
     as_named = settings.updated({"training.any_source": False, "picture.model": "", "retrieval.index": True})
     rows, measured = [], dict[str | None, Measurement]()

@@ -5,8 +5,7 @@ from hypothesis import settings as examples
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from m3h_local.classifier.calibration import Decision
-from m3h_local.classifier.cutoffs import best_threshold
+from m3h_local.classifier.calibration import Decision, best_threshold
 
 
 def test_a_blend_finds_the_informative_head_and_its_temperature():

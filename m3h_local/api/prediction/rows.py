@@ -35,10 +35,8 @@ def outcomes(
     classifier: Classifier, memes: Sequence[Meme], features: Features, verdicts: Verdicts, listed: int
 ) -> Iterator[dict[str, Any]]:
     """For each meme, the fields that the classifier decides. `features` are of what it was shown."""
-    task, basis = (
-        classifier.labels.scored,
-        {"basis": classifier.basis, "calibrated": classifier.basis == "labels"},
-    )
+    task = classifier.labels.scored
+    basis = {"basis": classifier.basis, "calibrated": classifier.basis == "labels"}
     evidence, unfamiliar = explained(classifier, features, verdicts), classifier.unfamiliar(features)
     weights = classifier.reasoning_weights(features.memes)
     # Those of the view with reasoning, where a meme has both.

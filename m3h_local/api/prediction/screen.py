@@ -45,10 +45,8 @@ class Screen:
         flagged = np.array([names_self_harm((meme.ocr_text, *meme.sections)) for meme in memes], dtype=bool)
         if (has_text := features.have("text")).any():
             captions = Features(memes, {TEXT_EMBEDDING: features.blocks[TEXT_EMBEDDING]})
-            matches, column = (
-                self._symptoms.text_head.matches(captions),
-                list(self._symptoms.outputs.labels).index(LABEL),
-            )
+            matches = self._symptoms.text_head.matches(captions)
+            column = list(self._symptoms.outputs.labels).index(LABEL)
             others = np.delete(matches, column, axis=1).max(axis=1).clip(LEAST_RIVAL)
             words = SUGGESTIVE_WORD_WEIGHT * np.array([is_suggestive(meme.ocr_text) for meme in memes])
             flagged |= has_text & (matches[:, column] - others + words > TEXT_CUTOFF)

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from m3h_local.classifier.classifier import Classifier
 from m3h_local.classifier.run.manifest import DataRecord, ModelRecord, RunManifest, library_versions
-from m3h_local.classifier.run.seen_rows import SeenRows
 from m3h_local.classifier.run.store import BART_FILES, Run
-from m3h_local.classifier.run.training_data import TrainingData
+from m3h_local.classifier.run.training_data import SeenRows, TrainingData
 from m3h_local.classifier.styles import styles_of
 from m3h_local.classifier.training_set import TrainingSet
 from m3h_local.data.labels import LeftOut

@@ -22,8 +22,7 @@ from m3h_local.classifier.run import training_data
 from m3h_local.classifier.run.manifest import KIND, VERSION, RunManifest
 from m3h_local.classifier.run.migrations import upgraded, with_named_blocks
 from m3h_local.classifier.run.model_card import MODEL_CARD, model_card
-from m3h_local.classifier.run.seen_rows import SeenRows
-from m3h_local.classifier.run.training_data import EXAMPLES, TrainingData, read_rows, write_rows
+from m3h_local.classifier.run.training_data import EXAMPLES, SeenRows, TrainingData, read_rows, write_rows
 from m3h_local.classifier.styles import WritingStyle, styles_of
 from m3h_local.data.groups import identity_marks
 from m3h_local.data.labels import label_counts

@@ -1,4 +1,4 @@
-"""All that a run learnt from. It is stored with the run, so that training can go on from there."""
+"""What a run keeps of the rows that it learnt from: the rows themselves to go on with, and their digests."""
 
 import json
 import os
@@ -7,10 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
 from safetensors.numpy import load_file, save_file
 
 from m3h_local.classifier.training_set import TrainingSet
+from m3h_local.data.groups import identity_marks, repost_keys
 from m3h_local.data.labelled import same_memes
+from m3h_local.files import digest
 from m3h_local.records import Floats, Meme, now
 from m3h_local.stages.features.blocks import PICTURE
 
@@ -93,3 +96,29 @@ def write_rows(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
     return list(map(json.loads, path.read_bytes().splitlines()))
+
+
+class SeenRows(BaseModel):
+    """Digests of some memes, and none of their text."""
+
+    rows: set[str] = set()
+    reposts: set[str] = set()
+
+    @classmethod
+    def of(cls, memes: Sequence[Meme]) -> "SeenRows":
+        return cls(
+            rows={digest(mark) for meme in memes for mark in identity_marks(meme)},
+            reposts={key for meme in memes for key in repost_keys(meme)},
+        )
+
+    def __or__(self, other: "SeenRows") -> "SeenRows":
+        return SeenRows(rows=self.rows | other.rows, reposts=self.reposts | other.reposts)
+
+    def holds(self, meme: Meme) -> bool:
+        return any(digest(mark) in self.rows for mark in identity_marks(meme))
+
+    def holds_repost_of(self, meme: Meme) -> bool:
+        return self.holds(meme) or not self.reposts.isdisjoint(repost_keys(meme))
+
+    def as_json(self) -> dict[str, list[str]]:
+        return {"rows": sorted(self.rows), "reposts": sorted(self.reposts)}

@@ -44,12 +44,10 @@ class Parts(NamedTuple):
         return meme if self.reasoning else replace(meme, sections=Sections(), reasoning_source="")
 
 
-NEITHER, TEXT, REASONING, BOTH = (
-    Parts(False, False),
-    Parts(True, False),
-    Parts(False, True),
-    Parts(True, True),
-)
+NEITHER = Parts(False, False)
+TEXT = Parts(True, False)
+REASONING = Parts(False, True)
+BOTH = Parts(True, True)
 
 
 @dataclass(frozen=True)
