@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from benchmarks.speed.measuring import timed
 from m3h_local.runtime.devices import choose_hardware
-from m3h_local.runtime.int8 import Int8Linear
-from m3h_local.runtime.weight_packing import pack_weights
+from m3h_local.runtime.weight_packing import Int8Linear, pack_weights
 from m3h_local.settings import Settings
 
 # How many calls did so many operations on so many bytes of weights.

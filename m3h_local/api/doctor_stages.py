@@ -27,8 +27,7 @@ from m3h_local.files import file_digest
 from m3h_local.notices import log
 from m3h_local.records import Check, Meme
 from m3h_local.runtime.devices import Hardware, choose_hardware
-from m3h_local.runtime.memory import is_out_of_memory, release_memory
-from m3h_local.runtime.peak_memory import PeakMemory
+from m3h_local.runtime.memory import is_out_of_memory, peak_memory, release_memory
 from m3h_local.runtime.pool import ModelPool
 from m3h_local.runtime.ranks import ALONE, Ranks
 from m3h_local.settings import Settings
@@ -79,14 +78,14 @@ def _measured(subject: str, work: Callable[[], tuple[str, Hardware | None]], har
     release_memory()
     start = time.monotonic()
     try:
-        with PeakMemory(hardware.device) as peak:
+        with peak_memory(hardware.device) as peak_on:
             outcome, used = work()
     except Exception as error:  # Whatever goes wrong is what the user came to learn.
         return Check(subject, "fault", first_line(error), _fix(subject, error))
     seconds = round(time.monotonic() - start, 1)
     if used is None:
         return Check(subject, "ok", f"{seconds:g} s; {outcome}", seconds=seconds)
-    device, memory = str(used.device), peak.on(used.device)
+    device, memory = str(used.device), peak_on(used.device)
     finding = f"{device}, {used.precision}, {seconds:g} s, peak memory {decimal(memory)}; {outcome}"
     return Check(subject, "ok", finding, "", device, used.precision, seconds, memory)
 

@@ -88,11 +88,7 @@ def inert(cell: object) -> object:
 
 def as_written(cell: object) -> object:
     """Undo `inert`, for a predictions file that comes back as data."""
-    return (
-        cell[1:]
-        if isinstance(cell, str) and cell[:1] == "'" and cell[1:].lstrip(" ").startswith(FORMULA_STARTS)
-        else cell
-    )
+    return cell[1:] if isinstance(cell, str) and inert(cell[1:]) == cell else cell
 
 
 def _write_parquet(path: Path, predictions: Sequence[Prediction], labels: Sequence[str]) -> None:

@@ -54,10 +54,8 @@ def _with_metadata(reader: TableReader, plain: Loaded, folder: Path, tables: Map
         )
         for file, table in tables.items()
     ]
-    has_labels, by_path = (
-        not any(part.unlabelled for part in parts),
-        {own.image: own for own in plain.memes},
-    )
+    has_labels = not any(part.unlabelled for part in parts)
+    by_path = {own.image: own for own in plain.memes}
     memes, column = [], dict[str, str]()
     for file, part in zip(tables, parts, strict=True):
         has_ids = any(fold(name) in ACCEPTED_NAMES["id"] for name in tables[file].columns)

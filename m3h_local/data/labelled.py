@@ -15,7 +15,7 @@ from m3h_local.tasks import Task
 
 REPOST = "in validation but a repost of a training row"
 DISPUTED = "where the rows for one meme disagree (settle its label, and keep one row)"
-Key = TypeVar("Key")
+Identity = TypeVar("Identity")
 
 
 def labelled_memes(source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]:
@@ -24,9 +24,9 @@ def labelled_memes(source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]:
     return list(agreed((((m.id, m.image_hash or m.ocr_text), m) for m in memes), left_out).values())
 
 
-def agreed(rows: Iterable[tuple[Key, Meme]], left_out: LeftOut) -> dict[Key, Meme]:
+def agreed(rows: Iterable[tuple[Identity, Meme]], left_out: LeftOut) -> dict[Identity, Meme]:
     """One row for each key. Where two coders' rows for a meme disagree, neither is known to be right."""
-    by_key = defaultdict[Key, list[Meme]](list)
+    by_key = defaultdict[Identity, list[Meme]](list)
     for key, meme in rows:
         by_key[key].append(meme)
     settled = {key: own[0] for key, own in by_key.items() if len({meme.labels for meme in own}) == 1}
@@ -44,19 +44,13 @@ def trainable_memes(source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]
             f"{source.name} is a blind sample, which is never trained on. "
             "Give it to `m3h evaluate` or to --labelled."
         )
-    for meme in memes:
-        if meme.review == BLIND:
-            left_out.add("in a blind sample", meme)
-    return [meme for meme in memes if meme.review != BLIND]
+    return left_out.keep_usable(memes, lambda meme: "in a blind sample" if meme.review == BLIND else "")
 
 
 def without_reposts(validation: list[Meme], training: list[Meme], left_out: LeftOut) -> list[Meme]:
     """A repost of a training row would reward memorising it."""
     trained = {meme.group for meme in training}
-    for meme in validation:
-        if meme.group in trained:
-            left_out.add(REPOST, meme)
-    return [meme for meme in validation if meme.group not in trained]
+    return left_out.keep_usable(validation, lambda meme: REPOST if meme.group in trained else "")
 
 
 def check_labels(memes: Sequence[Meme], name: str) -> None:

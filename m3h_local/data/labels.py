@@ -4,12 +4,12 @@ import ast
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from m3h_local.data.tables.cells import as_code, as_text, is_missing, mark_of
-from m3h_local.data.tables.label_studio import choices
+from m3h_local.data.tables.labelling_tools import choices
 from m3h_local.errors import M3HError, suggestion
 from m3h_local.notices import count, log, some
 from m3h_local.records import SOUGHT, LeftOutRow, Meme
@@ -34,11 +34,13 @@ class LeftOut:
         if sought:
             self._sought[meme] = sought
 
-    def keep_usable(self, memes: Iterable[Meme]) -> list[Meme]:
+    def keep_usable(
+        self, memes: Iterable[Meme], fault: Callable[[Meme], str] = lambda meme: meme.error
+    ) -> list[Meme]:
         usable = []
         for meme in memes:
-            if meme.error:
-                self.add(meme.error, meme)
+            if reason := fault(meme):
+                self.add(reason, meme)
             else:
                 usable.append(meme)
         return usable

@@ -76,9 +76,8 @@ def with_image_hashes(memes: Sequence[Meme]) -> list[Meme]:
 def _read(reader: TableReader) -> Loaded:
     data = reader.source.data
     if isinstance(data, str | Path):
-        return _read_path(
-            reader, starter_table(reader.task) if _names_starter(data) else Path(data).expanduser()
-        )
+        is_starter = str(data) == STARTER and not Path(data).exists()
+        return _read_path(reader, starter_table(reader.task) if is_starter else Path(data).expanduser())
     import datasets
     import pandas
 
@@ -100,19 +99,13 @@ def _read_path(reader: TableReader, path: Path) -> Loaded:
         if path.suffix == ".parquet" and (files := sorted(path.parent.glob(path.name))):
             return reader.memes(folders.joined(str(path), list(map(reader.table, files))), path.parent)
         raise M3HError(f"{path} does not exist. Check the path of the image, folder or table.")
+    if stored_format(path) == prepared.KIND:
+        return _read_prepared(path, reader.source)
     if path.is_dir():
-        return (
-            _read_prepared(path, reader.source)
-            if stored_format(path) == prepared.KIND
-            else folders.read_folder(reader, path)
-        )
+        return folders.read_folder(reader, path)
     if is_image(path):
         return _read_pictures([path], reader.settings.cache)
     return reader.memes(reader.table(path), path.parent)
-
-
-def _names_starter(data: str | Path) -> bool:
-    return str(data) == STARTER and not Path(data).exists()
 
 
 def _read_pictures(pictures: Sequence[Any], cache: Path) -> Loaded:

@@ -1,22 +1,42 @@
 """Reads a table's columns and rows as memes."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+from PIL import Image
+
+from m3h_local import limits
 from m3h_local.data.exports import PREDICTION_MARK, as_written
-from m3h_local.data.images.find import ImageFolder
+from m3h_local.data.images.decode import store_image
+from m3h_local.data.images.find import ImageFolder, LoosePaths
+from m3h_local.data.images.links import held_picture, holds_its_picture, is_link, spellings
+from m3h_local.data.labels import is_marked, split_label_cell
 from m3h_local.data.loaded import Loaded, Source
 from m3h_local.data.strata import column_by_place
-from m3h_local.data.tables.cells import Table, is_blank
-from m3h_local.data.tables.columns import check_label_columns, check_one_answer, field_names, match_columns
+from m3h_local.data.tables.cells import Table, as_code, as_text, is_blank, is_formula_error, is_missing
+from m3h_local.data.tables.columns import (
+    Columns,
+    check_label_columns,
+    check_one_answer,
+    field_names,
+    match_columns,
+)
 from m3h_local.data.tables.guesses import resembled_label
-from m3h_local.data.tables.labelling_tools import is_verdict_column, without_further_headers
+from m3h_local.data.tables.labelling_tools import is_verdict_column, rejection, without_further_headers
 from m3h_local.data.tables.read import read_table, table_format, too_large
-from m3h_local.data.tables.rows import RowReader, rounded_ids
+from m3h_local.data.transcripts import clean_transcript
+from m3h_local.errors import M3HError
 from m3h_local.notices import log
+from m3h_local.records import SOUGHT, SUPPLIED, Meme, Sections
 from m3h_local.settings import Settings
-from m3h_local.tasks import Task, fold
+from m3h_local.tasks import NO_LABEL, Task, fold
+
+_EXPONENT = re.compile(r"\d([.,]\d+)?E\+\d\d", re.IGNORECASE)
+# A spreadsheet keeps fifteen digits of a number, and a real id may end in zeros too.
+_FIFTEEN_DIGITS = re.compile(r"\d{15}0+")
 
 
 @dataclass(frozen=True)
@@ -30,14 +50,11 @@ class TableReader:
 
     def table(self, path: Path) -> Table:
         known = field_names(self.source.columns)
-        spelt, more = (
-            self.task.named,
-            (fold(self.by or ""), PREDICTION_MARK, "review", "format_version", "image_hash", "status"),
-        )
+        more = (fold(self.by or ""), PREDICTION_MARK, "review", "format_version", "image_hash", "status")
 
         def is_used(name: str) -> bool:
             is_mark = self.with_labels and (
-                spelt(name) or resembled_label(name, self.task.labels) or is_verdict_column(name)
+                self.task.named(name) or resembled_label(name, self.task.labels) or is_verdict_column(name)
             )
             return bool(fold(name) in (*known, *more) or name.endswith("file_name") or is_mark)
 
@@ -59,7 +76,7 @@ class TableReader:
             log.warning(
                 f"The pictures of {table.name} are not used. To use them, it seems to need {columns.flags}."
             )
-        reader = RowReader(table.name, columns, task, self.with_labels, base, images, self.settings.cache)
+        reader = _RowReader(table.name, columns, task, self.with_labels, base, images, self.settings.cache)
         rows = [(place, row) for place, row in table.rows if not all(map(is_blank, row.values()))]
         if PREDICTION_MARK in table.columns and table_format(Path(table.name)) == ".csv":
             rows = [(place, {name: as_written(cell) for name, cell in row.items()}) for place, row in rows]
@@ -69,7 +86,139 @@ class TableReader:
             raise too_large(table.name) from None
         has_labels = "labels" in columns.by_field or columns.by_label
         unnamed = None if columns.by_field.keys() & {"id", "image"} else columns.missing(table, "id")
-        unnamed = unnamed or next(filter(None, (rounded_ids(table.name, m.place, m.id) for m in memes)), None)
+        unnamed = unnamed or next(
+            filter(None, (_rounded_ids(table.name, m.place, m.id) for m in memes)), None
+        )
         unlabelled = None if has_labels else columns.missing(table, "labels")
         column = None if self.by is None else column_by_place(table, self.by)
         return Loaded(table.name, memes, unlabelled, unnamed=unnamed, column=column)
+
+
+@dataclass(frozen=True)
+class _RowReader:
+    name: str
+    columns: Columns
+    task: Task
+    with_labels: bool
+    # Relative image paths start here, unless --images says otherwise.
+    base: Path
+    images: ImageFolder | None
+    cache: Path
+    paths: LoosePaths = field(default_factory=LoosePaths)
+
+    def read(self, number: int, place: str, row: dict[str, Any]) -> Meme:
+        """A cell over the limit fails its row, and is kept from every parser and model."""
+        unused = () if self.with_labels else ("labels",)
+        used = [self.columns.holding(name, row) for name in self.columns.by_field if name not in unused]
+        picture = self.columns.holding("image", row)
+        if picture and holds_its_picture(row[picture]):
+            used.remove(picture)
+        if long := [column for column in used if column and _length(row[column]) > limits.CELL_CHARACTERS]:
+            meme = self._read(number, place, row | dict.fromkeys(long))
+            return replace(meme, error=f"its {long[0]} {limits.LONG_CELL}")
+        return self._read(number, place, row)
+
+    def _read(self, number: int, place: str, row: dict[str, Any]) -> Meme:
+        def cell(name: str) -> object:
+            column = self.columns.holding(name, row)
+            return row[column] if column else None
+
+        def text(name: str) -> str:
+            return "" if is_missing(own := cell(name)) else self._text(own, f"{place}, {name}")
+
+        image_cell = None if is_missing(cell("image")) else cell("image")
+        sections = Sections(*(" ".join(text(name).split()) for name in Sections._fields))
+        unparsed = "" if any(sections) else text("reasoning")
+        # Naming the column lets a run notice reasoning from another kind of table.
+        column = fold(str(self.columns.holding("reasoning", row))) if unparsed else "sections"
+        rejected = rejection(row, self.columns.verdicts) if self.with_labels else ""
+        meme = Meme(
+            id=text("id") or _name_of(image_cell) or str(number),
+            place=place,
+            labels=self._labels(place, row) if self.with_labels and not rejected else (),
+            rejection=rejected,
+            review=str(row.get("review") or "") if "format_version" in row else "",
+            # Our own tables say which picture a row was made for.
+            image_hash=as_text(row.get("image_hash")) if "ocr_source" in row else "",
+            unparsed_reasoning=unparsed,
+            sections=sections,
+            reasoning_source=(
+                text("reasoning_source") or f"{SUPPLIED}:{column}" if unparsed or any(sections) else ""
+            ),
+        )
+        meme = self._with_image(meme, image_cell)
+        caption = clean_transcript(self._text(cell("text"), f"{place}, text"))
+        # With no picture to read, a word such as NA may be the caption.
+        has_picture = meme.image or image_cell is not None
+        if caption and is_missing(caption) and (has_picture or is_formula_error(caption)):
+            return meme
+        return replace(meme, ocr_text=caption, ocr_source=text("ocr_source") or (SUPPLIED if caption else ""))
+
+    def _text(self, cell: object, where: str) -> str:
+        if isinstance(cell, list) and all(isinstance(line, str) for line in cell):
+            cell = "\n".join(cell)
+        if isinstance(cell, list | dict | bytes):
+            raise M3HError(
+                f"{self.name}, {where}: expected text, but found a {type(cell).__name__}. Correct it."
+            )
+        return as_text(cell)
+
+    def _labels(self, place: str, row: dict[str, Any]) -> tuple[str, ...]:
+        """Where a meme can have several, an empty list or a row of zeros says none. A blank says nothing."""
+        if column := self.columns.holding("labels", row):
+            cell = row.get(column)
+            labels, is_filled = split_label_cell(cell, self.task), str(cell).replace(" ", "") == "[]"
+            is_filled &= row.get("status") != "error"  # A prediction that failed says nothing.
+        else:
+            marks = {label: row.get(column) for label, column in self.columns.by_label.items()}
+            labels = tuple(label for label, cell in marks.items() if is_marked(cell, f"{self.name}, {place}"))
+            is_filled = bool(marks) and not any(map(is_missing, marks.values()))
+        return labels or ((NO_LABEL,) if is_filled and self.task.multi_label else ())
+
+    def _with_image(self, meme: Meme, cell: object) -> Meme:
+        if isinstance(cell, dict):  # How datasets stores an image column.
+            cell = cell.get("bytes") or cell.get("path")
+        if holds_its_picture(cell):
+            cell = held_picture(str(cell))
+        if isinstance(cell, Image.Image | bytes):
+            return replace(meme, image=str(store_image(cell, self.cache)))
+        if is_blank(cell) and self.images is None:
+            return meme
+        name = meme.id if is_blank(cell) else as_text(cell) if isinstance(cell, float) else str(cell).strip()
+        # A scraper saves a picture under the name in its link, or under the post's id.
+        others = (meme.id,) if "image" in self.columns.guesses else ()
+        for own in dict.fromkeys((name, as_code(name), *others)):
+            if self.images and (found := self.images.find(own)):
+                return replace(meme, image=str(found))
+        for own in () if is_blank(cell) else spellings(name):
+            # A link's path is no path of this machine.
+            if found := self.paths.find(self.base, own.lstrip("/") if is_link(name) else own):
+                return replace(meme, image=str(found))
+        if error := _rounded_ids(self.name, meme.place, name):
+            raise error
+        folder, advice = self.images.folder if self.images else self.base, "see --images"
+        if is_link(name):
+            advice = "nothing is downloaded; save the pictures, and see --images"
+        elif _FIFTEEN_DIGITS.fullmatch(name):
+            advice = "a spreadsheet may have rounded its id to 15 digits; import that column as text"
+        return replace(meme, image_error=f"its image is not in {folder} ({advice}){SOUGHT}{name[:200]}")
+
+
+def _rounded_ids(table: str, place: str, identifier: str) -> M3HError | None:
+    if not _EXPONENT.fullmatch(identifier):
+        return None
+    return M3HError(
+        f"{table}, {place}: a spreadsheet has rounded the ids, as in {identifier}, and their last digits "
+        "are lost. Go back to the original file, and import that column as text."
+    )
+
+
+def _name_of(picture: object) -> str:
+    name = picture.get("path") if isinstance(picture, dict) else picture
+    return name.strip() if isinstance(name, str) and not holds_its_picture(name) else ""
+
+
+def _length(cell: object) -> int:
+    if isinstance(cell, list):
+        return sum(1 + _length(item) for item in cell)
+    return len(cell) if isinstance(cell, str) else 0

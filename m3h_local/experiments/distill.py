@@ -26,8 +26,7 @@ from m3h_local.notices import count, log
 from m3h_local.records import Meme
 from m3h_local.runtime.ranks import ALONE
 from m3h_local.runtime.storage.atomic import staged
-from m3h_local.runtime.storage.checksums import checksums
-from m3h_local.runtime.storage.manifests import MANIFEST, check_output_folder, write_manifest
+from m3h_local.runtime.storage.manifests import MANIFEST, check_output_folder, checksums, write_manifest
 from m3h_local.settings import Settings, TrainingSettings, load_settings
 from m3h_local.stages.pipeline import Pipeline
 from m3h_local.stages.reasoning.adapter import KIND, WEIGHTS_FILE, AdapterManifest

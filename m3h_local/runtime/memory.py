@@ -1,8 +1,11 @@
-"""How much a batch may take, and giving memory back."""
+"""How much memory a batch may take, how much a piece of work took, and giving it back."""
 
 import gc
 import math
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from threading import Event, Thread
 from typing import TYPE_CHECKING
 
 import psutil
@@ -12,6 +15,7 @@ if TYPE_CHECKING:
 
 # For a forward pass.
 WORKING_BYTES = 2 * 10**9
+SAMPLING_SECONDS = 0.02
 
 
 def release_memory() -> None:
@@ -39,3 +43,28 @@ def is_out_of_memory(error: BaseException) -> bool:
     # torch's CPU allocator and cuBLAS raise plain RuntimeErrors.
     signs = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(s in str(error) for s in signs)
+
+
+@contextmanager
+def peak_memory(device: "torch.device") -> Iterator[Callable[["torch.device"], int]]:
+    """The process's is sampled, since the system's own peak cannot be reset. torch counts a GPU's."""
+    import torch
+
+    process, done = psutil.Process(), Event()
+    resident = process.memory_info().rss
+
+    def sample() -> None:
+        nonlocal resident
+        while not done.wait(SAMPLING_SECONDS):
+            resident = max(resident, process.memory_info().rss)
+
+    if device.type == "cuda":
+        torch.cuda.init()
+        torch.cuda.reset_peak_memory_stats(device)
+    sampler = Thread(target=sample, daemon=True)
+    sampler.start()
+    try:
+        yield lambda used: torch.cuda.max_memory_reserved(used) if used.type == "cuda" else resident
+    finally:
+        done.set()
+        sampler.join()

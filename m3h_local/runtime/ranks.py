@@ -49,8 +49,6 @@ class Ranks:
 
     def from_first(self, work: Callable[[], Result]) -> Result:
         """The first rank works, and all get its result or its error."""
-        if self.size == 1:
-            return work()
         outcome: Any = None
         if self.is_first:
             try:

@@ -1,13 +1,24 @@
-"""Lays weights out once for the CPU's matrix kernels, which otherwise do so at every call."""
+"""Lays weights out once for the CPU's matrix kernels, which otherwise do so at every call.
+
+On request they become 8-bit integers, for oneDNN's kernels, which need no calibration data. Each token then
+has its own scale, so a row's result does not depend on the others in its batch.
+"""
 
 import ctypes
+import math
 import platform
 from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cache
+from weakref import ref
 
 import torch
 from torch import Tensor, nn
 
-from m3h_local.runtime.int8 import LastInput, quantise
+# Without VNNI, a CPU adds two products of a byte and a weight in 16 bits. Larger weights would overflow them.
+WEIGHT_LEVELS, INPUT_LEVELS, INPUT_ZERO = 63, 127, 128
+# A few channels of a transformer are far larger than the rest. Rotating so many together evens them out.
+ROTATED_CHANNELS = 32
 
 
 class PackedLinear(nn.Linear):
@@ -34,7 +45,7 @@ def pack_weights(model: nn.Module, but: Collection[nn.Module] = (), *, int8: boo
     for layer in (module for module in model.modules() if type(module) is nn.Linear and module not in but):
         weight = layer.weight.detach()
         if int8:
-            quantise(layer, last_input, packed=weight.is_cpu and has_kernels())
+            _quantise(layer, last_input, packed=weight.is_cpu and has_kernels())
         elif weight.is_cpu and weight.dtype in dtypes:
             layer.packed = torch.ops.mkldnn._reorder_linear_weight(weight, 32)
             layer.__class__ = PackedLinear
@@ -45,3 +56,76 @@ def pack_weights(model: nn.Module, but: Collection[nn.Module] = (), *, int8: boo
     if platform.libc_ver()[0] == "glibc":
         # It would keep the freed originals, which can be over a gigabyte.
         ctypes.CDLL(None).malloc_trim(0)
+
+
+@dataclass
+class LastInput:
+    """A model's layers share one, since queries, keys and values are made from the same tensor."""
+
+    source: "ref[Tensor] | None" = None
+    quantised: tuple[Tensor, ...] = ()
+
+    def levels_and_scales(self, input: Tensor) -> tuple[Tensor, ...]:
+        if self.source is None or self.source() is not input:
+            rows = _rotated(input.reshape(-1, input.shape[-1]).float())
+            scales = _scales(rows, INPUT_LEVELS)
+            # torch vectorises the two conversions, and not the direct one.
+            levels = rows.mul_(1 / scales).add_(INPUT_ZERO + 0.5).to(torch.int16).to(torch.uint8)
+            self.source, self.quantised = ref(input), (levels, scales)
+        return self.quantised
+
+
+class Int8Linear(nn.Linear):
+    """For inference alone. Where there is no kernel, as on a GPU, the same sums are made in floats."""
+
+    levels: Tensor
+    scales: Tensor
+    offsets: Tensor
+    zero_points: Tensor
+    last_input: LastInput
+
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, enabled=False):
+            levels, scales = self.last_input.levels_and_scales(input)
+            if self.levels.is_mkldnn:
+                weights = (self.levels, self.scales, self.zero_points, self.offsets)
+                sums = torch.ops.onednn.qlinear_pointwise(
+                    levels, 1.0, 0, *weights, 1.0, 0, torch.float32, "none", [], ""
+                )
+            else:
+                sums = (levels.float() - INPUT_ZERO) @ self.levels.float().T * self.scales
+            output: Tensor = (
+                sums.mul_(scales) if self.bias is None else torch.addcmul(self.bias, sums, scales, out=sums)
+            )
+        return output.view(*input.shape[:-1], -1).to(input.dtype)
+
+
+def _quantise(layer: nn.Linear, last_input: LastInput, *, packed: bool) -> None:
+    weight = _rotated(layer.weight.detach().float())
+    scales = _scales(weight, WEIGHT_LEVELS)
+    levels = weight.div_(scales).round_()
+    layer.scales, layer.offsets = scales[:, 0], -INPUT_ZERO * levels.sum(dim=1) * scales[:, 0]
+    layer.zero_points = torch.zeros(len(levels), dtype=torch.long)
+    levels = levels.to(torch.int8)
+    layer.levels = torch.ops.onednn.qlinear_prepack(levels, [64, layer.in_features]) if packed else levels
+    layer.__class__ = Int8Linear
+    layer.last_input = last_input  # type: ignore[assignment]
+
+
+def _scales(rows: Tensor, levels: int) -> Tensor:
+    largest = torch.maximum(rows.amax(dim=1, keepdim=True), -rows.amin(dim=1, keepdim=True))
+    return largest.clamp_(min=1e-20).div_(levels)
+
+
+def _rotated(rows: Tensor) -> Tensor:
+    """Weights and inputs are rotated alike, which leaves their products as they were."""
+    size = math.gcd(rows.shape[1], ROTATED_CHANNELS)
+    return (rows.reshape(-1, size) @ _hadamard(size, rows.device)).view(rows.shape)
+
+
+@cache
+def _hadamard(size: int, device: torch.device) -> Tensor:
+    matrix = torch.ones(1, 1, device=device)
+    while len(matrix) < size:
+        matrix = torch.kron(matrix.new_tensor([[1, 1], [1, -1]]), matrix) / math.sqrt(2)
+    return matrix

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from m3h_local import load_run, load_settings, predict, prepare, train
 from m3h_local.classifier.run.continuation import settings_to_predict
 from m3h_local.runtime import devices, weight_packing
-from m3h_local.runtime.int8 import Int8Linear
-from m3h_local.runtime.weight_packing import pack_weights
+from m3h_local.runtime.weight_packing import Int8Linear, pack_weights
 from m3h_local.stages.features.encoder_states import Encoder
 from m3h_local.stages.features.sentence_embedding import Embedder
 from m3h_local.stages.ocr.vlm import VlmReader

@@ -18,7 +18,8 @@ from m3h_local.runtime.memory import WORKING_BYTES, batch_that_fits
 from m3h_local.stages.pipeline import Pipeline
 from m3h_local.stages.reasoning.prompt import CAUSE, FIGURATIVE, MENTAL_STATE, QUESTIONS, context
 from m3h_local.stages.vlm.architecture import TREE_LANGUAGE_MODELS, TREE_MODELS
-from m3h_local.stages.vlm.model import Decoding, VisionModel
+from m3h_local.stages.vlm.model import VisionModel
+from m3h_local.stages.vlm.rules import Decoding
 from tests.support import tiny_models
 
 IMAGES = [

@@ -16,8 +16,8 @@ from m3h_local.data.task_files import load_task
 from m3h_local.files import digest
 from m3h_local.records import Sections
 from m3h_local.runtime import devices
-from m3h_local.runtime.int8 import Int8Linear
 from m3h_local.runtime.pool import ModelPool
+from m3h_local.runtime.weight_packing import Int8Linear
 from m3h_local.stages.cache.function import Earlier
 from m3h_local.stages.cache.row_store import RowStore
 from m3h_local.stages.ocr.paddle import PaddleReader

@@ -25,8 +25,8 @@ from m3h_local.notices import log
 from m3h_local.runtime.memory import release_memory
 from m3h_local.runtime.ranks import ALONE, Ranks
 from m3h_local.runtime.storage.atomic import staged, sweep
-from m3h_local.runtime.storage.checksums import checksums, verify
 from m3h_local.runtime.storage.leases import alone, hold
+from m3h_local.runtime.storage.manifests import checksums, verify
 from m3h_local.runtime.storage.obstacles import make_way
 from m3h_local.settings import SOURCE_SETTINGS
 

@@ -31,8 +31,14 @@ from m3h_local.errors import M3HError, first_line
 from m3h_local.label_space import LabelSpace
 from m3h_local.records import Meme
 from m3h_local.runtime.storage.atomic import staged
-from m3h_local.runtime.storage.checksums import checksums, verify
-from m3h_local.runtime.storage.manifests import MANIFEST, read_manifest, stored_format, write_manifest
+from m3h_local.runtime.storage.manifests import (
+    MANIFEST,
+    checksums,
+    read_manifest,
+    stored_format,
+    verify,
+    write_manifest,
+)
 from m3h_local.settings import RetrievalSettings
 from m3h_local.tasks import Task
 

@@ -1,14 +1,14 @@
 """Finds image files in folders."""
 
 import os
+import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from m3h_local.data.images.debris import is_debris_file, is_debris_folder
 from m3h_local.data.images.decode import holds_picture
 from m3h_local.data.images.links import as_uploaded, loose_name, spellings
 from m3h_local.errors import M3HError
@@ -20,6 +20,16 @@ IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".t
 _ORIGINALS = {".heic", ".heif", ".jxl"}
 IMAGE_SUFFIXES |= _ORIGINALS
 SIDECAR_SUFFIXES = {".json", ".jsonl", ".txt", ".csv", ".tsv", ".xml", ".db", ".ini"}
+# What systems, scrapers and our own reports leave among pictures.
+_DEBRIS_FOLDERS = {
+    "__macosx", "@eadir", "@recycle", "@recently-snapshot", "@__thumb", "#recycle", "#snapshot", "~snapshot",
+    "$recycle.bin", "recycler", "system volume information", "lost+found", "network trash folder",
+    "thumbs", "thumbnails", "_thumbs", "_thumbnails", "_vti_cnf",
+}  # fmt: skip
+_DEBRIS_FILES = re.compile(
+    r"\._|\.~|~\$|\.(trashed|pending)-\d|\.(syncthing\.|fuse_hidden|nfs\w{8})|[0-9a-f]{64}-2\.jpg$"
+)
+_THUMBNAIL = re.compile(r"(?:thumb(?:nail)?[_-](.+)|(.+)[._-]thumb(?:nail)?)", re.IGNORECASE)
 
 
 def is_image(path: Path) -> bool:
@@ -40,20 +50,31 @@ def list_files(folder: Path) -> tuple[list[Path], dict[Path, str]]:
             subfolders.clear()
             continue
         visited.add(real)
-        for name in filter(is_debris_folder, subfolders):
+        for name in filter(_is_debris_folder, subfolders):
             others |= {
                 Path(at, own): f"in {name}" for at, _, files in os.walk(Path(parent, name)) for own in files
             }
-        subfolders[:] = sorted(name for name in subfolders if not is_debris_folder(name))
+        subfolders[:] = sorted(name for name in subfolders if not _is_debris_folder(name))
         stems = {name.rpartition(".")[0] for name in names}
         for path in (Path(parent, name) for name in names):
-            if is_debris_file(path.name, stems):
+            if _is_debris_file(path.name, stems):
                 others[path] = "thumbnails or system files"
             elif is_image(path):
                 images.append(path)
             else:
                 others[path] = path.suffix.lower() or "no extension"
     return sorted(images), others
+
+
+def _is_debris_folder(name: str) -> bool:
+    """A hidden folder is a program's, but an album's title may begin with dots."""
+    return name.lower() in _DEBRIS_FOLDERS or bool(re.match(r"\.[^. ]", name))
+
+
+def _is_debris_file(name: str, stems: Collection[str]) -> bool:
+    """`stems` are those of the files beside it, among which a thumbnail's original would be."""
+    thumbnail = _THUMBNAIL.fullmatch(name.rpartition(".")[0])
+    return bool(_DEBRIS_FILES.match(name) or (thumbnail and (thumbnail[1] or thumbnail[2]) in stems))
 
 
 def announce_skipped(folder: Path, others: Mapping[Path, str]) -> None:

@@ -12,7 +12,7 @@ from m3h_local.errors import M3HError
 
 HEADER_SEARCH_ROWS, SAMPLE_ROWS = 20, 50
 IsField = Callable[[str], bool]
-Grid = Iterable[tuple[int, Sequence[Any]]]
+NumberedLines = Iterable[tuple[int, Sequence[Any]]]
 Row = tuple[str, dict[str, Any]]
 # What a spreadsheet shows for a formula that failed. Any caption that begins with = or - may become one.
 _ERROR = r"#(N/A|NV|NAME\?|NOM\?|¿NOMBRE\?|(REF|VALUE|WERT|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)|Err:\d{3}"
@@ -100,7 +100,7 @@ def fields_in(row: Sequence[Any], is_field: IsField) -> int:
     return len({cell for cell in row if isinstance(cell, str) and is_field(cell)})
 
 
-def from_grid(path: Path, grid: Grid, is_field: IsField, unit: str) -> Table:
+def from_grid(path: Path, grid: NumberedLines, is_field: IsField, unit: str) -> Table:
     filled = [(number, row) for number, row in grid if not all(map(is_blank, row))]
     if not filled:
         return Table(str(path), [], [])

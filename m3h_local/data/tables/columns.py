@@ -134,11 +134,9 @@ def check_label_columns(table: Table, columns: Columns, task: Task) -> None:
     if "labels" in columns.by_field:
         return
     lacking = [label for label in task.labels if label not in columns.by_label]
+    used = set(columns.by_label.values()).union(*columns.by_field.values())
     for column in table.columns:
-        is_used = column in columns.by_label.values() or any(
-            column in own for own in columns.by_field.values()
-        )
-        if not is_used and (label := resembled_label(column, lacking)) and holds_marks(table, column):
+        if column not in used and (label := resembled_label(column, lacking)) and holds_marks(table, column):
             raise M3HError(
                 f"{table.name} has a column of marks, '{column}', which is not a label of '{task.name}'. "
                 f"Did you mean '{label}'? Rename it, or list it under aliases or ignore in a task file."

@@ -78,11 +78,9 @@ def resembled_label(column: str, labels: Collection[str]) -> str | None:
     """The label whose name the column's nearly is, or holds as `is_label` does."""
 
     def likeness(label: str) -> float:
-        return (
-            1.0
-            if f"_{fold(label)}_" in f"_{fold(column)}_"
-            else SequenceMatcher(None, fold(column), fold(label)).ratio()
-        )
+        if f"_{fold(label)}_" in f"_{fold(column)}_":
+            return 1.0
+        return SequenceMatcher(None, fold(column), fold(label)).ratio()
 
     best = max(labels, key=likeness, default=None)
     return best if best and likeness(best) >= NEAR_MISS else None

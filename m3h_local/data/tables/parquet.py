@@ -28,56 +28,41 @@ def read_parquet(path: Path, is_used: Callable[[str], bool]) -> Table:
     features = _features(schema)
     pictures = [name for name, feature in features.items() if isinstance(feature, datasets.Image)]
     used = [name for name in schema.names if is_used(name) or name in pictures]
-    chunks = [
-        (group, metadata.row_group(group).column(leaf))
-        for group in range(metadata.num_row_groups)
-        for leaf in range(metadata.num_columns)
-    ]
-
-    def of(name: str) -> list[tuple[int, Any]]:
-        return [(at, own) for at, own in chunks if f"{own.path_in_schema}.".startswith(f"{name}.")]
-
-    wanted = [chunk for name in used for _, chunk in of(name)]
+    groups, leaves = range(metadata.num_row_groups), range(metadata.num_columns)
+    chunks = [metadata.row_group(group).column(leaf) for group in groups for leaf in leaves]
+    wanted = [chunk for name in used for chunk in _of(name, chunks)]
     within(sum(own.total_uncompressed_size for own in wanted), limits.TABLE_BYTES, path, "bytes unpacked")
     within(sum(own.num_values for own in wanted), limits.TABLE_CELLS, path, "cells")
     # Its metadata counts a repeated value once. Read as dictionaries, such values are measured unexpanded.
-    repeated = list(
-        {
-            own.path_in_schema
-            for _, own in chunks
-            if own.has_dictionary_page and own.physical_type == "BYTE_ARRAY"
-        }
-    )
-    with pyarrow.parquet.ParquetFile(path, read_dictionary=repeated) as file:
-        batches, size = [], 0
-        for group in range(metadata.num_row_groups) if used else ():
-            for batch in file.iter_batches(BATCH_ROWS, [group], used):
-                within(
-                    size := size + sum(map(_unpacked_bytes, batch.columns)),
-                    limits.TABLE_BYTES,
-                    path,
-                    "bytes unpacked",
-                )
-                batches.append(batch)
-        small = [
-            name
-            for name in schema.names
-            if sum(own.total_uncompressed_size + own.num_values for at, own in of(name) if at == 0)
-            <= MOST_SAMPLED_BYTES
-        ]
-        first = next(file.iter_batches(SAMPLE_ROWS, [0], small), None) if metadata.num_rows else None
-        records = (
-            [record for batch in batches for record in batch.to_pylist()]
-            if used
-            else [{}] * min(1, metadata.num_rows)
-        )
-        sample = (
-            first.to_pylist()
-            if first and sum(map(_unpacked_bytes, first.columns)) <= MOST_SAMPLED_BYTES
-            else []
-        )
+    repeated = [own for own in chunks if own.has_dictionary_page and own.physical_type == "BYTE_ARRAY"]
+    with pyarrow.parquet.ParquetFile(path, read_dictionary={own.path_in_schema for own in repeated}) as file:
+        records = _records(file, used, path) if used else [{}] * min(1, metadata.num_rows)
+        sample = _sample(file, schema.names, chunks[: len(leaves)]) if metadata.num_rows else []
     table = from_records(str(path), numbered(with_class_names(records, features)))
     return replace(table, columns=schema.names, sample=with_class_names(sample, features), pictures=pictures)
+
+
+def _of(name: str, chunks: list[Any]) -> list[Any]:
+    return [own for own in chunks if f"{own.path_in_schema}.".startswith(f"{name}.")]
+
+
+def _records(file: Any, names: list[str], path: Path) -> list[dict[str, Any]]:
+    batches, size = [], 0
+    for group in range(file.num_row_groups):
+        for batch in file.iter_batches(BATCH_ROWS, [group], names):
+            size += sum(map(_unpacked_bytes, batch.columns))
+            within(size, limits.TABLE_BYTES, path, "bytes unpacked")
+            batches.append(batch)
+    return [record for batch in batches for record in batch.to_pylist()]
+
+
+def _sample(file: Any, names: list[str], first_group: list[Any]) -> list[dict[str, Any]]:
+    def size(name: str) -> int:
+        return sum(own.total_uncompressed_size + own.num_values for own in _of(name, first_group))
+
+    small = [name for name in names if size(name) <= MOST_SAMPLED_BYTES]
+    top = next(file.iter_batches(SAMPLE_ROWS, [0], small), None)
+    return top.to_pylist() if top and sum(map(_unpacked_bytes, top.columns)) <= MOST_SAMPLED_BYTES else []
 
 
 def _features(schema: Any) -> dict[str, Any]:

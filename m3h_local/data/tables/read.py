@@ -9,7 +9,7 @@ import lzma
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
 from itertools import islice
@@ -20,19 +20,17 @@ from zipfile import BadZipFile, ZipFile
 from pyarrow import ArrowException, input_stream
 
 from m3h_local import limits
-from m3h_local.data.tables import label_studio
 from m3h_local.data.tables.cells import (
     HEADER_SEARCH_ROWS,
-    Grid,
     IsField,
+    NumberedLines,
     Table,
     fields_in,
     from_grid,
-    from_records,
     numbered,
     within,
 )
-from m3h_local.data.tables.labelling_tools import from_prodigy
+from m3h_local.data.tables.labelling_tools import as_flat_table
 from m3h_local.errors import M3HError, first_line
 
 DELIMITERS = ",;\t|"
@@ -131,7 +129,7 @@ def _read_delimited(path: Path, is_field: IsField) -> Table:
     def fields_named(delimiter: str) -> int:
         return max((fields_in(row, is_field) for row in csv.reader(top, delimiter=delimiter)), default=0)
 
-    def grid(delimiter: str) -> Grid:
+    def grid(delimiter: str) -> NumberedLines:
         lines = (line for _, line in _lines(path))
         reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
         line = 1
@@ -142,7 +140,7 @@ def _read_delimited(path: Path, is_field: IsField) -> Table:
         except csv.Error as error:
             raise ValueError(f"{error} in the row at line {line}; check its quotation marks") from error
 
-    def unquoted() -> Grid:
+    def unquoted() -> NumberedLines:
         return ((n, line.removesuffix("\n").split("\t")) for n, line in _lines(path) if line != "\n")
 
     delimiter = max(DELIMITERS if table_format(path) == ".csv" else "\t" + DELIMITERS, key=fields_named)
@@ -235,28 +233,15 @@ def _read_json(path: Path, is_field: IsField) -> Table:
         text = file.read()
     if re.match(r"\s*\{.*\}\s*\n\{", text):  # Pandas and datasets write JSON Lines under this name too.
         return _read_json_lines(path, is_field)
-    if text.count("{") > limits.TABLE_ROWS:  # Counted first, with none of them kept.
+    # Counted first, with none of them kept.
+    if text.count("{") > limits.TABLE_ROWS and text.lstrip()[:1] == "[":
         with suppress(RecursionError):
-            within(
-                len(json.loads(text, object_pairs_hook=len) or ()) if text.lstrip()[:1] == "[" else 0,
-                limits.TABLE_ROWS,
-                path,
-                "rows",
-            )
+            within(len(json.loads(text, object_pairs_hook=len)), limits.TABLE_ROWS, path, "rows")
     records = _parse_json(text, path)
     if not isinstance(records, list):
         raise M3HError(f"{path} must hold a list with an object for each meme (pandas: orient='records').")
     within(len(records), limits.TABLE_ROWS, path, "rows")
-    return _from_json(path, numbered(records))
-
-
-def _from_json(path: Path, records: Iterable[tuple[str, Any]]) -> Table:
-    table = from_records(str(path), records)
-    if label_studio.is_export(table.rows):
-        return from_records(table.name, label_studio.flattened(table.rows))
-    if "meta" in table.columns:
-        return from_records(table.name, ((place, from_prodigy(row)) for place, row in table.rows))
-    return table
+    return as_flat_table(str(path), numbered(records))
 
 
 def _read_json_lines(path: Path, _: IsField) -> Table:
@@ -268,7 +253,7 @@ def _read_json_lines(path: Path, _: IsField) -> Table:
                 records.append((f"line {number}", _parse_json(line, f"{path}, line {number},")))
         except json.JSONDecodeError as error:
             raise ValueError(f"{error.msg} on line {number}") from error
-    return _from_json(path, records)
+    return as_flat_table(str(path), records)
 
 
 def _parse_json(text: str, what: object) -> Any:

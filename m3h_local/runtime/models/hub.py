@@ -15,7 +15,7 @@ from m3h_local.notices import log
 from m3h_local.runtime.models import files
 from m3h_local.runtime.models.offline import hub_access
 
-Answer = TypeVar("Answer")
+Returned = TypeVar("Returned")
 SMALL_FILES = ("*.json", "*.txt", "*.model", "*.spm", "*.tiktoken", "*.jinja", "inference.yml")
 # Those that `files.lacking` looks for come last, so that an interrupted download never looks whole.
 USUAL_FILES = (
@@ -158,7 +158,7 @@ class _Download:
         return path
 
 
-def _with_retries(request: Callable[[], Answer]) -> Answer:
+def _with_retries(request: Callable[[], Returned]) -> Returned:
     pauses = iter(PAUSES)
     while True:
         try:

@@ -1,12 +1,14 @@
-"""The manifests by which stored folders are known."""
+"""The manifests by which stored folders are known, and the checksums by which damage to them is noticed."""
 
 import json
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from m3h_local.errors import M3HError, describe_invalid
+from m3h_local.files import file_digest
 from m3h_local.runtime.storage.atomic import check_writable, staged, sweep
 
 MANIFEST = "manifest.json"
@@ -53,3 +55,18 @@ def read_manifest(folder: Path, schema: type[Manifest]) -> Manifest:
 def write_manifest(folder: Path, manifest: BaseModel) -> None:
     with staged(folder / MANIFEST) as draft:
         draft.write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def checksums(folder: Path, but: Collection[str] = ()) -> dict[str, str]:
+    names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    return {name: file_digest(folder / name) for name in names if name not in but}
+
+
+def verify(folder: Path, expected: Mapping[str, str]) -> None:
+    """Raises ValueError or OSError."""
+    found = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+    for name, checksum in expected.items():
+        if name not in found:
+            raise ValueError(f"it lacks {name}")
+        if file_digest(found[name]) != checksum:
+            raise ValueError(f"{name} differs from its checksum")

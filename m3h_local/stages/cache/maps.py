@@ -1,6 +1,5 @@
 """The latest maps of a stage, which spare a repeated command the row store. Any of them may vanish."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,15 +43,14 @@ class Maps:
                     writer.write_table(rows.data.table)
                     writer.finalize()
                 draft.replace(self.folder / _name(fingerprint, draft))
-            for file in self._surplus(most_bytes):
-                file.unlink(missing_ok=True)
+            self._prune(most_bytes)
 
-    def _surplus(self, most_bytes: int) -> Iterator[Path]:
+    def _prune(self, most_bytes: int) -> None:
         stats = {file: file.stat() for file in self.folder.glob("*.arrow")}
         for number, file in enumerate(sorted(stats, key=lambda own: -stats[own].st_mtime_ns)):
             most_bytes -= stats[file].st_size
             if most_bytes < 0 or number >= MOST_MAPS:
-                yield file
+                file.unlink(missing_ok=True)
 
 
 def _name(fingerprint: str, file: Path) -> str:

@@ -8,8 +8,10 @@ import sqlite3
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +20,6 @@ from m3h_local.notices import count, log
 from m3h_local.records import Floats
 from m3h_local.runtime.storage.atomic import disk_full, staged, sweep
 from m3h_local.runtime.storage.obstacles import make_way, name_for_damaged
-from m3h_local.stages.cache.salvage import remains
 
 FORMAT_VERSION = 2
 FORMATS = range(1, FORMAT_VERSION + 1)
@@ -32,6 +33,8 @@ _DROP_DOUBTFUL = f"""DELETE FROM results WHERE key IN (
         OR rowid - 1 NOT IN (SELECT rowid FROM results) AND rowid > 1
     EXCEPT SELECT key FROM results WHERE field = '{CHECKSUM}')"""
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+# See sqlite.org/fileformat.html. Page 1 describes the file, and page 2 is the root of its first table.
+PAGE_BYTES, PAGE_COUNT, TABLE_LEAF = 4096, slice(28, 32), b"\x0d"
 Result = dict[str, str | bytes]
 Work = Callable[[sqlite3.Connection], dict[str, Result]]
 # The files that this process has checked from end to end.
@@ -53,9 +56,7 @@ class RowStore:
         return 0
 
     def get(self, keys: Sequence[str], formats: Collection[int] = FORMATS) -> dict[str, Result]:
-        def read(database: sqlite3.Connection) -> dict[str, Result]:
-            return self._select(database, keys, formats)
-
+        read = partial(self._select, keys=keys, formats=formats)
         if not self.path.is_file():
             return {}
         with self._explained():
@@ -160,7 +161,7 @@ class RowStore:
             database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             database.executemany(
                 "INSERT OR IGNORE INTO results (rowid, key, field, value) VALUES (?, ?, ?, ?)",
-                remains(self.path, SCHEMA, "SELECT rowid, * FROM results", draft.with_name("scratch")),
+                _remains(self.path, draft.with_name("scratch")),
             )
             database.execute(_DROP_DOUBTFUL)
             rows = groupby(database.execute("SELECT * FROM results ORDER BY key"), lambda cells: cells[0])
@@ -209,3 +210,28 @@ def _checksum(result: Result) -> str:
         for own in pair
     )
     return f"{zlib.crc32(b''.join(fields)):08x}"
+
+
+def _remains(damaged: Path, scratch: Path) -> Iterator[tuple[Any, ...]]:
+    """SQLite stops at the first broken page. So in a copy, each page of rows takes a turn as the root."""
+    shutil.copyfile(damaged, scratch)
+    with damaged.open("rb") as pages, scratch.open("rb+", buffering=0) as copy:
+        first = _first_page()
+        while page := pages.read(PAGE_BYTES):
+            if not page.startswith(TABLE_LEAF):
+                continue
+            copy.seek(0)
+            copy.write(first + page)
+            opened = sqlite3.connect(f"{scratch.absolute().as_uri()}?immutable=1", uri=True)
+            # A broken length can ask for any amount of memory.
+            with suppress(sqlite3.DatabaseError, MemoryError), closing(opened):
+                opened.text_factory = lambda raw: raw.decode(errors="replace")
+                yield from opened.execute("SELECT rowid, * FROM results")
+
+
+def _first_page() -> bytearray:
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute(SCHEMA)
+        page = bytearray(database.serialize()[:PAGE_BYTES])
+    page[PAGE_COUNT] = bytes(4)  # SQLite then goes by the size of the file.
+    return page

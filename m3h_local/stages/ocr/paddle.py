@@ -18,7 +18,7 @@ from m3h_local.runtime.models.store import StoredModel, find_model
 from m3h_local.runtime.pool import ModelPool
 from m3h_local.settings import OcrSettings, Settings
 from m3h_local.stages.ocr.reading_order import Line, in_reading_order
-from m3h_local.stages.ocr.second_look import Found, read_with_care
+from m3h_local.stages.ocr.second_look import read_with_care
 
 # Each holds its own copy of the networks and their working memory.
 MOST_PIPELINES = 4
@@ -60,7 +60,7 @@ class PaddleReader:
             pipeline = idle.get()
             try:
                 found = read_with_care(image, partial(_lines, pipeline), self.detection_pixels)
-                return in_reading_order([own.line for own in found if own.confidence >= self.min_confidence])
+                return in_reading_order([own for own in found if own.confidence >= self.min_confidence])
             finally:
                 idle.put(pipeline)
 
@@ -106,17 +106,16 @@ class PaddleReader:
             ) from error
 
 
-def _lines(pipeline: Any, image: Image.Image, pixels: float) -> list[Found]:
+def _lines(pipeline: Any, image: Image.Image, pixels: float) -> list[Line]:
     """They are found in a smaller copy, which is most of the saving, and read at full size."""
     scale = min(1, math.sqrt(pixels / (image.width * image.height)))
     smaller = {"text_det_limit_type": "max", "text_det_limit_side_len": round(scale * max(image.size))}
     bgr = np.ascontiguousarray(np.asarray(image)[:, :, ::-1])
     (page,) = pipeline.predict(bgr, text_rec_score_thresh=0, **smaller if scale < 1 else {})
+    found = zip(page["rec_texts"], page["rec_polys"], page["rec_scores"], strict=True)
     return [
-        Found(Line(text.strip(), [complex(*corner) for corner in corners]), float(confidence))
-        for text, corners, confidence in zip(
-            page["rec_texts"], page["rec_polys"], page["rec_scores"], strict=True
-        )
+        Line(text.strip(), [complex(*corner) for corner in corners], float(confidence))
+        for text, corners, confidence in found
         if text.strip()
     ]
 

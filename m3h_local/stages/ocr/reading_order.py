@@ -29,6 +29,15 @@ class Line:
     text: str
     # As x + iy, clockwise from the top left.
     corners: Sequence[complex]
+    confidence: float = 1.0
+
+    @property
+    def length(self) -> float:
+        return max((box := self.box()).right - box.left, box.height)
+
+    @property
+    def is_upright(self) -> bool:
+        return (box := self.box()).height < 1.5 * (box.right - box.left)
 
     def box(self, slant: float = 0) -> Box:
         """In a picture turned so that text of this slant is level."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,27 +19,11 @@ FLAT_SHARE, INK_CONTRAST = 0.3, 40
 # In a cell of this height and width, even 9-pixel type has so many edges. A drawing's outlines have fewer.
 CELL, FEWEST_EDGES = (32, 64), 100
 BAND_HEIGHT, BAND_OVERLAP, MARGIN = 400, 80, 32
-
-
-@dataclass(frozen=True)
-class Found:
-    line: Line
-    confidence: float
-
-    @property
-    def length(self) -> float:
-        return max((box := self.line.box()).right - box.left, box.height)
-
-    @property
-    def is_upright(self) -> bool:
-        return (box := self.line.box()).height < 1.5 * (box.right - box.left)
-
-
 # Takes a picture, and the most pixels in which to look for its lines.
-Read = Callable[[Image.Image, float], list[Found]]
+Read = Callable[[Image.Image, float], list[Line]]
 
 
-def read_with_care(image: Image.Image, read: Read, pixels: float) -> list[Found]:
+def read_with_care(image: Image.Image, read: Read, pixels: float) -> list[Line]:
     found = read(image, pixels)
     for angle in _likely_turns(found):
         turned = image.rotate(angle, expand=True)
@@ -55,7 +39,7 @@ def read_with_care(image: Image.Image, read: Read, pixels: float) -> list[Found]
     return found
 
 
-def _likely_turns(found: Sequence[Found]) -> list[int]:
+def _likely_turns(found: Sequence[Line]) -> list[int]:
     """Anticlockwise, in degrees. PaddleOCR turns a vertical line by 90, which is right for half of them."""
     if not (total := sum(own.length for own in found)):
         return []
@@ -65,22 +49,22 @@ def _likely_turns(found: Sequence[Found]) -> list[int]:
     return [] if is_sure else [180]
 
 
-def _is_legible(found: Found) -> bool:
+def _is_legible(found: Line) -> bool:
     return found.confidence >= LEAST_CONFIDENCE
 
 
-def _overlap(one: Found, other: Found) -> bool:
-    a, b = one.line.box(), other.line.box()
+def _overlap(one: Line, other: Line) -> bool:
+    a, b = one.box(), other.box()
     return max(a.left, b.left) < min(a.right, b.right) and max(a.top, b.top) < min(a.bottom, b.bottom)
 
 
-def _legible_length(found: Sequence[Found]) -> float:
+def _legible_length(found: Sequence[Line]) -> float:
     return sum(own.length for own in found if own.is_upright and _is_legible(own))
 
 
-def _turned_line(image: Image.Image, found: Found, read: Read) -> Found:
+def _turned_line(image: Image.Image, found: Line, read: Read) -> Line:
     """One line up the side of an upright picture, as on a chart."""
-    box = found.line.box()
+    box = found.box()
     if box.height < 3 * (box.right - box.left):
         return found
     edges = (
@@ -89,22 +73,20 @@ def _turned_line(image: Image.Image, found: Found, read: Read) -> Found:
         min(image.width, box.right + 8),
         min(image.height, box.bottom + 8),
     )
-    again = sorted(
-        read(image.crop(edges).rotate(270, expand=True), math.inf), key=lambda own: own.line.box().left
-    )
+    again = sorted(read(image.crop(edges).rotate(270, expand=True), math.inf), key=lambda own: own.box().left)
     if not again or not all(map(_is_legible, again)):
         return found
-    return Found(replace(found.line, text=" ".join(own.line.text for own in again)), again[0].confidence)
+    return replace(found, text=" ".join(own.text for own in again), confidence=again[0].confidence)
 
 
-def _small_type(image: Image.Image, known: Sequence[Found], read: Read) -> list[Found]:
+def _small_type(image: Image.Image, known: Sequence[Line], read: Read) -> list[Line]:
     """The lines in whatever ink the legible ones leave unexplained."""
     tones = np.asarray(grey := image.convert("L"), dtype=np.int16)
     counts = np.array(grey.histogram())
     if counts.max() < FLAT_SHARE * tones.size:
         return []
     ink, blanked = np.abs(tones - counts.argmax()) > INK_CONTRAST, image.copy()
-    for box in (own.line.box() for own in known if _is_legible(own)):
+    for box in (own.box() for own in known if _is_legible(own)):
         left, top, right, bottom = (
             max(0, int(box.left)),
             max(0, int(box.top)),
@@ -121,9 +103,9 @@ def _small_type(image: Image.Image, known: Sequence[Found], read: Read) -> list[
         columns = np.flatnonzero(ink[top:bottom].any(axis=0))
         left, right = max(0, int(columns[0]) - MARGIN), min(image.width, int(columns[-1]) + MARGIN)
         for own in filter(_is_legible, read(blanked.crop((left, top, right, bottom)), math.inf)):
-            line = replace(own.line, corners=[corner + complex(left, top) for corner in own.line.corners])
+            line = replace(own, corners=[corner + complex(left, top) for corner in own.corners])
             if start <= line.box().top + line.box().height / 2 < start + BAND_HEIGHT:
-                new.append(replace(own, line=line))
+                new.append(line)
     return new
 
 

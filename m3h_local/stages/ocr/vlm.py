@@ -7,8 +7,9 @@ from dataclasses import astuple
 from PIL import Image
 
 from m3h_local.data.transcripts import plain_lines, unquote
-from m3h_local.stages.vlm.model import Decoding, VisionModel
+from m3h_local.stages.vlm.model import VisionModel
 from m3h_local.stages.vlm.prompts import Question
+from m3h_local.stages.vlm.rules import Decoding
 
 # Without the opening, a small model describes the picture instead.
 QUESTION = Question("Transcribe the text in this image.", "Text:")

@@ -11,8 +11,7 @@ from safetensors import SafetensorError, safe_open
 from m3h_local.errors import M3HError, first_line
 from m3h_local.files import digest, file_digest
 from m3h_local.runtime.models.store import StoredModel
-from m3h_local.runtime.storage.checksums import verify
-from m3h_local.runtime.storage.manifests import read_manifest, stored_format
+from m3h_local.runtime.storage.manifests import read_manifest, stored_format, verify
 from m3h_local.stages.vlm.prompts import Question
 
 KIND = "m3h-adapter"

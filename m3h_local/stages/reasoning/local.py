@@ -12,7 +12,8 @@ from m3h_local.stages.reasoning.adapter import Adapter
 from m3h_local.stages.reasoning.prompt import EFFECT, QUESTIONS, context
 from m3h_local.stages.reasoning.sentences import is_complete, repeats, sentences
 from m3h_local.stages.reasoning.timed import timed_reasoning
-from m3h_local.stages.vlm.model import Decoding, VisionModel
+from m3h_local.stages.vlm.model import VisionModel
+from m3h_local.stages.vlm.rules import Decoding
 
 
 class LocalReasoner:

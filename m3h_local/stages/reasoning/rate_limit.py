@@ -8,7 +8,7 @@ from typing import TypeVar
 from m3h_local.errors import M3HError
 from m3h_local.notices import log
 
-Answer = TypeVar("Answer")
+Response = TypeVar("Response")
 # Limits by the minute pass well within this many seconds; one by the day is not worth waiting for.
 PATIENCE = 600
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 60
@@ -28,7 +28,7 @@ class RateLimit:
         self._turn, self._cancelled, self._is_announced = Lock(), Event(), False
         self._stop = M3HError("The command has stopped.")
 
-    def within(self, request: Callable[[], Answer]) -> Answer:
+    def within(self, request: Callable[[], Response]) -> Response:
         with self._turn:
             self._pause(0)
         try:
@@ -40,7 +40,7 @@ class RateLimit:
         """Requests that are waiting give up."""
         self._cancelled.set()
 
-    def _in_turn(self, request: Callable[[], Answer], refusal: RateLimited, refused_at: float) -> Answer:
+    def _in_turn(self, request: Callable[[], Response], refusal: RateLimited, refused_at: float) -> Response:
         with self._turn:
             if not self._is_announced:
                 log.warning("The teacher limits the rate of requests, so the command slows to that rate.")

@@ -31,11 +31,9 @@ class Reasoning(Stage[Meme]):
     def reasoner(self) -> Reasoner:
         if self._engine == "openai":
             return Teacher(self.settings)
-        return (
-            CometReasoner(self.settings, self.pool)
-            if self._engine == "comet"
-            else LocalReasoner(self._vision)
-        )
+        if self._engine == "comet":
+            return CometReasoner(self.settings, self.pool)
+        return LocalReasoner(self._vision)
 
     def inputs(self, meme: Meme) -> list[Meme]:
         # COMET reads the text, which OCR may be about to find.

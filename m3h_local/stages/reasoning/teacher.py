@@ -139,10 +139,8 @@ class Teacher:
 
     def _keys(self, picture: str) -> tuple[str, str]:
         """Of an answer, and of a reply without one. Only the second is worth asking again at more length."""
-        asked, declined = (
-            ["teacher", VERSION, self._identity],
-            [picture, "declined", self.settings.max_tokens],
-        )
+        asked = ["teacher", VERSION, self._identity]
+        declined = [picture, "declined", self.settings.max_tokens]
         return digest([*asked, picture]), digest([*asked, declined])
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from m3h_local.runtime.models.files import read_config
 
-# The tree decoder gives each token one position and a plain causal mask. tests/test_vision_model.py shows
+# The tree decoder gives each token one position and a plain causal mask. A test shows
 # that it equals `generate` for every pair of these. Qwen-VL's positions and Gemma 3's masks would be lost.
 TREE_MODELS = ("llava", "llava_next", "idefics3", "smolvlm")
 TREE_LANGUAGE_MODELS = ("llama", "mistral", "qwen2")

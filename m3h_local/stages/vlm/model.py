@@ -1,10 +1,9 @@
 """Any image-text-to-text model of transformers behind one interface, loaded on first use."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PIL import Image
 
@@ -16,23 +15,12 @@ from m3h_local.runtime.pool import ModelPool
 from m3h_local.settings import Settings
 from m3h_local.stages.vlm.architecture import Architecture, full_precision_layers
 from m3h_local.stages.vlm.prompts import Prompter, Question
-
-if TYPE_CHECKING:
-    from m3h_local.stages.vlm.rules import Rules
+from m3h_local.stages.vlm.rules import Decoding, Rules
 
 # A rough allowance, as each model has its own needs. A batch that still runs out of memory is halved.
 STOCK_BYTES_A_MEME = 500_000_000
 # By meme, then by question.
 Written = list[list[list[int]]]
-
-
-@dataclass(frozen=True)
-class Decoding:
-    max_tokens: int
-    is_complete: Callable[[str], bool]
-    min_tokens: int = 0
-    repetition_penalty: float = 1.0
-    no_repeat_ngram: int = 0
 
 
 class VisionModel:
@@ -80,38 +68,22 @@ class VisionModel:
         adapter: StoredModel | None = None,
     ) -> list[list[str]]:
         """Ask every question about every image; each answer continues its question's opening."""
-        rules = self.rules(decoding)
+        tokenizer = self.prompter.tokenizer
+        rules = Rules(decoding, self.model, tokenizer)
         with self._under(adapter):
             written = (
                 self._as_trees(images, contexts, questions, rules) if self.architecture.takes_trees else None
             )
             written = written or self._by_generate(images, contexts, questions, rules)
         # Decoded after a token of the opening, since tokenizers drop a text's leading space.
-        openings = self.prompter.tokenizer([own.opening for own in questions], add_special_tokens=False)
+        openings = tokenizer([own.opening for own in questions], add_special_tokens=False)
         return [
             [
-                self._text([*opening[-1:], *tokens]).removeprefix(self._text(opening[-1:]))
+                rules.text([*opening[-1:], *tokens]).removeprefix(rules.text(opening[-1:]))
                 for opening, tokens in zip(openings.input_ids, answers, strict=True)
             ]
             for answers in written
         ]
-
-    def rules(self, decoding: Decoding) -> "Rules":
-        from m3h_local.stages.vlm.rules import Rules
-
-        tokenizer, ends = self.prompter.tokenizer, self.model.generation_config.eos_token_id
-        ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
-        placeholder = getattr(self.model.config, "image_token_id", None)
-        return Rules(
-            max_tokens=decoding.max_tokens,
-            end_tokens=ends,
-            banned_tokens={*tokenizer.all_special_ids, *([] if placeholder is None else [placeholder])}
-            - ends,
-            is_complete=lambda tokens: decoding.is_complete(self._text(tokens)),
-            min_tokens=decoding.min_tokens,
-            repetition_penalty=decoding.repetition_penalty,
-            no_repeat_ngram=decoding.no_repeat_ngram,
-        )
 
     def placed(self, inputs: Any) -> Any:
         return inputs.to(self.model.device, self.model.dtype)
@@ -158,17 +130,16 @@ class VisionModel:
         images: Sequence[Image.Image],
         contexts: Sequence[str],
         questions: Sequence[Question],
-        rules: "Rules",
+        rules: Rules,
     ) -> Written | None:
         """None if an answer could pass the end of a sliding window, which the tree decoder does not have."""
-        from m3h_local.stages.vlm.speedups import speed_up
-        from m3h_local.stages.vlm.tree_decoding import decode_branches
+        from m3h_local.stages.vlm.tree_decoding import decode_branches, speed_up
 
         forks = [self.prompter.forked(*meme, questions) for meme in zip(images, contexts, strict=True)]
         prompts, branches = [self.placed(inputs) for inputs, _ in forks], forks[0][1]
         longest = max(own["input_ids"].shape[1] for own in prompts) + max(map(len, branches))
         window = getattr(self.model.get_decoder().config, "sliding_window", None)
-        if window and longest + rules.max_tokens > window:
+        if window and longest + rules.decoding.max_tokens > window:
             return None
         speed_up(self.model, int8=self.is_int8)
         return decode_branches(self.model, prompts, branches, rules)
@@ -178,7 +149,7 @@ class VisionModel:
         images: Sequence[Image.Image],
         contexts: Sequence[str],
         questions: Sequence[Question],
-        rules: "Rules",
+        rules: Rules,
     ) -> Written:
         from m3h_local.runtime.weight_packing import pack_weights
         from m3h_local.stages.vlm.stock_decoding import generate
@@ -190,13 +161,10 @@ class VisionModel:
         for part in (slice(start, start + size) for start in range(0, len(images), size)):
             for question in questions:
                 inputs = self.placed(self.prompter.encode(images[part], contexts[part], question))
-                answers = generate(self.model, inputs, rules, self.prompter.tokenizer.pad_token_id)
+                answers = generate(self.model, inputs, rules)
                 for own, answer in zip(written[part], answers, strict=True):
                     own.append(answer)
         return written
-
-    def _text(self, tokens: list[int]) -> str:
-        return str(self.prompter.tokenizer.decode(tokens, skip_special_tokens=True))
 
     def _under(self, adapter: StoredModel | None) -> AbstractContextManager[object]:
         """The adapter is never merged, since the same weights must go on transcribing without it."""

@@ -25,40 +25,35 @@ GREEDY = {
 
 
 @torch.inference_mode()
-def generate(model: Any, inputs: Mapping[str, Tensor], rules: Rules, pad_token: int) -> list[list[int]]:
+def generate(model: Any, inputs: Mapping[str, Tensor], rules: Rules) -> list[list[int]]:
     """The tokens written for each prompt of a batch that is padded on the left."""
-    answers = _Answers(rules, rows=len(inputs["input_ids"]))
+    # Gathered step by step, since models differ in how much of the prompt `generate` gives back.
+    written: list[list[int]] = [[] for _ in inputs["input_ids"]]
+    ended, steps = [False] * len(written), 0
+
+    def constrain(tokens: Tensor, logits: Tensor) -> Any:
+        logits[ended] = 0  # These rows are fed padding, and what comes of that is no fault.
+        return rules.constrain(logits, tokens[:, tokens.shape[1] - steps :])
+
+    def record(tokens: Tensor, *_: object, **__: object) -> Tensor:
+        nonlocal steps
+        steps += 1
+        for row, token in enumerate(tokens[:, -1].tolist()):
+            if token in rules.end_tokens:
+                ended[row] = True
+            elif not ended[row]:
+                written[row].append(token)
+                ended[row] = rules.is_complete(written[row])
+        return torch.tensor(ended, device=tokens.device)
+
     with offline():  # Some layers fetch a kernel when they are first called.
         model.generate(
             **inputs,
             **GREEDY,
-            max_new_tokens=rules.max_tokens,
+            max_new_tokens=rules.decoding.max_tokens,
             eos_token_id=list(rules.end_tokens) or None,
-            pad_token_id=pad_token,
-            logits_processor=LogitsProcessorList([answers.constrain]),
-            stopping_criteria=StoppingCriteriaList([answers.record]),
+            pad_token_id=rules.tokenizer.pad_token_id,
+            logits_processor=LogitsProcessorList([constrain]),
+            stopping_criteria=StoppingCriteriaList([record]),
         )
-    return answers.written
-
-
-class _Answers:
-    """Gathered step by step, since models differ in how much of the prompt `generate` gives back."""
-
-    def __init__(self, rules: Rules, rows: int) -> None:
-        self.rules, self.steps = rules, 0
-        self.written: list[list[int]] = [[] for _ in range(rows)]
-        self.ended = [False] * rows
-
-    def constrain(self, tokens: Tensor, logits: Tensor) -> Tensor:
-        logits[self.ended] = 0  # These rows are fed padding, and what comes of that is no fault.
-        return self.rules.constrain(logits, tokens[:, tokens.shape[1] - self.steps :])
-
-    def record(self, tokens: Tensor, *_: object, **__: object) -> Tensor:
-        self.steps += 1
-        for row, token in enumerate(tokens[:, -1].tolist()):
-            if token in self.rules.end_tokens:
-                self.ended[row] = True
-            elif not self.ended[row]:
-                self.written[row].append(token)
-                self.ended[row] = self.rules.is_complete(self.written[row])
-        return torch.tensor(self.ended, device=tokens.device)
+    return written
