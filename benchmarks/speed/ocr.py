@@ -41,7 +41,7 @@ def _stock(memes: Sequence[Meme], settings: Settings) -> Timing[list[str]]:
 
 def _ours(memes: Sequence[Meme], settings: Settings) -> Timing[list[str]]:
     stage = cached_reading(PaddleReader(settings))
-    size = stage.stage.batch_size
+    size = stage.batch_size
 
     def read(memes: Sequence[Meme]) -> list[str]:
         batches = (stage.compute(memes[start : start + size]) for start in range(0, len(memes), size))

@@ -22,7 +22,7 @@ SKEW_LIMIT = 3.5
 
 def true_labels(sample: Loaded, posts: Sequence[Meme], task: Task) -> dict[int, tuple[str, ...]]:
     """By position among the posts."""
-    sample.require_labels()
+    sample.require_true_labels()
     labelled, left_out = _with_known_labels(_drawn_at_random(sample), task), LeftOut()
     by_id = {post.id: position for position, post in reversed(list(enumerate(posts)))}
     by_picture = {post.image_hash: position for position, post in enumerate(posts) if post.image_hash}

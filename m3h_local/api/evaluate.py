@@ -15,7 +15,7 @@ from m3h_local.api.basis import run_and_task
 from m3h_local.api.prediction.predictor import Predictor
 from m3h_local.classifier.run.store import Run
 from m3h_local.classifier.run.training_data import SeenRows
-from m3h_local.data.labelled import labelled_memes
+from m3h_local.data.labelled import scorable_memes
 from m3h_local.data.labels import LeftOut
 from m3h_local.data.loaded import Data, Source
 from m3h_local.data.sources import load
@@ -96,7 +96,7 @@ def evaluate(
     table = None if table is None else checked_table(table, data.data if isinstance(data, Source) else data)
     loaded = load(data, task, settings)
     left_out = LeftOut()
-    memes = labelled_memes(loaded, task, left_out)
+    memes = scorable_memes(loaded, task, left_out)
     left_out.announce()
     predictions, run = Predictor(run, task, settings).predict(memes)
     assert run

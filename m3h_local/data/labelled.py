@@ -36,6 +36,11 @@ def agreed(rows: Iterable[tuple[Identity, Meme]], left_out: LeftOut) -> dict[Ide
     return settled
 
 
+def scorable_memes(source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]:
+    source.require_true_labels()
+    return labelled_memes(source, task, left_out)
+
+
 def trainable_memes(source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]:
     """A blind sample could no longer measure a run that had learnt it."""
     memes = labelled_memes(source, task, left_out)

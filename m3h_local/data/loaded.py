@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from PIL import Image
 
 from m3h_local.errors import M3HError
-from m3h_local.records import Meme
+from m3h_local.records import PREDICTED, Meme
 from m3h_local.tasks import Task
 
 if TYPE_CHECKING:
@@ -51,6 +51,15 @@ class Loaded:
     def require_labels(self) -> None:
         if self.unlabelled:
             raise self.unlabelled
+
+    def require_true_labels(self) -> None:
+        """A run agrees with its own predictions, whatever they are worth."""
+        self.require_labels()
+        if any(meme.review == PREDICTED for meme in self.memes):
+            raise M3HError(
+                f"{self.name} holds predictions, which cannot stand for true labels. Draw a sample with "
+                "`m3h label --blind`. If a person has checked every row, pass --column labels=labels."
+            )
 
     def is_labelled(self, task: Task) -> bool:
         """Subfolders of a scrape name its origin, not its labels."""

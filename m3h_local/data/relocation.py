@@ -17,8 +17,8 @@ NOT_FOUND, REPLACED = "its picture was not found", "its picture has been replace
 def relocated(memes: Sequence[Meme], images: str | Path | None, base: Path = Path()) -> list[Meme]:
     """A file counts only if it has the meme's hash, where that is known. The others get an `image_error`.
 
-    Each is sought under `images` by name, then at its own path from here and from `base`, and last under
-    `images` by its content.
+    Each is sought under `images` by name, then at its own path from here and from `base`, then at the ends of
+    that path, in case the whole study has moved, and last under `images` by its content.
     """
     folder = ImageFolder(Path(images).expanduser()) if images else None
     hash_of = cache(_hash_of)
@@ -35,6 +35,8 @@ def relocated(memes: Sequence[Meme], images: str | Path | None, base: Path = Pat
                 if not meme.image_hash:
                     raise
         yield from (Path(meme.image), base / meme.image) if meme.image else ()
+        parts = Path(meme.image or "").parts if meme.image_hash else ()
+        yield from (root.joinpath(*parts[at:]) for at in range(1, len(parts)) for root in (base, Path()))
         yield by_content().get(meme.image_hash) if meme.image_hash else None
 
     def found(meme: Meme) -> Meme:

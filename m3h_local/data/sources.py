@@ -149,7 +149,7 @@ def _warn_of_repeated_ids(memes: Sequence[Meme], name: str) -> None:
         if first.setdefault(meme.id, meme) is not meme
     ]
     if repeats:
-        log.warning(f"{name} repeats ids, and every row is kept: {some(repeats)}.")
+        log.warning(f"{name} repeats ids: {some(repeats)}.")
 
 
 def _warn_of_lost_pictures(memes: Sequence[Meme], loaded: Loaded) -> None:
@@ -157,6 +157,7 @@ def _warn_of_lost_pictures(memes: Sequence[Meme], loaded: Loaded) -> None:
     lost = [meme for meme in memes if meme.image_error and meme.ocr_source and not meme.vectors]
     if lost:
         log.warning(
-            f"The pictures of {count(len(lost), 'row')} of {loaded.name} cannot be used: "
-            f"{some([meme.id for meme in lost])}. For the first, {lost[0].image_error}."
+            f"The pictures of {count(len(lost), 'row')} of {loaded.name} cannot be opened: "
+            f"{some([meme.id for meme in lost])}. For the first, {lost[0].image_error}. "
+            "Unless the cache has seen those pictures, the rows go on by their words alone."
         )

@@ -15,6 +15,7 @@ from m3h_local.data.images.find import ImageFolder, LoosePaths
 from m3h_local.data.images.links import held_picture, holds_its_picture, is_link, spellings
 from m3h_local.data.labels import is_marked, split_label_cell
 from m3h_local.data.loaded import Loaded, Source
+from m3h_local.data.relocation import relocated
 from m3h_local.data.strata import column_by_place
 from m3h_local.data.tables.cells import Table, as_code, as_text, is_blank, is_formula_error, is_missing
 from m3h_local.data.tables.columns import (
@@ -30,10 +31,12 @@ from m3h_local.data.tables.read import read_table, table_format, too_large
 from m3h_local.data.transcripts import clean_transcript
 from m3h_local.errors import M3HError
 from m3h_local.notices import log
-from m3h_local.records import SOUGHT, SUPPLIED, Meme, Sections
+from m3h_local.records import PREDICTED, SOUGHT, SUPPLIED, Meme, Sections
 from m3h_local.settings import Settings
 from m3h_local.tasks import NO_LABEL, Task, fold
 
+# Those that our own predictions and corrections add to a row.
+_OWN_COLUMNS = (PREDICTION_MARK, "status", "image_hash", "format_version", "review", "decided_at")
 _EXPONENT = re.compile(r"\d([.,]\d+)?E\+\d\d", re.IGNORECASE)
 # A spreadsheet keeps fifteen digits of a number, and a real id may end in zeros too.
 _FIFTEEN_DIGITS = re.compile(r"\d{15}0+")
@@ -50,7 +53,7 @@ class TableReader:
 
     def table(self, path: Path) -> Table:
         known = field_names(self.source.columns)
-        more = (fold(self.by or ""), PREDICTION_MARK, "review", "format_version", "image_hash", "status")
+        more = (fold(self.by or ""), *_OWN_COLUMNS)
 
         def is_used(name: str) -> bool:
             is_mark = self.with_labels and (
@@ -84,6 +87,10 @@ class TableReader:
             memes = [reader.read(number, place, row) for number, (place, row) in enumerate(rows, start=1)]
         except MemoryError:
             raise too_large(table.name) from None
+        memes = _with_moved_pictures(memes, source.images, base)
+        is_predicted = PREDICTION_MARK in table.columns and columns.by_field.get("labels") == ["labels"]
+        if is_predicted and "labels" not in chosen:
+            memes = [replace(meme, review=PREDICTED) for meme in memes]
         has_labels = "labels" in columns.by_field or columns.by_label
         unnamed = None if columns.by_field.keys() & {"id", "image"} else columns.missing(table, "id")
         unnamed = unnamed or next(
@@ -137,7 +144,8 @@ class _RowReader:
             place=place,
             labels=self._labels(place, row) if self.with_labels and not rejected else (),
             rejection=rejected,
-            review=str(row.get("review") or "") if "format_version" in row else "",
+            review=as_text(row.get("review")) if "format_version" in row else "",
+            decided_at=as_text(row.get("decided_at")) if "format_version" in row else "",
             # Our own tables say which picture a row was made for.
             image_hash=as_text(row.get("image_hash")) if "ocr_source" in row else "",
             unparsed_reasoning=unparsed,
@@ -202,6 +210,14 @@ class _RowReader:
         elif _FIFTEEN_DIGITS.fullmatch(name):
             advice = "a spreadsheet may have rounded its id to 15 digits; import that column as text"
         return replace(meme, image_error=f"its image is not in {folder} ({advice}){SOUGHT}{name[:200]}")
+
+
+def _with_moved_pictures(memes: list[Meme], images: str | Path | None, base: Path) -> list[Meme]:
+    """A row that has its picture's hash can tell it under another path."""
+    lost = [meme for meme in memes if meme.image_hash and meme.image_error]
+    sought = [replace(meme, image=meme.image_error.partition(SOUGHT)[2]) for meme in lost]
+    found = {meme.place: meme for meme in relocated(sought, images, base) if not meme.image_error}
+    return [found.get(meme.place, meme) for meme in memes]
 
 
 def _rounded_ids(table: str, place: str, identifier: str) -> M3HError | None:

@@ -6,7 +6,7 @@ from itertools import compress
 
 from m3h_local.api.training.rows import usable_splits
 from m3h_local.data.groups import by_id
-from m3h_local.data.labelled import check_labels, labelled_memes, trainable_memes
+from m3h_local.data.labelled import check_labels, scorable_memes, trainable_memes
 from m3h_local.data.labels import LeftOut
 from m3h_local.data.loaded import Data, Loaded, Source
 from m3h_local.data.sources import load
@@ -36,7 +36,7 @@ class NotRun(Exception):
 
 def memes_for(split: str, source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]:
     """Only test rows are never learnt from, so only they may be a blind sample."""
-    return (labelled_memes if split == "test" else trainable_memes)(source, task, left_out)
+    return (scorable_memes if split == "test" else trainable_memes)(source, task, left_out)
 
 
 @dataclass(frozen=True)

@@ -354,6 +354,8 @@ def test_predictions_are_not_taken_for_true_labels(settings, tmp_path):
     assert (
         m3h_local.evaluate(Source(labels, columns={"labels": "labels"}), task=TASK, settings=settings).n == 16
     )
+    run = m3h_local.train(labels, task=TASK, out=tmp_path / "run", settings=settings)
+    assert not any(row.training_labels for row in m3h_local.predict(rows(4), run=run, settings=settings))
 
 
 def test_a_sample_finds_its_pictures_once_the_study_has_moved(settings, tmp_path, caplog):

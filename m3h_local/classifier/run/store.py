@@ -28,7 +28,7 @@ from m3h_local.data.groups import identity_marks
 from m3h_local.data.labels import label_counts
 from m3h_local.errors import M3HError, first_line
 from m3h_local.label_space import LabelSpace
-from m3h_local.records import Meme
+from m3h_local.records import PREDICTED, Meme
 from m3h_local.runtime.storage.atomic import staged
 from m3h_local.runtime.storage.manifests import (
     MANIFEST,
@@ -100,7 +100,8 @@ class Run:
     @cached_property
     def _labelled_by_mark(self) -> dict[tuple[str, ...], Meme]:
         memes = [*(self.training_data.validation if self.training_data else ()), *self.labelled]
-        return {mark: meme for meme in memes if not meme.is_invented for mark in identity_marks(meme)}
+        by_people = (meme for meme in memes if not meme.is_invented and meme.review != PREDICTED)
+        return {mark: meme for meme in by_people for mark in identity_marks(meme)}
 
     def save(self, folder: str | Path) -> None:
         classifier, folder = self.classifier, Path(folder)
