@@ -1,4 +1,4 @@
-"""Fits one kernel ridge head to the views as given and one to the text alone, with the definitions as prior."""
+"""Fits one kernel ridge head to the views as given and one to the text alone, with definitions as prior."""
 
 from dataclasses import replace
 
