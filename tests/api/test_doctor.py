@@ -85,6 +85,7 @@ STAGES = [
 
 
 @pytest.mark.overrides(FP32)
+@pytest.mark.slow
 def test_each_stage_is_tried_afresh_and_measured(m3h, settings, asked):
     shutil.rmtree(settings.cache)
     for _ in range(2):
@@ -101,6 +102,7 @@ def test_each_stage_is_tried_afresh_and_measured(m3h, settings, asked):
     )
 
 
+@pytest.mark.slow
 def test_a_run_is_tried_too(settings, run):
     assert by_subject(settings, run=run, try_stages=True)["the run"].status == "ok"
 
@@ -112,6 +114,7 @@ def test_a_run_is_tried_too(settings, run):
         (RuntimeError("CUDA error: no kernel image is available"), "a torch that suits this GPU"),
     ],
 )
+@pytest.mark.slow
 def test_a_stage_that_fails_gets_its_error_and_fix_and_stops_no_other(m3h, monkeypatch, error, fix):
     def fail(*_, **__):
         raise error

@@ -6,6 +6,7 @@ from m3h_local import evaluate, predict
 from tests.support.invented import anxiety_rows, write_rows
 
 
+@pytest.mark.slow
 def test_reposts_of_training_rows_are_scored_apart_without_a_warning(m3h, run, settings, tmp_path):
     # Every repost has the wrong label, and every new meme the right one.
     reposts = [

@@ -37,6 +37,7 @@ def assert_alike(found, expected):
         assert replace(row, scores={}, neighbors=[]) == replace(other, scores={}, neighbors=[])
 
 
+@pytest.mark.slow
 def test_a_loop_loads_each_model_once_and_gives_what_a_batch_gives(
     labeller, run, configure, memes, monkeypatch, caplog, tmp_path
 ):
@@ -64,6 +65,7 @@ def test_the_definitions_are_read_once(settings, monkeypatch):
     assert ([row.status for row in rows], fits) == (["ok", "ok"], [1])
 
 
+@pytest.mark.slow
 def test_closing_frees_the_models_and_predict_frees_the_reasoner_before_it_classifies(
     run, settings, memes, monkeypatch, tmp_path
 ):
@@ -83,6 +85,7 @@ def test_closing_frees_the_models_and_predict_frees_the_reasoner_before_it_class
         labeller.predict(memes)
 
 
+@pytest.mark.slow
 def test_threads_get_what_one_would(labeller, run, configure, memes, tmp_path):
     inputs = [[row] for row in anxiety_rows(3)] + sorted(memes.rglob("*.*"))
     with Labeller(run, settings=configure({"cache": tmp_path / "other"})) as alone:
@@ -125,6 +128,7 @@ def test_a_table_in_memory_is_read_as_its_file_is(tmp_path_factory, build, rows)
     assert [replace(meme, place="") for meme in found] == [replace(meme, place="") for meme in expected]
 
 
+@pytest.mark.slow
 def test_a_frame_holds_arrays_of_labels_paths_and_images(configure, labeller, memes, tmp_path):
     pandas.DataFrame(depression_rows()).to_parquet(tmp_path / "rows.parquet")
     frame, settings = pandas.read_parquet(tmp_path / "rows.parquet"), configure({"classifier.head": "linear"})
@@ -186,6 +190,7 @@ def test_a_picture_finds_itself_and_a_phrase_needs_no_reasoning(labeller, memes,
             labeller.similar(query, among=memes)
 
 
+@pytest.mark.slow
 def test_updated_settings_count_as_chosen(run, tiny, table, tmp_path, caplog):
     machine = load_settings("cpu", overrides={"cache": tmp_path / "cache", "device": "cpu"})
     predict(table, run=run, settings=machine.updated({"retrieval.examples": 1}))

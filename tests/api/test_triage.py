@@ -23,6 +23,7 @@ def reasoned(data):
     return [row | {"reasoning": f"Mental State: {row['text']}"} for row in data]
 
 
+@pytest.mark.slow
 def test_only_relevant_memes_are_shown_to_the_reasoner_and_the_others_say_so(settings, tmp_path, asked):
     data = pictured(rows(3, ("chess", "none", "none", "none"))[:12], tmp_path)
     data = [row | {"id": str(number)} for number, row in enumerate(data)]
@@ -57,6 +58,7 @@ def test_a_run_that_cannot_say_none_says_why_nothing_is_skipped(settings, tmp_pa
     assert ("relevant skips no meme" in caplog.text) == is_told
 
 
+@pytest.mark.slow
 def test_a_long_job_says_what_the_other_choices_would_save(settings, tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(triage, "LONG_JOB", 8)
     monkeypatch.setattr(triage, "SAMPLE_SIZE", 8)

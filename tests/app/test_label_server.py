@@ -178,6 +178,7 @@ def test_a_blind_sample_shows_nothing_corrects_shares_and_is_not_trained_on(sett
     assert shares.shares[0].labelled == 20 and "40 hand-picked rows" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_run_suggests_at_first_and_its_captions_stay_in_the_saved_run(configure, run, out, tmp_path):
     settings, data = configure(), [row | {"id": f"new{row['id']}"} for row in anxiety_rows(5)]
     data = [row | {"text": f"{row['text']} anew"} for row in data]

@@ -51,6 +51,7 @@ def test_all_four_projections_and_the_head_are_trained_saved_and_reloaded(run, s
             assert torch.equal(tensor, saved[file][name]), name
 
 
+@pytest.mark.slow
 def test_the_saved_epoch_is_the_best_and_scores_as_it_did_in_training(configure, tmp_path):
     settings = configure({"classifier.head": "bart", "training.epochs": 12})
     rows = anxiety_rows(18)
@@ -122,6 +123,7 @@ def test_half_precision_training_lowers_the_loss(configure, table, tmp_path, pre
     assert fit.epochs[-1].loss < 0.8 * fit.epochs[0].loss
 
 
+@pytest.mark.slow
 def test_the_paper_preset_trains_without_a_blend(configure, table, tmp_path):
     train(table, task="anxiety", out=tmp_path / "run", settings=configure(preset="paper"))
     run = load_run(tmp_path / "run")

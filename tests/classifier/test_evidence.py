@@ -14,6 +14,7 @@ LINEAR = {"classifier.head": "linear"}
 
 
 @pytest.mark.overrides(NO_PRIOR)
+@pytest.mark.slow
 def test_removing_the_named_words_lowers_the_score_more_than_removing_others(configure, tmp_path):
     draw, settings = random.Random(0), configure(LINEAR)
     rows = [
@@ -35,6 +36,7 @@ def test_removing_the_named_words_lowers_the_score_more_than_removing_others(con
 
 
 @pytest.mark.overrides(NO_PRIOR)
+@pytest.mark.slow
 def test_the_shares_name_the_part_that_tells(configure, tmp_path):
     settings = configure(LINEAR)
     vague = [row | {"reasoning": "Mental State: Tense."} for row in anxiety_rows()]
@@ -45,6 +47,7 @@ def test_the_shares_name_the_part_that_tells(configure, tmp_path):
             assert sum(row.evidence.shares.values()) == pytest.approx(1, abs=0.01)
 
 
+@pytest.mark.slow
 def test_it_says_how_much_of_a_blend_it_covers_and_bart_alone_has_none(run, configure, table, tmp_path):
     blend = load_run(run)
     for weight, low, high in ((0, 1, 1), (10**5, 0, 0.1)):
@@ -74,6 +77,7 @@ def test_the_gallery_shows_it(run, settings, page, tmp_path):
     assert f"text {row.evidence.shares['text']:.0%}" in shown and "of the blend" in shown
 
 
+@pytest.mark.slow
 def test_a_table_puts_the_run_beside_the_majority_class_and_tfidf(m3h, configure, tmp_path):
     rows, settings = source_rows("telling", 16), configure(LINEAR)
     run = train(rows[:36] + rows[:36:3], task="anxiety", out=tmp_path / "run", settings=settings)
@@ -88,6 +92,7 @@ def test_a_table_puts_the_run_beside_the_majority_class_and_tfidf(m3h, configure
     assert "Majority class & 16.7 [".replace("[", "{[}") in (tmp_path / "scores.tex").read_text()
 
 
+@pytest.mark.slow
 def test_the_baselines_serve_several_labels_and_no_table_of_the_users_is_lost(configure, tmp_path):
     rows, settings = depression_rows(), configure(LINEAR)
     run = train(rows[:36], task="depression", out=tmp_path / "run", settings=settings)

@@ -179,6 +179,7 @@ def test_a_wrong_encoder_or_layer_is_named(configure, tiny, run, table):
 
 
 @pytest.mark.overrides(NO_PRIOR)
+@pytest.mark.slow
 def test_invented_examples_give_the_same_labels_with_less_confidence(configure, tmp_path):
     settings, starter = (
         configure({"classifier.head": "linear"}),

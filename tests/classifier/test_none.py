@@ -33,6 +33,7 @@ def fit(configure, tmp_path):
 
 
 @pytest.mark.parametrize("head", ["linear", "bart", "blend"])
+@pytest.mark.slow
 def test_rows_marked_none_are_learnt_and_scored(fit, settings, head):
     spellings = ["none", "NONE", "None of these", "none of THESE"] * 3
     marked = [row | {"label": own} for row, own in zip(off_topic(), spellings, strict=True)]
@@ -45,6 +46,7 @@ def test_rows_marked_none_are_learnt_and_scored(fit, settings, head):
     assert evaluate(marked, run=run, task="anxiety", settings=settings).per_label["none"].support == 12
 
 
+@pytest.mark.slow
 def test_a_run_that_cannot_say_none_is_marked_wrong_on_such_rows(run, settings, tmp_path, caplog):
     rows = [*anxiety_rows(16)[36:], *off_topic(4, label="none"), *off_topic(2, 9, label="")]
     scores = evaluate(rows, run=run, settings=settings, report=tmp_path / "page.html")
@@ -71,6 +73,7 @@ def test_zeros_beside_a_blank_do_not_say_none():
 
 
 @pytest.mark.parametrize("form", ["zeros", "empty list", "word"])
+@pytest.mark.slow
 def test_with_several_labels_none_is_the_empty_list(fit, settings, tmp_path, form):
     empty = ["none"] if form == "word" else []
     rows = depression_rows() + [
@@ -91,6 +94,7 @@ def test_with_several_labels_none_is_the_empty_list(fit, settings, tmp_path, for
     assert (scores.n, scores.macro_f1, "none" in scores.per_label) == (60, 1, False)
 
 
+@pytest.mark.slow
 def test_a_task_may_spell_none_its_own_way_or_ignore_it(fit, settings):
     rows = [*anxiety_rows(), *off_topic(label="none")]
     labels = load_task("anxiety").labels
@@ -104,6 +108,7 @@ def test_a_task_may_spell_none_its_own_way_or_ignore_it(fit, settings):
 
 
 @pytest.mark.parametrize("task", ["anxiety", "depression"])
+@pytest.mark.slow
 def test_a_background_teaches_none_and_leaves_the_real_labels_as_they_were(fit, settings, task):
     rows = anxiety_rows() if task == "anxiety" else depression_rows()
     plain, gated = fit(rows, task, "plain"), fit(rows, task, background=[*off_topic(), rows[0]])
@@ -119,6 +124,7 @@ def test_a_background_teaches_none_and_leaves_the_real_labels_as_they_were(fit, 
     assert {"pizza", "football", "xbox"} <= set(after[0].evidence.words)
 
 
+@pytest.mark.slow
 def test_the_shipped_background_is_large_varied_and_declared(m3h, table, tmp_path):
     captions = [row["ocr_text"] for row in read_rows(background_table())]
     assert len(set(captions)) == len(captions) > 300
@@ -129,6 +135,7 @@ def test_the_shipped_background_is_large_varied_and_declared(m3h, table, tmp_pat
     assert "it needs 5" in m3h("train", *flags, "--force", "--background", probe).err
 
 
+@pytest.mark.slow
 def test_reports_give_the_share_of_any_label_and_none_is_saved_once(fit, settings, page, tmp_path):
     run = fit([*anxiety_rows(), *off_topic(label="none")])
     posts = [*anxiety_rows(16)[36:], *off_topic(28, 20)]

@@ -94,6 +94,7 @@ def test_an_embedder_that_it_names_imports_no_module_of_its_own(their_model, lab
     assert not mark.exists()
 
 
+@pytest.mark.slow
 def test_its_settings_do_not_reach_this_machine(theirs, label, tmp_path):
     foreign = {"cache": str(tmp_path / "elsewhere"), "device": "cuda:7", "models": "absent"}
     edit(theirs / "manifest.json", lambda manifest: manifest["settings"].update(foreign))

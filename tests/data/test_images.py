@@ -92,6 +92,7 @@ def test_a_folder_is_searched_without_its_debris(memes, caplog):
     assert all(own in caplog.text for own in ("6 files", "1 .mp4", "1 .psd", "1 .json", "1 in __MACOSX"))
 
 
+@pytest.mark.slow
 def test_a_files_name_has_no_effect_on_its_result(settings, run, tmp_path):
     content = draw_caption(tmp_path / "memes" / "clean.png", "awake").read_bytes()
     names = ["LOUD.PNG", "really a png.jpg", "crème brûlée.png", "no extension", "photo.png?width=640"]
@@ -121,6 +122,7 @@ def test_a_cut_file_is_a_row_error(tmp_path, kind):
         decode(content[: 2 * len(content) // 3])
 
 
+@pytest.mark.slow
 def test_each_broken_file_fails_alone_with_its_cause(settings, run, memes):
     (memes / "cut.jpg").write_bytes((memes / "deep" / "b.jpg").read_bytes()[:900])
     (memes / "empty.png").touch()

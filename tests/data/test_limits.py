@@ -97,6 +97,7 @@ def test_a_formatted_far_corner_adds_no_rows(inspected, tmp_path):
     assert inspected(tmp_path / "t.xlsx").n == 1
 
 
+@pytest.mark.slow
 def test_a_long_cell_fails_its_row_only_if_its_column_is_used(settings, run, tmp_path):
     longest = "a " * (limits.CELL_CHARACTERS // 2)
     first, second, third = anxiety_rows(1)

@@ -146,6 +146,7 @@ def test_a_label_may_be_named_like_a_verdict(read):
     assert by_answer[0].labels == ("rejected",)
 
 
+@pytest.mark.slow
 def test_a_run_records_the_refused_work_that_it_did_not_learn(m3h, tmp_path):
     rows = [row | {"answer": "accept"} for row in anxiety_rows(4)]
     table = write_rows(tmp_path / "t.jsonl", [*rows, rows[0] | {"id": "no", "answer": "reject"}])

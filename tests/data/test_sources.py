@@ -39,6 +39,7 @@ def fit(configure, tmp_path):
 
 
 @pytest.mark.parametrize("task", ["anxiety", "depression"])
+@pytest.mark.slow
 def test_without_reasoning_a_run_is_the_one_trained_without(fit, configure, tmp_path, task):
     rows = anxiety_rows() if task == "anxiety" else [row | {"reasoning": "Low."} for row in depression_rows()]
     reasoned, plain = fit("a", rows, task=task), fit("b", rows, task=task, **{"reasoner.engine": "none"})
@@ -51,6 +52,7 @@ def test_without_reasoning_a_run_is_the_one_trained_without(fit, configure, tmp_
         ]
 
 
+@pytest.mark.slow
 def test_an_unseen_source_counts_in_part_and_the_output_says_so(m3h, run, configure, tmp_path):
     rows = anxiety_rows(2)
     table = write_rows(
@@ -70,6 +72,7 @@ def test_an_unseen_source_counts_in_part_and_the_output_says_so(m3h, run, config
     assert list(found[0]["scores"].values()) == pytest.approx(mixed / mixed.sum(), abs=2e-5)
 
 
+@pytest.mark.slow
 def test_a_source_that_misleads_on_validation_gets_no_weight(m3h, configure, tmp_path):
     def rows(kind, first, last):
         pairs = zip(anxiety_rows(last), source_rows(kind, last), strict=True)
@@ -93,6 +96,7 @@ def test_a_source_that_misleads_on_validation_gets_no_weight(m3h, configure, tmp
     assert all(row["mental_state"] for row in found)
 
 
+@pytest.mark.slow
 def test_a_view_teaches_its_words_and_stays_on_its_meme_s_side_of_the_split(fit, settings, tmp_path):
     rows, words = anxiety_rows(), dict(zip(TOPICS, ("xqz xqz", "vvk vvk", "jjy jjy"), strict=True))
     view = [{"id": row["id"], "text": f"{words[row['label']]} {FILLERS[0]}", "label": "?"} for row in rows]
@@ -141,12 +145,14 @@ def test_reasoning_is_dropped_at_its_rate_and_anew_each_epoch():
     assert (first[:1000].count("bare"), first[1000:].count("bare")) == (pytest.approx(250, abs=40), 0)
 
 
+@pytest.mark.slow
 def test_a_view_can_bring_the_only_reasoning(fit, settings, tmp_path):
     rows = source_rows("telling")
     run = fit("run", [{k: v for k, v in row.items() if k != "reasoning"} for row in rows], rows)
     assert evaluate(tmp_path / "run1.jsonl", run=run, settings=settings).macro_f1 == 1
 
 
+@pytest.mark.slow
 def test_the_paper_s_recipe_trusts_all_reasoning(fit, configure, tmp_path):
     assert not configure(preset="paper").training.any_source
     run = fit("run", anxiety_rows(), **{"training.any_source": False})
@@ -177,6 +183,7 @@ def test_a_view_that_cannot_be_joined_is_refused(fit, view, message):
         fit("run", anxiety_rows(), view)
 
 
+@pytest.mark.slow
 def test_ten_corrections_in_another_reasoner_s_style_do_not_take_over_a_run(configure, tmp_path):
     style = "Mental State: The main character seems to feel something, as the picture suggests."
     settings = configure({"classifier.head": "linear"})
@@ -205,6 +212,7 @@ def test_a_source_that_validation_cannot_judge_counts_as_a_new_one(configure, tm
     assert run.manifest.weighing.by_source["rare"] == UNSEEN_SOURCE_WEIGHT
 
 
+@pytest.mark.slow
 def test_training_names_the_labels_that_are_too_rare_or_never_predicted(m3h, tmp_path):
     rows = [*anxiety_rows(), {"id": "r", "text": anxiety_rows()[0]["text"] + " too", "label": "Restlessness"}]
     table = write_rows(tmp_path / "t.jsonl", rows)
@@ -216,6 +224,7 @@ def test_training_names_the_labels_that_are_too_rare_or_never_predicted(m3h, tmp
 
 
 @pytest.mark.overrides(NO_PRIOR)
+@pytest.mark.slow
 def test_the_style_of_corrected_captions_does_not_become_their_label(configure, tmp_path):
     def scraped(rows):
         return [

@@ -87,7 +87,7 @@ def test_the_model_card_gives_the_runs_own_figures_and_keeps_labels_as_text(conf
     piped = sum(meme.labels == ("a|b",) for meme in run.retriever.examples)
     assert rf"| a\|b | {piped} | Two lines. |" in card and r"\<img src=x\>" in card
     assert f"| linear | {100 * run.manifest.validation_macro_f1['linear']:.1f} |" in card
-    assert "diagnoses no one" in card and "contains its training captions" in card
+    assert "diagnoses no one" in card and "contains the captions" in card
 
 
 def test_tensorboard_holds_the_curves_of_the_manifest(m3h, table, tmp_path):

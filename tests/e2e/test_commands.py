@@ -15,7 +15,7 @@ from tests.support.overrides import FP32, NO_SCREEN
 CONTRACT = (
     "id image status error labels scores unfamiliar group ocr_text ocr_source cause_effect "
     "figurative_understanding mental_state reasoning_source neighbors reasoning_weight relevance evidence "
-    "basis calibrated thresholds sensitive"
+    "basis calibrated thresholds sensitive image_hash training_labels"
 )
 
 
@@ -86,6 +86,7 @@ def test_the_index_holds_training_rows_only(run):
     assert set(loaded.manifest.decision.weights) == {"linear", "bart"}
 
 
+@pytest.mark.slow
 def test_several_labels_are_learned_from_text_alone(m3h, memes, tmp_path):
     rows = depression_rows()
     (tmp_path / "train.json").write_text(json.dumps(rows[:36]))
@@ -114,6 +115,7 @@ def test_a_task_of_ones_own(m3h, tmp_path):
 
 
 @pytest.mark.overrides(FP32 | NO_SCREEN)
+@pytest.mark.slow
 def test_prepared_data_needs_neither_its_images_nor_the_vision_model(m3h, own_run, memes, tmp_path):
     m3h("predict", memes, "--run", own_run, "--out", tmp_path / "direct.jsonl")
     assert m3h("prepare", memes, "--task", "anxiety", "--out", tmp_path / "prepared").code == 0
@@ -150,6 +152,7 @@ def test_the_starter_covers_every_label_and_is_declared(m3h, table, tmp_path, ta
     assert read_rows(tmp_path / "p.jsonl")[0]["neighbors"][0]["id"].startswith(f"starter-{task}")
 
 
+@pytest.mark.slow
 def test_the_demo_runs_every_stage_and_can_be_repeated(m3h, tmp_path):
     first, second = (m3h("demo", "--out", tmp_path / "demo") for _ in range(2))
     assert (first.code, first.out) == (0, second.out)
@@ -187,6 +190,7 @@ def test_a_prepared_row_fails_only_while_it_needs_its_missing_image(m3h, run, tm
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+@pytest.mark.slow
 def test_a_file_name_that_is_not_utf8_is_written_escaped(m3h, run, memes, tmp_path):
     (memes / "a.png").rename(memes / "caf\udce9.png")
     assert m3h("prepare", memes, "--task", "anxiety", "--out", tmp_path / "prepared").code == 0

@@ -31,7 +31,8 @@ def scores(rows):
 
 
 def test_zeroed_bytes_in_any_file_of_a_run_are_named(run, tmp_path):
-    files = [path.relative_to(run) for path in run.rglob("*.*") if path.name != "MODEL_CARD.md"]
+    filled = (path for path in run.rglob("*.*") if path.stat().st_size)
+    files = [path.relative_to(run) for path in filled if path.name != "MODEL_CARD.md"]
     assert len(files) > 10
     for number, name in enumerate(files):
         zero((copy := shutil.copytree(run, tmp_path / str(number))) / name)

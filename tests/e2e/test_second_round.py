@@ -54,6 +54,7 @@ def scores(run, data, settings):
     return [own for row in m3h_local.predict(data, run=run, settings=settings) for own in row.scores.values()]
 
 
+@pytest.mark.slow
 def test_three_rounds_give_the_run_that_one_training_on_everything_gives(seeing, tmp_path):
     table, added = pictured(on_topic(8), tmp_path / "pictures"), [on_topic(1, seed) for seed in (1, 2, 3)]
     chosen = seeing.updated({"training.balanced": False, "training.linear_penalty": 0.3})
@@ -166,6 +167,7 @@ def test_a_catch_all_takes_the_place_of_none(settings, tmp_path):
     assert m3h_local.report(found, tmp_path / "page.html").any_label[0].share == 0.75
 
 
+@pytest.mark.slow
 def test_every_output_from_definitions_says_so(m3h, knowing, settings, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     tiny_models.write_config(tmp_path / "tiny.toml", knowing)
@@ -316,7 +318,9 @@ def test_a_correction_is_not_learnt_from_the_picture_that_took_its_name(seeing, 
             session.decide(row, [own["label"]], None, False)
     hashes = [row["image_hash"] for row in read_rows(out)]
     draw_caption(tmp_path / "memes" / f"{table[0]['id']}.png", "another meme")
-    run = m3h_local.train(out, task=TASK, out=tmp_path / "run", settings=seeing)
+    # A cache may rightly still hold the features of the picture that is gone.
+    afresh = seeing.updated({"cache": tmp_path / "empty"})
+    run = m3h_local.train(out, task=TASK, out=tmp_path / "run", settings=afresh)
     assert [meme.image_hash for meme in run.labelled] == hashes
     assert run.training_data.pictures.keys() == set(hashes[1:])
 

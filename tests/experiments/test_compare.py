@@ -84,7 +84,7 @@ def test_a_given_test_split_fills_the_matrix(compared):
         {"a": source_rows("telling"), "b": source_rows("misleading")},
         test={"b": source_rows("misleading", 14)[36:], "a": source_rows("telling", 14)[36:]},
     )
-    assert (result.n, result.protocol) == (6, "the linear head on the test set")
+    assert (result.n, result.protocol.partition(",")[0]) == (6, "the linear head on the test set")
     assert [result.matrix[one][other] for one in "ab" for other in "ab"] == [1, 0, 0, 1]
 
 

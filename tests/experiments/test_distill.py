@@ -15,7 +15,7 @@ from m3h_local.stages.reasoning.prompt import SECTION_QUESTIONS, context
 from m3h_local.stages.vlm.model import VisionModel
 from tests.support import tiny_models
 from tests.support.invented import anxiety_rows, draw_caption, read_rows, write_rows
-from tests.support.overrides import VLM_READS
+from tests.support.overrides import FP32, VLM_READS
 
 RECIPE = {"reasoner.section_tokens": 24, "distill.learning_rate": 0.01, "distill.batch_size": 2}
 
@@ -29,6 +29,7 @@ def lessons(tmp_path):
 
 
 @pytest.mark.parametrize("family", ["llava", "llava-next", "smolvlm"])
+@pytest.mark.overrides(FP32)
 def test_the_loss_is_that_of_each_answer_asked_alone(configure, lessons, tmp_path, family):
     folder = tmp_path / "model"
     if family == "smolvlm":

@@ -234,6 +234,7 @@ def test_several_labels_or_none_can_be_chosen(opened, tmp_path):
     assert found.left_out == {}
 
 
+@pytest.mark.slow
 def test_an_added_row_replaces_the_same_meme_but_not_its_namesake(m3h, tmp_path):
     starter = invented.read_rows(m3h_local.tasks.starter_table(load_task("anxiety")))
     same = {"id": starter[0]["id"], "text": starter[0]["ocr_text"], "label": "Impending Doom"}
@@ -259,6 +260,7 @@ def test_many_pictures_go_in_a_folder_that_moves_with_the_page(page, memes, tmp_
     assert list(out.parent.iterdir()) == [out]
 
 
+@pytest.mark.slow
 def test_without_images_no_page_holds_a_caption_an_id_or_a_path(m3h, run, memes, tmp_path):
     rows = [
         row | {"id": f"secret{row['id']}", "image": str(memes / "a.png")} for row in invented.anxiety_rows()

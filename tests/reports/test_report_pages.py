@@ -14,6 +14,7 @@ from tests.support import invented
 from tests.support.reporting import ANXIETY, cells, shown_ids
 
 
+@pytest.mark.slow
 def test_the_evaluation_page_shows_the_scores_and_each_cell_opens_its_memes(run, settings, page, tmp_path):
     rows = invented.anxiety_rows(per_label=5)
     for row in rows[:5]:

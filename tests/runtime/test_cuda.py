@@ -47,6 +47,7 @@ def test_the_fake_refuses_what_a_gpu_would(v100):
 @pytest.mark.parametrize("quantization", ["none", "nf4"])
 @pytest.mark.parametrize("name", SAVERS)
 @pytest.mark.overrides(VLM_READS)
+@pytest.mark.slow
 def test_a_vision_language_model_transcribes_and_reasons(
     configure, v100, seen, memes, tmp_path, name, quantization
 ):
@@ -61,6 +62,7 @@ def test_a_vision_language_model_transcribes_and_reasons(
 
 
 @pytest.mark.parametrize("decoder", ["cue", "stock"])
+@pytest.mark.slow
 def test_bart_trains_and_the_run_labels_as_on_a_cpu(configure, v100, seen, table, tmp_path, decoder):
     settings = configure(ON_GPU | {"classifier.decoder": decoder, "training.epochs": 4})
     with v100():
@@ -73,6 +75,7 @@ def test_bart_trains_and_the_run_labels_as_on_a_cpu(configure, v100, seen, table
         assert on_gpu.scores == pytest.approx(on_cpu.scores, abs=0.02)
 
 
+@pytest.mark.slow
 def test_llava_in_nf4_is_distilled_and_takes_its_adapter(configure, v100, seen, run, tmp_path):
     rows = invented.anxiety_rows(1)
     for row in rows:
@@ -87,6 +90,7 @@ def test_llava_in_nf4_is_distilled_and_takes_its_adapter(configure, v100, seen, 
     assert ("Linear4bit", "cuda", torch.float16) in seen
 
 
+@pytest.mark.slow
 def test_the_other_models_run(configure, v100, seen, memes, tmp_path):
     others = {
         "reasoner.engine": "comet",
@@ -130,6 +134,7 @@ def test_bart_takes_cudas_own_autocast(configure, decoder):
 
 
 @pytest.mark.overrides(VLM_READS)
+@pytest.mark.slow
 def test_doctor_tries_every_stage_there(m3h, v100):
     with v100():
         result = m3h(

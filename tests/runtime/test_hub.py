@@ -202,6 +202,7 @@ def test_a_damaged_download_is_not_carried_and_the_advice_mends_it(
     assert verify_models(tmp_path / "models").faults == {}
 
 
+@pytest.mark.slow
 def test_a_folder_of_models_leaves_the_hub_on_for_the_rest_of_a_notebook(hub, configure, table, tmp_path):
     fetch_models(tmp_path / "models", settings=configure(NAMED))
     shutil.rmtree(tmp_path / "hub")

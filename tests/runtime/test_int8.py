@@ -113,6 +113,7 @@ def test_a_reasoner_that_has_to_transcribe_goes_back_to_floats(configure, cpu):
     assert not isinstance(vision.model.lm_head, Int8Linear)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_the_precision_of_its_features_on_any_machine(configure, cpu, tmp_path):
     cpu("avx2")
     run = train(anxiety_rows(), task="anxiety", out=tmp_path / "run", settings=configure(AUTO))

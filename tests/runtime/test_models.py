@@ -23,6 +23,7 @@ def folder(configure, named, tmp_path):
 
 
 @pytest.mark.overrides(NO_PICTURE | VLM_READS)
+@pytest.mark.slow
 def test_a_fetched_folder_holds_plain_files_and_serves_without_the_hubs_cache(
     configure, named, folder, table, memes, tmp_path
 ):
@@ -58,6 +59,7 @@ def test_verify_finds_a_faulty_file_and_fetch_mends_it(configure, named, folder,
     assert verify_models(folder).faults == {}
 
 
+@pytest.mark.slow
 def test_a_run_gets_its_own_revision_beside_the_newest(configure, downloaded, named, folder, table, tmp_path):
     train(table, task="anxiety", out=tmp_path / "old", settings=configure(named))
     downloaded("embedder.model", "b" * 40)

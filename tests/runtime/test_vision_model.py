@@ -128,6 +128,7 @@ def test_only_models_of_the_tree_decoder_keep_their_cached_answers(load, name):
 
 @pytest.mark.parametrize("name", ["llava", "qwen2_5_vl", "gemma3"])
 @pytest.mark.overrides(VLM_READS)
+@pytest.mark.slow
 def test_an_overflow_in_fp16_is_named_and_not_cached(configure, run, memes, tmp_path, name):
     path = Path(SAVERS[name](tmp_path / "model"), "model.safetensors")
     weights = {

@@ -59,6 +59,7 @@ def test_a_new_block_takes_one_class_and_one_line(configure, coloured, monkeypat
     assert predict(coloured, run=tmp_path / "before", settings=settings) == rows
 
 
+@pytest.mark.slow
 def test_pictures_are_a_block_beside_the_encoders_states(configure, coloured, tmp_path, caplog):
     siglip = tiny_models.save_siglip(tmp_path / "siglip")
     seeing = configure(LINEAR | {"picture.model": siglip})

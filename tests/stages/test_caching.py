@@ -86,6 +86,7 @@ def test_a_run_of_bad_rows_does_not_stop_a_model_that_still_works(tmp_path):
     ("owner", "method"),
     [(VisionModel, "answer"), (Embedder, "encode"), (Encoder, "encode"), (BartClassifier, "logits")],
 )
+@pytest.mark.slow
 def test_every_model_goes_on_in_smaller_batches_when_memory_runs_out(
     configure, run, memes, monkeypatch, caplog, tmp_path, owner, method
 ):
@@ -138,6 +139,7 @@ def test_training_on_prepared_data_encodes_nothing(configure, table, tmp_path, m
 
 
 @pytest.mark.overrides(VLM_READS)
+@pytest.mark.slow
 def test_only_a_changed_picture_is_read_again(settings, run, memes, asked):
     predict(memes, run=run, settings=settings)
     shutil.copy(memes / "deep" / "b.jpg", memes / "copy.jpg")

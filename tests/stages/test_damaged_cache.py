@@ -139,6 +139,7 @@ def swap_kind(path):
         (path / "notes").write_text("mine")
 
 
+@pytest.mark.slow
 def test_a_job_gives_the_same_labels_over_a_wrecked_cache(settings, run, memes):
     def labels():
         return [

@@ -46,6 +46,7 @@ def test_moving_files_or_changing_the_batch_size_computes_nothing(computed, tiny
     assert computed({"reasoner.model": str(copy), "reasoner.batch_size": 1, "seed": 5}) == {}
 
 
+@pytest.mark.slow
 def test_added_images_are_the_only_ones_computed(computed, memes):
     for number in range(2):
         draw_caption(memes / f"new {number}.png", f"new {number}")
@@ -54,6 +55,7 @@ def test_added_images_are_the_only_ones_computed(computed, memes):
     assert (rows["ocr"], rows["reasoning"], rows["classification"]) == (2, 2, 4)
 
 
+@pytest.mark.slow
 def test_a_placeholder_is_computed_once(computed, memes):
     for number in range(20):
         draw_caption(memes / f"removed {number}.png", "removed")
@@ -76,6 +78,7 @@ def test_weights_changed_in_place_recompute_their_stages(computed, tiny, tmp_pat
     assert (rows["ocr"], rows["reasoning"]) == (3, 3)
 
 
+@pytest.mark.slow
 def test_another_revision_on_the_hub_is_another_model(computed, downloaded):
     counts = [computed(downloaded("reasoner.model", letter * 40))["reasoning"] for letter in "ab"]
     assert counts == [3, 3]
@@ -98,6 +101,7 @@ def test_another_engine_reads_again_and_the_first_is_kept(computed, paddle):
     assert computed() == {}
 
 
+@pytest.mark.slow
 def test_the_cache_command_shows_sizes_and_clears_one_stage(m3h, computed, tmp_path):
     (tmp_path / "cache" / "ocr" / "notes.txt").write_text("mine")
     before = json.loads(m3h("cache", "--json").out)["bytes"]

@@ -130,6 +130,7 @@ def test_a_fault_fails_its_row_and_is_not_cached(ask, teacher, reply, cause):
         (completion("Cause-Effect: A phone", finish_reason="length"), "cut short"),
     ],
 )
+@pytest.mark.slow
 def test_a_refusal_is_a_status_and_is_asked_again_only_on_request(ask, teacher, tmp_path, reply, cause):
     teacher.script[101] = [reply]
     for _ in range(2):
@@ -244,6 +245,7 @@ def test_a_picture_leaves_as_a_jpeg_without_its_metadata(m3h, teacher, run, tmp_
     assert "comment" not in image.info
 
 
+@pytest.mark.slow
 def test_only_the_command_itself_can_ask_for_the_teacher(m3h, teacher, tmp_path, config_file):
     table, run = pictured(tmp_path, 12), tmp_path / "run"
     trained = m3h(
