@@ -22,6 +22,7 @@ from m3h_local.classifier.run.recording import run_of, with_rows
 from m3h_local.classifier.run.store import Run
 from m3h_local.classifier.run.training_data import TrainingData
 from m3h_local.classifier.training_set import TrainingSet
+from m3h_local.data.groups import assign_groups
 from m3h_local.data.labelled import labelled_memes
 from m3h_local.data.labels import LeftOut
 from m3h_local.data.sources import load
@@ -62,7 +63,7 @@ class Learning:
     def adapt_to(self, collection: Sequence[Meme]) -> None:
         """An earlier run's definitions stay as they are."""
         if self.earlier is None:
-            self._collection, self._priors = collection, {}
+            self._collection, self._priors = assign_groups(collection), {}
 
     @cached_property
     def earlier_classifier(self) -> Classifier:

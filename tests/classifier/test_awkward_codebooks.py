@@ -17,8 +17,8 @@ from m3h_local.classifier.definitions.wording import directions, sentences
 from m3h_local.data.groups import assign_groups
 from m3h_local.label_space import LabelSpace
 from m3h_local.records import Meme
-from m3h_local.stages.features.blocks import Features, unit
-from m3h_local.stages.features.sentence_embedding import TEXT_EMBEDDING, Embedder
+from m3h_local.stages.features.blocks import TEXT_EMBEDDING, Features, unit
+from m3h_local.stages.features.sentence_embedding import Embedder
 from m3h_local.stages.pipeline import Pipeline
 from m3h_local.tasks import BUILT_IN, Task, built_in_task
 from tests.support import tiny_models
@@ -146,7 +146,7 @@ def test_text_that_a_model_cuts_off_is_named_each_time(settings, tmp_path, caplo
     for _ in range(2):
         caplog.clear()
         predict(data, task=task, settings=settings)
-        embedder, picture = (own for own in caplog.messages if "cuts off" in own)
+        picture, embedder = sorted((own for own in caplog.messages if "cuts off" in own), reverse=True)
         assert 'definition of chess, from "rook rook' in embedder and "an example of sailing" in embedder
         assert "baking" not in embedder
         assert "siglip" in picture and "baking" in picture and "sailing" not in picture

@@ -8,7 +8,7 @@ from PIL import Image
 
 from m3h_local import Source, inspect, predict
 from m3h_local.data.images.decode import decode
-from m3h_local.data.images.find import ImageFolder, list_files
+from m3h_local.data.images.find import ImageFolder, announce_skipped, list_files
 from m3h_local.data.images.resize import strips
 from m3h_local.errors import RowError
 from tests.support.invented import draw_caption, write_rows
@@ -89,6 +89,7 @@ def test_a_folder_is_searched_without_its_debris(memes, caplog):
         "deep/b.jpg",
         "deep/c.webp",
     ]
+    announce_skipped(memes, list_files(memes)[1])
     assert all(own in caplog.text for own in ("6 files", "1 .mp4", "1 .psd", "1 .json", "1 in __MACOSX"))
 
 

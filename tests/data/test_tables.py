@@ -139,7 +139,7 @@ def test_training_reports_blank_labels_repeated_ids_rare_labels_and_bad_rows_by_
     for notice in (
         "no label: blank (line 14)",
         "'N0' (line 2 and line 15)",
-        "'Restlessness' is too rare to split, so it is trained on but not validated: rare (line 16)",
+        "Never predicted while the run was tuned: Restlessness",
         "no text or reasoning to classify: empty (line 17)",
     ):
         assert notice in result.err

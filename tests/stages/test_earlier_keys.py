@@ -109,7 +109,7 @@ def test_comet_names_its_precision_too(configure, cpu, tmp_path):
     in_fp32 = CometReasoner(settings, ModelPool()).function()
     cpu("avx512_bf16")
     in_bf16 = CometReasoner(settings, ModelPool()).function()
-    assert in_fp32.key("a") != in_bf16.key("a")
+    assert in_fp32.identity != in_bf16.identity
     assert in_fp32.earlier.identity == in_fp32.identity | {"precision": "auto"}
 
 
@@ -145,7 +145,7 @@ def test_released_reasoning_serves_auto_and_nobody_who_may_get_the_other_precisi
 
 
 def test_a_map_passes_no_earlier_row_to_a_stage_that_shuns_it(tmp_path):
-    RowStore(tmp_path / "shout" / "rows.sqlite").put({STAGE.key("a"): {"loud": "old"}})
+    replace(STAGE, compute=lambda _: [{"loud": "old"}]).run("a", tmp_path)
     today = replace(STAGE, version=2)
     lenient = replace(today, earlier=Earlier(1, STAGE.identity))
     assert Shouter().run("ab", tmp_path, lenient) == [{"loud": "old"}, {"loud": "B"}]

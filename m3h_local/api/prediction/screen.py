@@ -53,7 +53,7 @@ class Screen:
         if PICTURE not in features.blocks:
             self._for_pictures.find_models(memes)
             features = self._for_pictures.features(memes, roles=["picture"])
-        if features.have("picture").any():
+        if PICTURE in features.blocks and features.have("picture").any():
             blocks = {
                 TEXT_EMBEDDING: np.zeros((len(memes), 0), np.float32),
                 PICTURE: features.blocks[PICTURE],
