@@ -225,6 +225,7 @@ def test_the_saved_run_gives_the_scores_that_the_page_shows(settings, out, tmp_p
         session.start()
         for row in range(16):
             session.decide(row, [data[row]["label"]], None, False)
+        eventually(lambda: len(session.suggester.learnt) == 16 and session.suggester._is_fresh.all())
         session.save_run()
         eventually(lambda: session.state()["saving"][:13], "Saved the run")
         eventually(lambda: bool(session.state()["curve"]) and session.suggester._is_fresh.all())

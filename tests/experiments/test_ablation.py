@@ -15,7 +15,7 @@ from m3h_local.tasks import Task
 from tests.e2e.test_errors import assert_refused
 from tests.support import tiny_models
 from tests.support.invented import TOPICS, anxiety_rows, draw_caption, write_rows
-from tests.support.overrides import NO_PICTURE
+from tests.support.overrides import NO_PICTURE, NO_PRIOR
 from tests.support.processes import kill
 
 LINEAR = {"classifier.head": "linear"}
@@ -227,7 +227,7 @@ def test_names_stay_text_in_the_tables():
     assert r"95\% bootstrap" in latex(ablation)
 
 
-@pytest.mark.overrides(NO_PICTURE)  # The row that it asks for reads the text alone.
+@pytest.mark.overrides(NO_PICTURE | NO_PRIOR)  # Its row reads the text alone, and no row has a prior.
 def test_a_task_of_ones_own_has_no_paper_columns_and_evaluate_s_interval(configure, tmp_path):
     task, settings = (
         Task(name="own", labels=dict.fromkeys(TOPICS, "")),

@@ -121,10 +121,7 @@ def observe(configure, tmp_path, request, monkeypatch):
     calls, run = [], CachedFunction.run
 
     def watched(self, items, cache, **options):
-        outcomes = run(self, items, cache, **options)
-        keys, in_order = self._keyed(items)
-        by_key = dict(zip(keys, outcomes, strict=True))
-        calls.append((self, [by_key[key] for key in in_order] if self.longest_first else outcomes))
+        calls.append((self, outcomes := run(self, items, cache, **options)))
         return outcomes
 
     def observed(case):
