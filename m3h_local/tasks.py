@@ -1,5 +1,6 @@
 """A task: the labels to choose among, and whether a meme can have several."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -122,6 +123,8 @@ def background_table() -> Path:
     return RESOURCES / "starter" / "background.jsonl"
 
 
-def unrelated_tables() -> list[Path]:
+@cache
+def unrelated_captions() -> tuple[str, ...]:
     """The background, and harmless captions that sound like a symptom's. Those would blunt a gate."""
-    return [background_table(), RESOURCES / "starter" / "everyday.jsonl"]
+    tables = background_table(), RESOURCES / "starter" / "everyday.jsonl"
+    return tuple(json.loads(line)["ocr_text"] for own in tables for line in own.read_bytes().splitlines())

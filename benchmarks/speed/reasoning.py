@@ -66,7 +66,7 @@ def quality(sections: Sequence[str]) -> str:
 def _ours(memes: Sequence[Meme], settings: Settings, limits: Limits) -> Timing[Written]:
     vision = VisionModel(settings)
     stage = LocalReasoner(vision).function()
-    attempts = Attempts(stage.name, stage.compute, stage.stage.batch_size)
+    attempts = Attempts(stage.name, stage.compute, stage.batch_size)
     stage.compute(memes[:1])
     # The model is asked for logits once for each token that it writes.
     steps: list[int] = []

@@ -23,7 +23,7 @@ from m3h_local.stages.features.blocks import TEXT, Features
 from m3h_local.stages.features.extractor import Extractor
 from m3h_local.stages.features.picture import PhraseEncoder
 from m3h_local.stages.pipeline import Pipeline
-from m3h_local.tasks import has_starter, starter_table, unrelated_tables
+from m3h_local.tasks import has_starter, starter_table, unrelated_captions
 
 
 class Codebook:
@@ -89,7 +89,7 @@ class Codebook:
             )
             return self.text_head
         self._name_cut_text(encoder, self._definitions)
-        found = picture_map(self.outputs, self._other_captions, partial(_embedded, encoder))
+        found = picture_map(self.outputs, unrelated_captions(), partial(_embedded, encoder))
         return replace(self.text_head, picture_map=found)
 
     @cached_property
@@ -110,15 +110,8 @@ class Codebook:
             )
 
     @cached_property
-    def _other_captions(self) -> list[str]:
-        tables = (
-            load(own, self.outputs, self.pipeline.settings, with_labels=False) for own in unrelated_tables()
-        )
-        return [meme.ocr_text for table in tables for meme in table.memes]
-
-    @cached_property
     def _background(self) -> Background:
-        return Background(_embedded(self._embedder, self._other_captions))
+        return Background(_embedded(self._embedder, unrelated_captions()))
 
 
 def representatives(memes: Sequence[Meme]) -> list[Meme]:

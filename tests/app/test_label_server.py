@@ -207,8 +207,8 @@ def test_labelling_goes_on_when_a_model_cannot_be_had(settings, out, no_hub):
     assert len(read_rows(out)) == 1
 
 
-@pytest.mark.parametrize("version", ["v1", "v4"])
-def test_stored_corrections_are_taken_up(settings, out, version):
+@pytest.mark.parametrize(("version", "number"), [("v1", 1), ("v4", 2), ("v5", 3)])
+def test_stored_corrections_are_taken_up(settings, out, version, number):
     out.write_bytes((STORED / version / "corrections.jsonl").read_bytes())
     if version == "v4":
         Path(f"{out}.skipped").write_bytes((STORED / version / "corrections.jsonl.skipped").read_bytes())
@@ -216,7 +216,7 @@ def test_stored_corrections_are_taken_up(settings, out, version):
     with session_for(data, out, settings, "anxiety") as session:
         assert list(session.decisions.labelled().values()) == [("Nervousness",), ("Restlessness",), ("none",)]
         assert session.decisions.is_skipped(3) == (version == "v4")
-    assert json.loads(out.read_text().splitlines()[0])["format_version"] == 1 + (version == "v4")
+    assert json.loads(out.read_text().splitlines()[0])["format_version"] == number
 
 
 def test_the_saved_run_gives_the_scores_that_the_page_shows(settings, out, tmp_path):

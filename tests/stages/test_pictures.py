@@ -12,7 +12,7 @@ from m3h_local.records import Meme
 from m3h_local.stages.features.picture import PictureEncoder
 from tests.support import tiny_models
 from tests.support.invented import TOPICS, anxiety_rows
-from tests.support.overrides import NO_PICTURE
+from tests.support.overrides import NO_PICTURE, NO_PRIOR
 
 LINEAR = {"classifier.head": "linear", "reasoner.engine": "none"}
 
@@ -57,7 +57,7 @@ def test_one_run_labels_a_meme_without_text_and_a_row_without_a_picture(rows, se
     assert (row.unfamiliar, row.neighbors) == (None, [])
 
 
-@pytest.mark.overrides(NO_PICTURE)
+@pytest.mark.overrides(NO_PICTURE | NO_PRIOR)  # The prior's weight is fitted to rows with their pictures.
 def test_a_row_without_a_picture_gets_what_a_run_on_text_would_give(rows, seeing, configure, tmp_path):
     runs = [
         train(rows[:36], task="anxiety", out=tmp_path / name, settings=settings)

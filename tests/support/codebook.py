@@ -3,8 +3,7 @@
 import random
 
 from m3h_local.classifier.definitions.wording import SUBJECTS
-from m3h_local.tasks import Task, unrelated_tables
-from tests.support.invented import read_rows
+from m3h_local.tasks import Task, unrelated_captions
 
 WORDS = {
     "sailing": ["mast", "harbour", "anchor", "keel", "regatta"],
@@ -21,9 +20,8 @@ TASK = Task(
 
 
 def vocabulary():
-    known = [row["ocr_text"] for table in unrelated_tables() for row in read_rows(table)]
     distinct = [*WORDS, *(word for own in WORDS.values() for word in own), *JARGON.values(), *OTHER, *FILLER]
-    return [*known, *SUBJECTS, *TASK.labels.values()], distinct
+    return [*unrelated_captions(), *SUBJECTS, *TASK.labels.values()], distinct
 
 
 def rows(per_label, labels=(*WORDS, "none"), seed=0):
