@@ -13,11 +13,11 @@ from m3h_local.app.decisions import Decisions
 from m3h_local.app.learning import Learning
 from m3h_local.app.pool import Pool
 from m3h_local.app.reader import Reader
-from m3h_local.app.saving import RunFolder
+from m3h_local.app.saving import RunFolder, why_unsaveable
 from m3h_local.app.server import create_app
 from m3h_local.app.session import Session
 from m3h_local.app.suggester import Suggester
-from m3h_local.classifier.run.continuation import advice_on_unkept, kept_settings, revisions, unkept_data
+from m3h_local.classifier.run.continuation import kept_settings, revisions
 from m3h_local.classifier.run.store import Run
 from m3h_local.data.loaded import Data, Source
 from m3h_local.data.sources import load
@@ -92,8 +92,8 @@ def open_session(
                 f"The page would save its run over {save_run}. Name another folder with --save-run."
             )
         run_folder.check()
-        if run and (missing := unkept_data(run)):
-            log.warning(f"The page cannot save a run. {advice_on_unkept(run, missing)} Pass {out} as --add.")
+        if obstacle := why_unsaveable(run, out):
+            log.warning(obstacle)
     task = run.manifest.task if run else task
     loaded = load(data, task, machine, with_labels=False, with_hashes=False)
     pool = Pool(loaded.memes, machine.seed, blind=blind)

@@ -14,10 +14,10 @@ from m3h_local.api.training.inputs import TrainingInputs
 from m3h_local.api.training.rows import training_set
 from m3h_local.api.training.start import labels_for, prior_for
 from m3h_local.app.decisions import Decisions, Labels
+from m3h_local.app.saving import why_unsaveable
 from m3h_local.classifier.classifier import Classifier
 from m3h_local.classifier.definitions.head import DefinitionsHead
 from m3h_local.classifier.ridge.learner import LinearLearner
-from m3h_local.classifier.run.continuation import advice_on_unkept, unkept_data
 from m3h_local.classifier.run.recording import run_of, with_rows
 from m3h_local.classifier.run.store import Run
 from m3h_local.classifier.run.training_data import TrainingData
@@ -85,8 +85,8 @@ class Learning:
 
     def run(self, lesson: Lesson) -> Run:
         """Of the very classifier that makes the suggestions."""
-        if self.earlier and (missing := unkept_data(self.earlier)):
-            raise M3HError(advice_on_unkept(self.earlier, missing))
+        if obstacle := why_unsaveable(self.earlier, self.decisions.path):
+            raise M3HError(obstacle)
         if lesson.rows is None:
             raise M3HError(f"Label {FEWEST_ROWS} memes first, of two labels at least.")
         run = run_of(lesson.classifier, self.pipeline.settings, self.pipeline.models)

@@ -1,14 +1,25 @@
 """Saves the page's run, in a folder that holds no other."""
 
 import os
+import shlex
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
+from m3h_local.classifier.run.continuation import advice_on_unkept, unkept_data
 from m3h_local.classifier.run.manifest import KIND, RunManifest
 from m3h_local.classifier.run.store import Run
 from m3h_local.errors import M3HError
 from m3h_local.runtime.storage.manifests import check_output_folder, read_manifest, stored_format
+
+
+def why_unsaveable(earlier: Run | None, decisions: Path) -> str:
+    if not (earlier and (missing := unkept_data(earlier))):
+        return ""
+    data = [word for flag in missing for word in (flag, "DATA")]
+    command = ["m3h", "train", "--from", earlier.folder or "RUN", *data, "--add", decisions, "--out", "NEW"]
+    advice = advice_on_unkept(earlier, missing)
+    return f"The page cannot save a run. {advice} The whole command is: {shlex.join(map(str, command))}"
 
 
 @dataclass(frozen=True)

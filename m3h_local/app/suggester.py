@@ -37,7 +37,8 @@ class Suggester:
     def basis(self) -> str:
         if self._uses_run:
             return "the run"
-        return "the definitions and your labels" if self.lesson and self.lesson.rows else "the definitions"
+        start = "the run's rows" if self.learning.earlier else "the definitions"
+        return f"{start} and your labels" if self.lesson and self.lesson.rows else "the definitions"
 
     def step(self) -> bool:
         """Whether there was anything to do."""

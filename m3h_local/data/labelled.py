@@ -10,7 +10,7 @@ from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.loaded import Loaded
 from m3h_local.errors import M3HError
 from m3h_local.notices import count, log, some
-from m3h_local.records import BLIND, Meme
+from m3h_local.records import BLIND, PREDICTED, Meme
 from m3h_local.tasks import Task
 
 REPOST = "in validation but a repost of a training row"
@@ -48,6 +48,11 @@ def trainable_memes(source: Loaded, task: Task, left_out: LeftOut) -> list[Meme]
         raise M3HError(
             f"{source.name} is a blind sample, which is never trained on. "
             "Give it to `m3h evaluate` or to --labelled."
+        )
+    if any(meme.review == PREDICTED for meme in memes):
+        log.warning(
+            f"{source.name} holds predictions, so the scores of training measure agreement with those, and "
+            "not accuracy. If a person has checked every row, pass --column labels=labels."
         )
     return left_out.keep_usable(memes, lambda meme: "in a blind sample" if meme.review == BLIND else "")
 

@@ -123,6 +123,7 @@ def test_it_learns_shows_its_curve_doubts_a_slip_and_saves_a_run(tab, settings, 
                 assert label_truly(tab).startswith(name)
         slip = press(tab, "1")
         eventually(lambda: tab.locator("#curve td").all_inner_texts()[:4], ["0", "4", "8", "17"])
+        assert "go on whether it rises or falls" in tab.inner_text("#advice")
         assert "your labels" in tab.inner_text("#basis")
 
         tab.select_option("[name=order]", "doubts")

@@ -1,6 +1,7 @@
 """What the labelling page's server keeps, serves and refuses."""
 
 import json
+import shlex
 import socket
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 import m3h_local
 from m3h_local import M3HError
+from m3h_local.app.saving import why_unsaveable
 from m3h_local.app.server import create_app
 from m3h_local.data import sources
 from m3h_local.label_space import LabelSpace
@@ -191,12 +193,28 @@ def test_a_run_suggests_at_first_and_its_captions_stay_in_the_saved_run(configur
         )
         for row in range(12):
             session.decide(row, [data[row]["label"]], None, False)
-        eventually(lambda: session.state()["basis"], "the definitions and your labels")
+        eventually(lambda: session.state()["basis"], "the run's rows and your labels")
         session.save_run()
         eventually(lambda: session.state()["saving"][:13], "Saved the run")
     saved = m3h_local.load_run(tmp_path / "decisions-run").manifest.data
     assert sum(part.rows for part in saved.values()) == 12 + 36
     assert read_rows(out)[0]["mental_state"] == "Tense."
+
+
+def test_a_run_that_lacks_its_rows_gets_the_command_that_can_go_on_from_it(out):
+    advice = why_unsaveable(m3h_local.load_run(STORED / "v1" / "run"), out)
+    command = shlex.split(advice.partition("The whole command is: ")[2])
+    assert command[2:] == [
+        "--from",
+        str(STORED / "v1" / "run"),
+        "--train",
+        "DATA",
+        "--add",
+        str(out),
+        "--out",
+        "NEW",
+    ]
+    assert why_unsaveable(m3h_local.load_run(STORED / "v5" / "run"), out) == ""
 
 
 def test_labelling_goes_on_when_a_model_cannot_be_had(settings, out, no_hub):

@@ -349,7 +349,7 @@ def test_an_old_decision_does_not_undo_a_later_correction(settings, out, tmp_pat
         assert (len(labels), labels[data[0]["id"]], labels[data[1]["id"]]) == (12, ("chess",), ("none",))
 
 
-def test_predictions_are_not_taken_for_true_labels(settings, tmp_path):
+def test_predictions_are_not_taken_for_true_labels(settings, tmp_path, caplog):
     m3h_local.predict(rows(4), task=TASK, out=(labels := tmp_path / "labels.csv"), settings=settings)
     with pytest.raises(M3HError, match="holds predictions"):
         m3h_local.report(labels, Report(tmp_path / "page.html", labelled=labels))
@@ -359,6 +359,7 @@ def test_predictions_are_not_taken_for_true_labels(settings, tmp_path):
         m3h_local.evaluate(Source(labels, columns={"labels": "labels"}), task=TASK, settings=settings).n == 16
     )
     run = m3h_local.train(labels, task=TASK, out=tmp_path / "run", settings=settings)
+    assert "measure agreement" in caplog.text
     assert not any(row.training_labels for row in m3h_local.predict(rows(4), run=run, settings=settings))
 
 

@@ -118,7 +118,7 @@ def _summary(kept: TrainingData) -> str:
     listed = ", ".join(count(len(memes), noun) for noun, memes in parts.items() if memes)
     gone = sum(not meme.image for meme in pictured)
     absent = f" The files of {count(gone, 'picture')} were not found, so their stored features are used."
-    return f"Kept from the run: {listed or 'no row'}.{absent * bool(gone)}"
+    return f"Kept from the run: {listed or 'its task, as its rows come from the flags'}.{absent * bool(gone)}"
 
 
 @dataclass

@@ -1,5 +1,6 @@
 // How far the labelling, the reading and the learning have come.
 const number = (value) => value.toLocaleString("en");
+const READABLE_CURVE = 100;
 let counts = task.labels.map(() => 0);
 
 function showState(state) {
@@ -25,7 +26,10 @@ function showCurve(curve, labelled) {
   const lines = [line("Labels learnt", curve.map(([size]) => number(size))), line("Macro-F1", points.map(String))];
   byId("curve").replaceChildren(...(curve.length ? lines : []));
   byId("advice").textContent = curve.length
-    ? "Averaged over the labels that you have given, and cross-validated on your memes, which are harder than most. While it rises, more labels help."
+    ? "Averaged over the labels that you have given, and cross-validated on your memes, which are harder than most. " +
+      (labelled < READABLE_CURVE
+        ? `With fewer than ${READABLE_CURVE} labels it can swing by 30 points, so go on whether it rises or falls.`
+        : "While it rises, more labels help.")
     : labelled < 10
       ? "A cross-validated score appears after ten labels."
       : "The cross-validated score is being worked out.";

@@ -50,12 +50,12 @@ BART_FILES = ("adapter_config.json", "adapter_model.safetensors", "head.safetens
 class Run:
     manifest: RunManifest
     # When the run is opened it lacks BART, which needs the pretrained model and is made from `bart_files`.
-    classifier: Classifier
+    classifier: Classifier = field(repr=False)
     # As they were when the run was opened. Training may replace the folder before they are used.
     bart_files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
-    tuned_on: SeenRows = field(default_factory=SeenRows)
+    tuned_on: SeenRows = field(default_factory=SeenRows, repr=False)
     # What it was trained on beyond the classifier's examples.
-    viewed: SeenRows = field(default_factory=SeenRows)
+    viewed: SeenRows = field(default_factory=SeenRows, repr=False)
     # None if it has learnt from no row, or has not kept them all.
     training_data: TrainingData | None = field(default=None, repr=False)
     # Where it was opened from.
