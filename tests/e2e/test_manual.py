@@ -90,6 +90,10 @@ def shape(line):
     return re.sub(r"\s*\d[\d,]*(\.\d+)?", " N", line).strip()
 
 
+def head_of(folder):
+    return load_run(folder).manifest.settings["classifier.head"]
+
+
 def check_what_it_wrote(arguments, printed):
     values = dict(pairwise(arguments))
     for path in (Path(values[flag]) for flag in ("--out", "--report", "--figures") if flag in values):
@@ -99,7 +103,8 @@ def check_what_it_wrote(arguments, printed):
         assert len(rows) == len(list(Path(arguments[1]).rglob("*.*")))
         assert all(row.status == "ok" and row.labels for row in rows)
     if arguments[0] == "train":
-        assert load_run(values["--out"]).manifest.settings["classifier.head"] == values.get("--head", "blend")
+        usual = head_of(values["--from"]) if "--from" in values else "blend"
+        assert head_of(values["--out"]) == values.get("--head", usual)
     assert json.loads(printed) if "--json" in arguments else printed
 
 

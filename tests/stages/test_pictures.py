@@ -12,7 +12,7 @@ from m3h_local.records import Meme
 from m3h_local.stages.features.picture import PictureEncoder
 from tests.support import tiny_models
 from tests.support.invented import TOPICS, anxiety_rows
-from tests.support.overrides import NO_PICTURE, NO_PRIOR
+from tests.support.overrides import NO_PICTURE, NO_PRIOR, VLM_READS
 
 LINEAR = {"classifier.head": "linear", "reasoner.engine": "none"}
 
@@ -131,6 +131,7 @@ def captioned(template, caption, size=22):
 
 
 @pytest.mark.slow
+@pytest.mark.overrides(VLM_READS)  # Captions that were really read would join the templates that share them.
 def test_resized_copies_join_their_picture_and_other_captions_stay_apart(settings, tmp_path):
     (folder := tmp_path / "memes").mkdir()
     captions = [
