@@ -94,6 +94,7 @@ def test_a_sample_sorted_into_folders_is_matched_by_picture(tmp_path):
     assert nervousness(m3h_local.report(rows, report)).corrected == 0
 
 
+@pytest.mark.slow
 def test_a_column_of_the_input_splits_fresh_and_saved_predictions(m3h, run, tmp_path, capsys):
     rows = [row | {"Year": 2020.0 + number % 2} for number, row in enumerate(invented.anxiety_rows())]
     rows[0]["Year"] = None

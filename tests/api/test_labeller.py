@@ -179,6 +179,7 @@ def test_a_phrase_finds_the_nearest_captions(labeller, settings):
     assert len(labeller.similar("a/b\0 " * 2000, among=rows, limit=2)) == 2
 
 
+@pytest.mark.slow
 def test_a_picture_finds_itself_and_a_phrase_needs_no_reasoning(labeller, memes, asked, tmp_path):
     assert len(labeller.similar("awake", among=memes)) == 3
     assert asked == []

@@ -54,6 +54,7 @@ def test_only_a_close_call_is_reasoned_about_and_its_reasoning_settles_it(settin
 
 
 @pytest.mark.parametrize(("labels", "is_told"), [(WORDS, True), ((*WORDS, "none"), False)])
+@pytest.mark.slow
 def test_a_run_that_cannot_say_none_says_why_nothing_is_skipped(settings, tmp_path, caplog, labels, is_told):
     run = train(reasoned(rows(4, labels)), task=TASK, out=tmp_path / "run", settings=settings)
     predict(reasoned(rows(1, WORDS)), run=run, settings=settings.updated({"reason_for": "relevant"}))

@@ -84,6 +84,7 @@ def test_decisions_outlast_a_reload_a_killed_server_and_more_memes(open_tab, set
     assert list(on_disk(out).values()) == [["sailing"], ["none"], *[["chess"]] * 3]
 
 
+@pytest.mark.slow
 def test_a_second_tab_does_not_overwrite_the_first_unawares(open_tab, settings, out):
     with session_for(rows(2), out, settings, TASK, blind=True) as session, served(session) as address:
         first, second = open_tab(address), open_tab(address)

@@ -117,6 +117,7 @@ def test_padding_changes_no_score(settings):
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.slow
 def test_half_precision_training_lowers_the_loss(configure, table, tmp_path, precision):
     settings = configure({"precision": precision, "classifier.head": "bart", "training.epochs": 3})
     fit = train(table, task="anxiety", out=tmp_path / "run", settings=settings).manifest.bart

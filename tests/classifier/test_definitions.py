@@ -246,6 +246,7 @@ def trained(data, settings, tmp_path, task=TASK, **options):
 
 @pytest.mark.parametrize("multi_label", [False, True])
 @pytest.mark.parametrize("per_label", [4, 100])
+@pytest.mark.slow
 def test_a_label_with_no_row_is_predicted_from_its_definition(
     settings, tmp_path, caplog, multi_label, per_label
 ):
@@ -257,6 +258,7 @@ def test_a_label_with_no_row_is_predicted_from_its_definition(
     assert evaluate(test, run=without, settings=settings).per_label["chess"].recall == 0
 
 
+@pytest.mark.slow
 def test_labels_outweigh_definitions_that_are_wrong(settings, tmp_path):
     wrong = changed(labels=dict(zip("ABC", TASK.labels.values(), strict=True)))
     names = dict(zip(WORDS, "BCA", strict=True))

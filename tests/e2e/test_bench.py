@@ -25,6 +25,7 @@ def test_sections_that_loop_or_stop_short_are_counted():
 
 
 @pytest.mark.overrides(FP32)
+@pytest.mark.slow
 def test_each_stage_runs_beside_its_baseline(config_file, run, table, monkeypatch, capsys):
     for module in ("__main__", "reasoning", "bart"):
         for name in ("apart", "as_command"):

@@ -198,6 +198,7 @@ def test_a_file_name_that_is_not_utf8_is_written_escaped(m3h, run, memes, tmp_pa
     assert pyarrow.parquet.read_table(tmp_path / "p.parquet")["id"][0].as_py() == "caf\\udce9.png"
 
 
+@pytest.mark.slow
 def test_a_text_column_of_an_unknown_name_draws_a_notice(m3h, run, tmp_path):
     rows = [{"words": row["text"], "reasoning": row["reasoning"]} for row in anxiety_rows(1)]
     command = ["predict", write_rows(tmp_path / "t.jsonl", rows), "--run", run, "--out"]

@@ -52,6 +52,7 @@ def test_a_model_that_cannot_be_had(train, table, tmp_path, monkeypatch, setting
 
 
 @pytest.mark.parametrize("setting", ["embedder.model", "classifier.model", "reasoner.model"])
+@pytest.mark.slow
 def test_a_cut_model(m3h, tiny, memes, tmp_path, setting):
     weights = shutil.copytree(tiny[setting], tmp_path / "cut") / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:500])

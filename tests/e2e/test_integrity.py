@@ -58,6 +58,7 @@ def test_zeroed_bytes_in_prepared_data_or_an_adapter_are_noticed(settings, run, 
     assert status() == "fault"
 
 
+@pytest.mark.slow
 def test_damaged_maps_rows_and_pictures_in_the_cache_are_made_again(settings, run, table, tmp_path):
     picture = draw_caption(tmp_path / "a.png", "a").read_bytes()
     expected = predict(table, run=run, settings=settings)
@@ -83,6 +84,7 @@ def test_a_damaged_bart_in_the_cache_does_not_enter_a_run(settings, table, tmp_p
 
 
 @pytest.mark.parametrize("moment", ["while it is opened", "afterwards"])
+@pytest.mark.slow
 def test_a_prediction_comes_from_one_run_though_training_replaces_it(
     settings, run, table, tmp_path, monkeypatch, moment
 ):
@@ -105,6 +107,7 @@ def clear_all(cache):
     clear_cache(["all"], settings=load_settings("cpu", overrides={"cache": cache}))
 
 
+@pytest.mark.slow
 def test_clearing_the_cache_stops_no_running_command(settings, run, table, tmp_path, monkeypatch):
     expected, encode = predict(table, run=run, settings=settings), Embedder.encode
     clear_all(settings.cache)
@@ -166,6 +169,7 @@ def written_by(style, rows):
     return [row | {"reasoning": wordings[style].format(row["text"])} for row in rows]
 
 
+@pytest.mark.slow
 def test_two_reasoners_are_told_apart_though_their_columns_have_one_name(configure, tmp_path, caplog):
     settings, new = configure({"classifier.head": "linear"}), anxiety_rows(20)[36:]
 

@@ -32,6 +32,7 @@ def compared(configure, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_command_tells_a_worse_source_from_one_that_can_replace_the_first(m3h, tmp_path):
     kinds = {"teacher": "telling", "small": "vague", "twin": "telling"}
     rows = {name: source_rows(kind)[:: 1 if name == "teacher" else -1] for name, kind in kinds.items()}
@@ -52,6 +53,7 @@ def test_the_command_tells_a_worse_source_from_one_that_can_replace_the_first(m3
 
 
 @pytest.mark.parametrize("head", ["linear", "blend"])
+@pytest.mark.slow
 def test_arms_differ_in_their_reasoning_alone(compared, monkeypatch, head):
     fits, fit = [], Classifier.fit
 
@@ -115,6 +117,7 @@ def test_a_profile_counts_sections_refusals_and_the_topic(compared):
     assert {label for label, number in profile.missing.items() if number} == {"Difficulty Relaxing"}
 
 
+@pytest.mark.slow
 def test_prepared_data_brings_its_costs_refusals_and_pictures(compared, configure, teacher, tmp_path):
     rows = anxiety_rows(4)
     for width, row in enumerate(rows, start=200):
@@ -136,6 +139,7 @@ def test_prepared_data_brings_its_costs_refusals_and_pictures(compared, configur
     assert (tmp_path / "out" / "ratings.html").read_text().count("data:image/jpeg") == 11
 
 
+@pytest.mark.slow
 def test_several_labels_a_meme_are_compared_and_self_harm_stays_closed(compared, page, tmp_path):
     rows = [row | {"reasoning": "Mental State: Low."} for row in depression_rows(4)]
     for row in rows[::2]:
@@ -147,6 +151,7 @@ def test_several_labels_a_meme_are_compared_and_self_harm_stays_closed(compared,
     assert page.locator("[inert]").count() == 0
 
 
+@pytest.mark.slow
 def test_the_page_shows_disagreements_side_by_side_and_text_as_text(compared, page, tmp_path):
     markup = '</script><img src="x" onerror="alert(1)">{{ 7 }}'
     first = [row | {"text": f"{row['text']} {markup} {n}"} for n, row in enumerate(source_rows("telling"))]
@@ -217,6 +222,7 @@ def test_another_comparison_is_not_overwritten_but_a_margin_may_change(compared)
         compared({"b": source_rows("vague", 4)})
 
 
+@pytest.mark.slow
 def test_both_pages_show_the_memes_pictures(compared, page, tmp_path):
     def pictured(rows):
         return [row | {"image": str(draw_caption(tmp_path / f"{row['id']}.png", row["id"]))} for row in rows]

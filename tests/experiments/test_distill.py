@@ -103,6 +103,7 @@ def test_an_adapter_writes_what_it_was_taught_and_leaves_transcription_alone(
 
 
 @pytest.mark.filterwarnings("error:.*an autograd kernel was not registered")
+@pytest.mark.slow
 def test_a_quantised_model_learns_and_takes_its_adapter(configure, lessons, run, tmp_path):
     settings = configure(RECIPE | {"reasoner.quantization": "nf4", "distill.epochs": 2})
     result = distill(lessons, task="anxiety", out=tmp_path / "adapter", settings=settings)

@@ -30,6 +30,7 @@ def printed(capsys, *arguments):
     return capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_blind_ratings_survive_a_reload_and_come_back_under_their_sources(page, tmp_path, capsys):
     by_source = {
         source: [Meme(f"é{n}", group=str(n), sections=Sections(word, "", "</script>")) for n in range(12)]

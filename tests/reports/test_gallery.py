@@ -57,6 +57,7 @@ def test_filters_search_and_order(opened):
     assert page.inner_text("#position") == "No meme matches"
 
 
+@pytest.mark.slow
 def test_it_pages_and_a_random_order_survives_a_reload(opened):
     page = opened([prediction(number) for number in range(45)])
     page.click("#next")
@@ -128,6 +129,7 @@ def test_the_screen_decides_the_blur_and_words_do_only_for_older_predictions(ope
         ("(x+", []),
     ],
 )
+@pytest.mark.slow
 def test_search_finds_whole_words_with_either_apostrophe(opened, sought, found):
     texts = {"cat": "my cat.", "cats": "Cats!", "category": "", "i": "it indicates", "curly": "I can’t sleep"}
     page = opened([prediction(name, ocr_text=text) for name, text in (texts | {"han": "我的猫很好"}).items()])
@@ -155,6 +157,7 @@ def test_thresholds_are_shown_and_decide_what_is_least_certain(opened, is_stored
 
 
 @pytest.mark.parametrize("size", [(600, 4000), (3000, 130)], ids=["tall", "wide"])
+@pytest.mark.slow
 def test_a_long_picture_stays_legible_and_any_can_be_enlarged(opened, tmp_path, size):
     page = opened([prediction("a", image=str(invented.draw_caption(tmp_path / "a.png", "a", size)))])
     page.wait_for_selector(".frame.tall, .frame.wide")
@@ -174,6 +177,7 @@ def test_the_pager_stays_off_the_tables(opened, page):
 
 
 @pytest.mark.parametrize("basis", ["run", "anxiety", "own task"])
+@pytest.mark.slow
 def test_the_retraining_command_works_as_printed(m3h, page, run, memes, tmp_path, monkeypatch, basis):
     monkeypatch.chdir(tmp_path)
     Path("my task.toml").write_text('name = "own"\n[labels]\nRestlessness = "a"\nNervousness = "b"')
@@ -190,6 +194,7 @@ def test_the_retraining_command_works_as_printed(m3h, page, run, memes, tmp_path
     assert result.code == 0, result.err
 
 
+@pytest.mark.slow
 def test_reviewed_rows_alone_are_saved_and_train_reads_them(m3h, page, run, table, memes, tmp_path):
     out, report = tmp_path / "out.jsonl", tmp_path / "report.html"
     assert m3h("predict", memes, "--run", run, "--out", out, "--report", report).code == 0
@@ -281,6 +286,7 @@ def test_without_images_no_page_holds_a_caption_an_id_or_a_path(m3h, run, memes,
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.slow
 def test_a_phone_needs_no_sideways_scrolling(opened, page, scheme):
     page.set_viewport_size({"width": 360, "height": 740})
     page.emulate_media(color_scheme=scheme)
@@ -290,6 +296,7 @@ def test_a_phone_needs_no_sideways_scrolling(opened, page, scheme):
     assert ink[0]["color"] == ink[1]["fill"]
 
 
+@pytest.mark.slow
 def test_the_starter_is_named_with_its_captions(m3h, page, memes, tmp_path):
     m3h("predict", memes, "--task", "anxiety", "--out", tmp_path / "out.csv")
     m3h_local.report(tmp_path / "out.csv", tmp_path / "report.html")

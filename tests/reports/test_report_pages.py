@@ -75,6 +75,7 @@ def test_the_dataset_page_counts_labels_conflicts_and_colours(m3h, page, tmp_pat
     assert page.locator("article img").count() == 2
 
 
+@pytest.mark.slow
 def test_the_evaluation_page_names_no_folder_of_this_machine(run, settings, memes, tmp_path):
     rows = [{"image": str(path), "text": "awake", "label": "Nervousness"} for path in memes.rglob("*.*")]
     m3h_local.evaluate(rows, run=run, settings=settings, report=tmp_path / "page.html")

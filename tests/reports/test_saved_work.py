@@ -43,6 +43,7 @@ def saved_labels(tab):
     return {row["id"]: (row["labels"], row["review"]) for row in read_rows(tab.download("#save"))}
 
 
+@pytest.mark.slow
 def test_reviews_outlast_a_page_of_more_memes_and_a_second_tab(open_tab, report):
     first, second = open_tab(report()), open_tab(report())
     first.click(card(1, RESTLESSNESS))

@@ -150,6 +150,7 @@ def test_what_the_client_downloaded_serves_without_a_request_and_is_finished_if_
 
 
 @pytest.mark.parametrize("role", ROLES)
+@pytest.mark.slow
 def test_a_folder_without_its_tokenizer_is_refused(m3h, tiny, tmp_path, role):
     folder = shutil.copytree(tiny[role], tmp_path / "partial", ignore=shutil.ignore_patterns("tokenizer*"))
     for command in (["demo", "--out", tmp_path / "demo"], ["models", "fetch", "--out", tmp_path / "models"]):
@@ -240,6 +241,7 @@ def test_a_hub_that_stays_busy_stops_the_command_and_does_not_change_the_engine(
 
 @pytest.mark.parametrize("cause", ["unknown", "forbidden", "no network"])
 @pytest.mark.overrides(PADDLE_BY_NAME)
+@pytest.mark.slow
 def test_weights_that_cannot_be_had_do_change_it(hub, read, monkeypatch, cause):
     if cause == "forbidden":
         hub.faults = {

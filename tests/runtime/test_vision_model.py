@@ -82,6 +82,7 @@ def answers_of(vision, style=PLAIN):
 
 @pytest.mark.parametrize("language_model", TREE_LANGUAGE_MODELS)
 @pytest.mark.parametrize("name", TREE_MODELS)
+@pytest.mark.slow
 def test_the_tree_decoder_equals_stock_generate_one_at_a_time(configure, tmp_path, name, language_model):
     folder = SAVERS[name](
         tmp_path / "model", text={"model_type": language_model, **tiny_models.GROUPED_HEADS}
@@ -95,6 +96,7 @@ def test_the_tree_decoder_equals_stock_generate_one_at_a_time(configure, tmp_pat
 
 
 @pytest.mark.parametrize("name", STOCK_MODELS)
+@pytest.mark.slow
 def test_any_other_model_answers_in_batches_as_it_does_one_at_a_time(load, name):
     vision = load(name)
     assert answers_of(vision) == one_at_a_time(vision)
@@ -177,6 +179,7 @@ def test_a_batch_too_large_for_memory_is_split_evenly(monkeypatch, fitting, size
 
 
 @pytest.mark.parametrize("name", SAVERS)
+@pytest.mark.slow
 def test_nf4_quantises_the_language_model_alone_and_reasons(configure, checkpoints, memes, name):
     pipeline = Pipeline(configure({"reasoner.model": checkpoints(name), "reasoner.quantization": "nf4"}))
     linear = {

@@ -46,6 +46,7 @@ def coloured(tmp_path):
 
 
 @pytest.mark.overrides(NO_PICTURE)
+@pytest.mark.slow
 def test_a_new_block_takes_one_class_and_one_line(configure, coloured, monkeypatch, tmp_path):
     settings = configure(LINEAR)
 
@@ -79,6 +80,7 @@ def test_pictures_are_a_block_beside_the_encoders_states(configure, coloured, tm
 
 
 @pytest.mark.parametrize("head", ["linear", "blend"])
+@pytest.mark.slow
 def test_a_run_without_an_index_keeps_no_captions_and_still_knows_its_rows(configure, table, tmp_path, head):
     plain = {"classifier.head": head, "retrieval.examples": 0}
     indexed = train(table, task="anxiety", out=tmp_path / "indexed", settings=configure(plain))

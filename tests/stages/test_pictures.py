@@ -43,6 +43,7 @@ def without(rows, field):
 
 
 @pytest.mark.parametrize("head", ["linear", "blend"])
+@pytest.mark.slow
 def test_one_run_labels_a_meme_without_text_and_a_row_without_a_picture(rows, seeing, tmp_path, head):
     training = [*rows[:27], *without(rows[27:33], "text"), *without(rows[33:36], "image")]
     run = train(
@@ -58,6 +59,7 @@ def test_one_run_labels_a_meme_without_text_and_a_row_without_a_picture(rows, se
 
 
 @pytest.mark.overrides(NO_PICTURE | NO_PRIOR)  # The prior's weight is fitted to rows with their pictures.
+@pytest.mark.slow
 def test_a_row_without_a_picture_gets_what_a_run_on_text_would_give(rows, seeing, configure, tmp_path):
     runs = [
         train(rows[:36], task="anxiety", out=tmp_path / name, settings=settings)
@@ -68,6 +70,7 @@ def test_a_row_without_a_picture_gets_what_a_run_on_text_would_give(rows, seeing
         assert row.scores == pytest.approx(other.scores, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_default_model_is_used_only_for_pictures_and_may_be_missing(
     rows, configure, downloaded, siglip, tmp_path, caplog
 ):
@@ -96,6 +99,7 @@ def test_the_default_model_is_used_only_for_pictures_and_may_be_missing(
         train(rows, task="anxiety", out=tmp_path / "d", settings=offline.updated({"picture.model": name}))
 
 
+@pytest.mark.slow
 def test_prepared_data_needs_no_images_for_its_pictures(rows, seeing, monkeypatch, tmp_path):
     assert (
         prepare(without(rows, "text"), task="anxiety", out=tmp_path / "prepared", settings=seeing).failed

@@ -34,6 +34,7 @@ def seeing(tmp_path):
 
 
 @pytest.mark.parametrize("command", [predict, prepare])
+@pytest.mark.slow
 def test_each_picture_is_decoded_once_and_few_are_held(configure, seeing, pictures, monkeypatch, command):
     decoded, held, original = Counter(), [], decode.decode
 
@@ -127,6 +128,7 @@ def test_faults_in_a_row_are_counted_from_one_window_to_the_next(settings):
         Loop([Shouting(settings, work=lambda _: 1 / 0)], 2, 2).run(numbered(range(40)))
 
 
+@pytest.mark.slow
 def test_the_picture_model_is_loaded_once_for_pictures_and_phrases(
     configure, pictures, tmp_path, monkeypatch
 ):

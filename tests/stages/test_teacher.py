@@ -38,6 +38,7 @@ def ask(m3h, teacher, run, tmp_path):
     return predict
 
 
+@pytest.mark.slow
 def test_each_meme_gets_its_own_sections_and_is_paid_for_once(ask, teacher):
     first = ask(6, "model=other", "top_p=0.5", "temperature=")
     assert first.code == 0
@@ -90,6 +91,7 @@ def test_an_answer_is_stored_while_an_earlier_request_is_still_open(ask, teacher
     assert waited == [True]
 
 
+@pytest.mark.slow
 def test_rate_limits_server_errors_and_time_outs_are_retried(ask, teacher):
     teacher.script = {
         100: [failure(429, "rate_limit_exceeded")] * 2,
@@ -110,6 +112,7 @@ def test_rate_limits_server_errors_and_time_outs_are_retried(ask, teacher):
         (None, "did not answer in 2 s"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_fails_its_row_and_is_not_cached(ask, teacher, reply, cause):
     teacher.script[101] = [reply or teacher.hang]
     result = ask(3, "retries=0", "timeout=2")
