@@ -1,4 +1,4 @@
-"""The CUDA paths on a real GPU, against the CPU's results. The models are tiny, and nothing is downloaded.
+"""The CUDA paths on a real GPU, against the CPU's results. Only the small weights for OCR are downloaded.
 
 .venv/bin/pytest tests/runtime/test_real_gpu.py
 """
