@@ -74,3 +74,8 @@ def _as_toml(line: str) -> str | None:
     if value[0] in _QUOTES + "[{" and not quoted:  # It goes on in the next line.
         return None
     return f"{key} = {json.dumps(quoted[1] if quoted else value, ensure_ascii=False)}"
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    """Of JSON Lines that the package itself wrote or ships."""
+    return list(map(json.loads, path.read_bytes().splitlines()))

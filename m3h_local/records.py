@@ -1,6 +1,5 @@
 """The records that pass between stages and out to the user."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, datetime
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import TypedDict
 
-from m3h_local.files import RESOURCES
+from m3h_local.files import RESOURCES, read_rows
 
 if TYPE_CHECKING:
     import pandas
@@ -111,6 +110,10 @@ class Meme:
         sections = Sections(*(row[name] for name in Sections._fields))
         return cls(**stored, labels=tuple(row["labels"]), sections=sections, **more)
 
+    def has_another_picture(self, other: "Meme") -> bool:
+        """That can be known only where both have one."""
+        return len({self.image_hash, other.image_hash} - {""}) > 1
+
     @property
     def is_invented(self) -> bool:
         """Whether it is a row of a starter or of the shipped background."""
@@ -129,8 +132,7 @@ _STORED = ("id", *(own.name for own in fields(Meme) if own.metadata))
 @cache
 def _shipped_captions() -> dict[str, str]:
     tables = (RESOURCES / STARTER).glob("*.jsonl")
-    rows = (json.loads(line) for table in tables for line in table.read_bytes().splitlines())
-    return {row["id"]: row["ocr_text"] for row in rows}
+    return {row["id"]: row["ocr_text"] for table in tables for row in read_rows(table)}
 
 
 def now() -> str:

@@ -1,6 +1,5 @@
 """A task: the labels to choose among, and whether a meme can have several."""
 
-import json
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from m3h_local.errors import M3HError
-from m3h_local.files import RESOURCES, read_toml
+from m3h_local.files import RESOURCES, read_rows, read_toml
 
 BUILT_IN = ("anxiety", "depression")
 # For a meme that has none of a task's labels. Both spellings are one thing, in any letter case.
@@ -127,4 +126,4 @@ def background_table() -> Path:
 def unrelated_captions() -> tuple[str, ...]:
     """The background, and harmless captions that sound like a symptom's. Those would blunt a gate."""
     tables = background_table(), RESOURCES / "starter" / "everyday.jsonl"
-    return tuple(json.loads(line)["ocr_text"] for own in tables for line in own.read_bytes().splitlines())
+    return tuple(row["ocr_text"] for table in tables for row in read_rows(table))

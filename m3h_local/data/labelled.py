@@ -92,5 +92,5 @@ def same_memes(memes: Sequence[Meme], others: Sequence[Meme]) -> Iterator[tuple[
     captions = {(meme.id, meme.ocr_text): meme for meme in others if meme.ocr_text}
     for meme in memes:
         other = pictures.get(meme.image_hash) or captions.get((meme.id, meme.ocr_text))
-        if other and len({meme.image_hash, other.image_hash} - {""}) < 2:
+        if other and not meme.has_another_picture(other):
             yield meme, other

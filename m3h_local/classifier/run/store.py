@@ -22,11 +22,12 @@ from m3h_local.classifier.run import training_data
 from m3h_local.classifier.run.manifest import KIND, VERSION, RunManifest
 from m3h_local.classifier.run.migrations import upgraded, with_named_blocks
 from m3h_local.classifier.run.model_card import MODEL_CARD, model_card
-from m3h_local.classifier.run.training_data import EXAMPLES, SeenRows, TrainingData, read_rows, write_rows
+from m3h_local.classifier.run.training_data import EXAMPLES, SeenRows, TrainingData, write_rows
 from m3h_local.classifier.styles import WritingStyle, styles_of
 from m3h_local.data.groups import identity_marks
 from m3h_local.data.labels import label_counts
 from m3h_local.errors import M3HError, first_line
+from m3h_local.files import read_rows
 from m3h_local.label_space import LabelSpace
 from m3h_local.records import PREDICTED, Meme
 from m3h_local.runtime.storage.atomic import staged
@@ -94,7 +95,7 @@ class Run:
     def training_labels(self, meme: Meme) -> list[str] | None:
         """The labels with which the run was given this very meme."""
         known = (self._labelled_by_mark.get(mark) for mark in identity_marks(meme))
-        same = (own for own in known if own and len({own.image_hash, meme.image_hash} - {""}) < 2)
+        same = (own for own in known if own and not own.has_another_picture(meme))
         return next((list(own.labels) for own in same), None)
 
     @cached_property

@@ -5,7 +5,6 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
 from safetensors.numpy import load_file, save_file
@@ -13,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 from m3h_local.classifier.training_set import TrainingSet
 from m3h_local.data.groups import identity_marks, repost_keys
 from m3h_local.data.labelled import same_memes
-from m3h_local.files import digest
+from m3h_local.files import digest, read_rows
 from m3h_local.records import Floats, Meme, now
 from m3h_local.stages.features.blocks import PICTURE
 
@@ -92,10 +91,6 @@ def _as_row(meme: Meme, folder: Path) -> dict[str, object]:
 def write_rows(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
     with path.open("w", encoding="utf-8") as file:
         file.writelines(json.dumps(row) + "\n" for row in rows)
-
-
-def read_rows(path: Path) -> list[dict[str, Any]]:
-    return list(map(json.loads, path.read_bytes().splitlines()))
 
 
 class SeenRows(BaseModel):
