@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, datetime
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NotRequired, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -92,6 +92,8 @@ class Meme:
     added: bool = _stored(False)
     # Those that prepared data or a run brought along, and those that a stage has just made.
     vectors: Mapping[VectorKey, Floats] = field(default_factory=dict, compare=False, repr=False)
+    # By question, the reasoner's log-odds of Yes. It is None for a question that has yet to be asked.
+    answers: Mapping[str, float | None] = field(default_factory=dict, compare=False, repr=False)
     # By hash, the pictures that are held while a few memes go through the stages.
     decoded: "dict[str, Image] | None" = field(default=None, compare=False, repr=False)
     # Every file of the input that holds this picture. Copies are read once, so any of them may be the one.
@@ -165,6 +167,8 @@ class EvidenceShares(TypedDict):
     text: float
     picture: float
     reasoning: float
+    # Only for a meme about which the reasoner was asked.
+    answers: NotRequired[float | None]
 
 
 EVIDENCE_PARTS = tuple(EvidenceShares.__annotations__)
@@ -218,6 +222,8 @@ class Prediction:
     image_hash: str | None = None
     # The labels that a person gave this very meme, if the run was trained or validated on it.
     training_labels: list[str] | None = None
+    # By label, the reasoner's probability of Yes to its question. None where it was not asked.
+    answers: dict[str, float | None] | None = None
 
 
 class Predictions(list[Prediction]):

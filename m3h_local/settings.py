@@ -68,6 +68,11 @@ class ReasonerSettings(Section):
         return "none" if self.quantization == "auto" else self.quantization
 
 
+class AnswersSettings(Section):
+    ask: Literal["auto", "always", "never"] = "auto"
+    most_labels: int = Field(default=5, ge=1)
+
+
 class TeacherSettings(Section):
     model: str = Field(default="gpt-4o", min_length=1)
     base_url: str = ""
@@ -80,6 +85,7 @@ class TeacherSettings(Section):
     timeout: float = Field(default=90, gt=0)
     max_requests: int = Field(default=5000, ge=0)
     retry_refusals: bool = False
+    answers: bool = False
 
     @field_validator("temperature", "top_p", mode="before")
     @classmethod
@@ -201,10 +207,11 @@ class Settings(Section):
     precision: Precision = "auto"
     redo: tuple[Literal["ocr", "reasoning"], ...] = ()
     reasoning_weight: float | None = Field(default=None, ge=0, le=1)
-    reason_for: Literal["all", "relevant", "unsure"] = "all"
+    reason_for: Literal["all", "relevant", "unsure"] = "relevant"
     flag_sensitive: bool = True
     ocr: OcrSettings = OcrSettings()
     reasoner: ReasonerSettings
+    answers: AnswersSettings = AnswersSettings()
     teacher: TeacherSettings = TeacherSettings()
     comet: CometSettings = CometSettings()
     distill: DistillSettings = DistillSettings()

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
+from operator import not_
 from pathlib import Path
 from typing import Self
 
@@ -48,6 +49,8 @@ class Task(BaseModel):
     examples: dict[str, tuple[str, ...]] = {}
     # The labels that definitions should give only on a strong match.
     cautious: tuple[str, ...] = ()
+    # By label, what the reasoner is asked in place of a question made from the definition.
+    questions: dict[str, str] = Field(default={}, exclude_if=not_)
 
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
@@ -64,6 +67,12 @@ class Task(BaseModel):
         for label, captions in self.examples.items():
             if not all(map(str.strip, captions)):
                 raise ValueError(f"an example of '{label}' is blank")
+        for label, question in self.questions.items():
+            if label not in self.defined_labels:
+                cause = "is given when no other applies" if label in self.labels else "is not a label"
+                raise ValueError(f"'{label}', under questions, {cause}")
+            if not question.strip():
+                raise ValueError(f"the question of '{label}' is blank")
         return self
 
     @cached_property

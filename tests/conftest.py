@@ -48,10 +48,12 @@ def warm_cache(tiny, tmp_path_factory):
     rows = [{"text": f"{label} {number}", "label": label} for label in invented.TOPICS for number in range(4)]
     linear = settings.updated({"classifier.head": "linear"})
     trained = m3h_local.train(rows, task="anxiety", out=folder / "run", settings=linear)
+    meme = [{"text": "a first meme", "image": str(picture)}]
     # A trained run may embed in eight bits, which definitions alone never do.
     for basis in ({"task": "anxiety"}, {"run": trained}):
-        m3h_local.predict([{"text": "a first meme", "image": str(picture)}], **basis, settings=settings)
-    for stage in ("embedding", "picture-phrases"):
+        m3h_local.predict(meme, **basis, settings=settings)
+    m3h_local.predict(meme, task="anxiety", settings=settings.updated({"answers.ask": "auto"}))
+    for stage in ("embedding", "picture-phrases", "answers"):
         shutil.copytree(folder / "used" / stage, folder / "cache" / stage)
     return folder / "cache"
 

@@ -42,7 +42,9 @@ def settings_for_definitions(task: Task, machine: Settings) -> Settings:
         "The scores rank the labels, and are not calibrated."
     )
     if settings.reasoner.engine != "none":
-        log.info("Reasoning explains a meme but does not change these labels. --reasoner none skips it.")
+        log.info(
+            "Written reasoning explains a meme but does not change these labels. --reasoner none skips it."
+        )
     return settings
 
 

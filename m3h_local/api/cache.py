@@ -15,7 +15,7 @@ from m3h_local.stages.features.registry import EXTRACTORS
 
 _FEATURES = (*(kind.name for kind in EXTRACTORS), PhraseEncoder.name)
 # `retrieval` is listed so that what an earlier release cached there can still be cleared.
-_MAPPED = ("ocr", "reasoning", *_FEATURES, "reposts", "retrieval", "classification")
+_MAPPED = ("ocr", "reasoning", "answers", *_FEATURES, "reposts", "retrieval", "classification")
 # Nothing else in the cache folder is ever deleted: --cache may name a folder that holds more.
 STAGE_FILES = {
     **{stage: (f"{stage}/rows.sqlite*", f"{stage}/maps") for stage in _MAPPED},

@@ -19,11 +19,12 @@ from m3h_local.errors import M3HError
 from m3h_local.label_space import LabelSpace
 from m3h_local.notices import count, log, some
 from m3h_local.records import Floats, Meme
+from m3h_local.settings import Settings
 from m3h_local.stages.features.blocks import TEXT, Features
 from m3h_local.stages.features.extractor import Extractor
 from m3h_local.stages.features.picture import PhraseEncoder
 from m3h_local.stages.pipeline import Pipeline
-from m3h_local.tasks import has_starter, starter_table, unrelated_captions
+from m3h_local.tasks import Task, has_starter, starter_table, unrelated_captions
 
 
 class Codebook:
@@ -52,10 +53,7 @@ class Codebook:
 
     @cached_property
     def _starter(self) -> list[Meme]:
-        if not (self._with_starter and has_starter(self.outputs)):
-            return []
-        memes = load(starter_table(self.outputs), self.outputs, self.pipeline.settings).memes
-        return assign_groups(list(map(TEXT.of, memes)))
+        return assign_groups(starter_of(self.outputs, self.pipeline.settings)) if self._with_starter else []
 
     @cached_property
     def _examples(self) -> Features | None:
@@ -112,6 +110,11 @@ class Codebook:
     @cached_property
     def _background(self) -> Background:
         return Background(_embedded(self._embedder, unrelated_captions()))
+
+
+def starter_of(outputs: Task, settings: Settings) -> list[Meme]:
+    memes = load(starter_table(outputs), outputs, settings).memes if has_starter(outputs) else []
+    return list(map(TEXT.of, memes))
 
 
 def representatives(memes: Sequence[Meme]) -> list[Meme]:

@@ -80,11 +80,6 @@ class Labeller:
             check_output_file(Path(out).expanduser(), data.data if isinstance(data, Source) else data)
         if save_run is not None:
             check_saved_run(save_run := Path(save_run).expanduser(), self._run, task)
-        if finished_only and settings.reason_for != "all":
-            raise M3HError(
-                "--finished-only cannot tell which memes await reasoning. "
-                "Pass --reasoner none in place of --reason-for."
-            )
         page = None if report is None else checked(report, has_shares=True)
         ranks = join_launch(choose_hardware(settings).device, training=False) if launched else ALONE
         loaded = load(data, task, settings, with_labels=False, by=page.by if page else None)
@@ -98,7 +93,9 @@ class Labeller:
                 ranks = ALONE if ranks.is_first else ranks
                 share = f"{len(memes):,} of {len(loaded.memes):,}"
                 log.warning(f"{share} rows are finished with these settings and this cache.")
-            predictions, run = predictor.predict(memes, ranks) if memes else ([], None)
+            predictions, run = (
+                predictor.predict(memes, ranks, waits=not finished_only) if memes else ([], None)
+            )
             task = predictor.labels.scored
             if out is not None and ranks.is_first:
                 write_predictions(Path(out).expanduser(), predictions, list(task.labels))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from m3h_local.api.asking.questioner import wants_answers
 from m3h_local.classifier.run.continuation import revisions, settings_to_predict
 from m3h_local.classifier.run.store import Run, load_run
 from m3h_local.errors import M3HError, ModelAbsentError, ModelUnavailableError
@@ -46,10 +47,13 @@ def needed_models(settings: Settings, run: str | Path | Run | None) -> list[Need
         run and "picture" not in run.manifest.models and machine.flag_sensitive and machine.picture.model
     )
     settings = settings.updated({"picture.model": machine.picture.model} if screens else {}, chosen=False)
+    weighs_answers = bool(run and run.manifest.answers and run.manifest.answers.weight)
+    asks = wants_answers(settings) and settings.reasoner.engine != "openai"
+    asks &= weighs_answers or not run or settings.answers.ask == "always"
     wanted = {
         "ocr.detection_model": settings.ocr.engine != "vlm",
         "ocr.recognition_model": settings.ocr.engine != "vlm",
-        "reasoner.model": settings.reasoner.engine == "local" or settings.ocr.engine != "paddle",
+        "reasoner.model": settings.reasoner.engine == "local" or settings.ocr.engine != "paddle" or asks,
         "comet.model": settings.reasoner.engine == "comet",
         **{f"{kind.role}.model": kind.is_wanted(settings) for kind in EXTRACTORS if kind.role},
         **({"picture.model": True} if screens else {}),

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from m3h_local.api.asking.questioner import Questioner
 from m3h_local.api.training.inputs import TrainingInputs
 from m3h_local.api.training.rows import read_all, training_set
-from m3h_local.api.training.start import has_prior, labels_for, prior_for
+from m3h_local.api.training.start import has_prior, labels_for, start_of
 from m3h_local.classifier.bart.training.tensorboard import check_tensorboard
 from m3h_local.classifier.classifier import Classifier, as_learnt
 from m3h_local.classifier.definitions.adaptation import FEWEST_MEMES
-from m3h_local.classifier.ridge.learner import LinearLearner
 from m3h_local.classifier.run.continuation import kept_settings, revisions
 from m3h_local.classifier.run.manifest import KIND
 from m3h_local.classifier.run.recording import run_of, with_rows
@@ -29,7 +29,6 @@ from m3h_local.runtime.ranks import ALONE, Ranks, join_launch
 from m3h_local.runtime.storage.manifests import check_output_folder
 from m3h_local.settings import Settings, load_settings
 from m3h_local.stages.pipeline import Pipeline
-from m3h_local.stages.reposts import grouped
 from m3h_local.tasks import Task
 
 FEWEST_ROWS = 10
@@ -111,7 +110,8 @@ def _trained(
     labels = labels_for(task, data, earlier)
     pipeline = Pipeline(settings, ModelPool(revisions(earlier, settings)))
     pipeline.find_models(data.labelled, ranks)
-    models, bart = pipeline.models, None
+    models, bart, questioner = pipeline.models, None, Questioner(labels.outputs, pipeline)
+    ranks.from_first(lambda: questioner.is_ready_for(data.labelled))
     if settings.classifier.head != "linear":
         from m3h_local.classifier.bart.backbone import Backbone
         from m3h_local.classifier.bart.learner import BartLearner
@@ -128,21 +128,32 @@ def _trained(
         log.warning("No row of --validation can validate, so some training rows are held out.")
     rows = rows.held_out(settings)
     _announce(rows, has_prior(settings))
-    if not ranks.is_first:
-        pipeline.pool.release()
+    start = questioner.led(ranks, lambda: start_of(rows, questioner, unlabelled, earlier))
+    pipeline.pool.release()
+    if start is None:
         if bart:
             bart.fine_tune(as_learnt(rows, settings)[0])
         return None
-    prior = prior_for(data.labelled, labels, pipeline, grouped(unlabelled, settings.cache), earlier)
-    if unlabelled and prior and not prior.adapted_to:
+    if unlabelled and start.prior and not start.prior.adapted_to:
         log.warning(f"--unlabelled has fewer than {FEWEST_MEMES} usable memes, so nothing is adapted to it.")
-    pipeline.pool.release()
-    classifier = Classifier.fit(rows, settings, LinearLearner(settings, prior), bart)
+    classifier = start.fit(settings, bart)
+    _announce_answers(classifier, start.rows, earlier)
     run = with_rows(run_of(classifier, settings, models), rows, left_out, settings)
     counts = label_counts(rows.own.memes, labels.outputs)
     if never := [label for label in run.manifest.never_predicted if counts[label]]:
         log.warning(f"Never predicted while the run was tuned: {', '.join(never)}. Label more of each.")
     return run
+
+
+def _announce_answers(classifier: Classifier, rows: TrainingSet, earlier: Run | None) -> None:
+    if term := classifier.answers:
+        asked = count(sum(bool(meme.answers) for meme in rows.own.memes), "labelled meme")
+        weight = f"a weight of {term.weight:.2f}" if term.weight else "no weight, so the run will not ask it"
+        log.info(f"By {asked}, the answers of {term.source.partition(':')[2]} get {weight}.")
+    elif earlier and earlier.manifest.answers and earlier.manifest.answers.weight:
+        log.warning(
+            "The earlier run weighed the reasoner's answers. None could be had, so this one does not."
+        )
 
 
 def _announce(rows: TrainingSet, is_defined: bool) -> None:

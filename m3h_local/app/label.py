@@ -8,6 +8,7 @@ from pathlib import Path
 
 from waitress.server import BaseWSGIServer, create_server
 
+from m3h_local.api.asking.questioner import Questioner
 from m3h_local.api.basis import run_and_task
 from m3h_local.app.decisions import Decisions
 from m3h_local.app.learning import Learning
@@ -33,7 +34,6 @@ HOST, PORT = "127.0.0.1", 8765
 # What is quick enough to keep up with a person.
 QUICK = {
     "classifier.head": "linear",
-    "reasoner.engine": "none",
     "encoder.model": "",
     "definitions.prior": True,
 }
@@ -97,13 +97,14 @@ def open_session(
     task = run.manifest.task if run else task
     loaded = load(data, task, machine, with_labels=False, with_hashes=False)
     pool = Pool(loaded.memes, machine.seed, blind=blind)
-    settings = (
-        kept_settings(run, machine).updated({"classifier.head": "linear"}) if run else machine.updated(QUICK)
-    )
+    # Having no reasoning to write is not the user's choice, and so does not turn the answers off.
+    quick = machine.updated(QUICK).updated({"reasoner.engine": "none"}, chosen=False)
+    settings = kept_settings(run, machine).updated({"classifier.head": "linear"}) if run else quick
     pipeline = Pipeline(settings, ModelPool(revisions(run, settings)), keep_reasoner=True)
     with closing(Decisions(out, pool, LabelSpace.with_none(task).outputs, blind=blind)) as decisions:
-        suggester = Suggester(Learning(task, decisions, pipeline, run))
-        session = Session(Reader(pool, pipeline, machine), suggester, run_folder)
+        questioner = Questioner(decisions.task, pipeline, waits=False)
+        suggester = Suggester(Learning(task, decisions, questioner, run))
+        session = Session(Reader(pool, questioner, machine), suggester, run_folder)
         try:
             yield session
         finally:

@@ -8,16 +8,18 @@ from functools import cached_property
 import numpy as np
 
 from m3h_local.analysis.metrics import f1_scores
+from m3h_local.api.asking.questioner import Questioner
+from m3h_local.api.asking.trial import Finding, Trial
 from m3h_local.api.basis import classifier_of
 from m3h_local.api.codebook import Codebook
 from m3h_local.api.training.inputs import TrainingInputs
 from m3h_local.api.training.rows import training_set
-from m3h_local.api.training.start import labels_for, prior_for
+from m3h_local.api.training.start import Start, labels_for, prior_for
 from m3h_local.app.decisions import Decisions, Labels
 from m3h_local.app.saving import why_unsaveable
+from m3h_local.classifier.answers import AnswerTerm
 from m3h_local.classifier.classifier import Classifier
 from m3h_local.classifier.definitions.head import DefinitionsHead
-from m3h_local.classifier.ridge.learner import LinearLearner
 from m3h_local.classifier.run.recording import run_of, with_rows
 from m3h_local.classifier.run.store import Run
 from m3h_local.classifier.run.training_data import TrainingData
@@ -30,7 +32,6 @@ from m3h_local.data.splits import deal_folds
 from m3h_local.errors import M3HError
 from m3h_local.label_space import LabelSpace
 from m3h_local.records import Meme
-from m3h_local.stages.pipeline import Pipeline
 from m3h_local.stages.supplied import as_supplied
 from m3h_local.tasks import Task
 
@@ -54,21 +55,22 @@ class Lesson:
 class Learning:
     """With an `earlier` run, the decisions are added to its rows. It writes no reasoning for them."""
 
-    def __init__(self, task: Task, decisions: Decisions, pipeline: Pipeline, earlier: Run | None) -> None:
-        self.task, self.decisions, self.pipeline, self.earlier = task, decisions, pipeline, earlier
+    def __init__(self, task: Task, decisions: Decisions, questioner: Questioner, earlier: Run | None) -> None:
+        self.task, self.decisions, self.questioner, self.earlier = task, decisions, questioner, earlier
+        self.pipeline, self._answers = questioner.pipeline, dict[bool, AnswerTerm | None]()
         self._collection: Sequence[Meme] = ()
         self._priors: dict[bool, DefinitionsHead | None] = {}
         self._strays: tuple[object, list[Meme]] = ([], [])
 
     def adapt_to(self, collection: Sequence[Meme]) -> None:
         """An earlier run's definitions stay as they are."""
-        if self.earlier is None:
-            self._collection, self._priors = assign_groups(collection), {}
+        self._collection, self._answers = assign_groups(collection), {}
+        self._priors = self._priors if self.earlier else {}
 
     @cached_property
     def earlier_classifier(self) -> Classifier:
         assert self.earlier
-        return classifier_of(self.earlier, self.pipeline)
+        return self.questioner.checked(classifier_of(self.earlier, self.pipeline), self.decisions.pool.memes)
 
     def learn(self, labelled: Mapping[int, Labels]) -> Lesson:
         memes = [self.decisions.as_meme(row, own) for row, own in labelled.items()]
@@ -80,7 +82,9 @@ class Learning:
             labels = labels_for(self.task, data, self.earlier)
         self.pipeline.find_models(data.labelled)
         left_out = LeftOut()
-        rows = training_set(data, labels, self.pipeline, left_out)
+        rows = training_set(
+            replace(data, labelled=self.questioner.cached(data.labelled)), labels, self.pipeline, left_out
+        )
         return Lesson(*self._fit(rows), decided, left_out)
 
     def run(self, lesson: Lesson) -> Run:
@@ -121,15 +125,27 @@ class Learning:
     def _fit(self, rows: TrainingSet) -> tuple[Classifier, TrainingSet | None]:
         """With too few rows, or only one label among them, the definitions stand alone."""
         settings, prior = self.pipeline.settings, self._prior(rows.labels)
+        answers = self._term(rows.labels, prior) if prior else None
         if len(rows.own) < FEWEST_ROWS or len(np.unique(rows.truth, axis=0)) < 2 or len(set(rows.group)) < 2:
             head = prior or Codebook(rows.labels, self.pipeline).head()
-            return Classifier.of_definitions(rows.labels, head, settings), None
+            return Classifier.of_definitions(rows.labels, head, settings).with_answers(answers), None
         rows = rows.held_out(settings)
-        return Classifier.fit(rows, settings, LinearLearner(settings, prior)), rows
+        return Start(rows, prior, prior, answers).fit(settings), rows
+
+    def _term(self, labels: LabelSpace, prior: DefinitionsHead) -> AnswerTerm | None:
+        """From the answers that the cache has for the collection."""
+        if labels.learns_none not in self._answers:
+            has_some = any(meme.answers for meme in self._collection)
+            finding = (
+                Trial(self.questioner, prior).without_labels(self._collection) if has_some else Finding()
+            )
+            self._answers[labels.learns_none] = finding.term
+        return self._answers[labels.learns_none]
 
     def _prior(self, labels: LabelSpace) -> DefinitionsHead | None:
         if labels.learns_none not in self._priors:
-            prior = prior_for(self._kept.labelled, labels, self.pipeline, self._collection, self.earlier)
+            collection = () if self.earlier else self._collection
+            prior = prior_for(self._kept.labelled, labels, self.pipeline, collection, self.earlier)
             self._priors[labels.learns_none] = prior
         return self._priors[labels.learns_none]
 

@@ -59,7 +59,9 @@ class Pool:
                 self.blocks[block][rows] = vectors
         with self._lock:
             for row, read in zip(rows.tolist(), features.memes, strict=True):
-                self.memes[row] = replace(self.memes[row], ocr_text=read.ocr_text, ocr_source=read.ocr_source)
+                self.memes[row] = replace(
+                    self.memes[row], ocr_text=read.ocr_text, ocr_source=read.ocr_source, answers=read.answers
+                )
         self.sensitive.update(zip(rows.tolist(), sensitive, strict=True))
         self.has_failed[rows] = [bool(meme.error) for meme in features.memes]
         self.is_read[rows] = True

@@ -1,24 +1,25 @@
-"""Reads the pool's memes a few at a time: their text, their features, and whether to blur them."""
+"""Reads the pool's memes a few at a time: text, features, cached answers, and whether to blur them."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from m3h_local.api.asking.questioner import Questioner
 from m3h_local.api.prediction.screen import Screen
 from m3h_local.app.pool import Pool, RowNumbers
 from m3h_local.settings import Settings
-from m3h_local.stages.pipeline import Pipeline
 
 
 class Reader:
-    def __init__(self, pool: Pool, pipeline: Pipeline, machine: Settings) -> None:
-        self.pool, self._pipeline = pool, pipeline
-        self._screen = Screen(pipeline, machine)
+    def __init__(self, pool: Pool, questioner: Questioner, machine: Settings) -> None:
+        self.pool, self._questioner, self._pipeline = pool, questioner, questioner.pipeline
+        self._screen = Screen(self._pipeline, machine)
 
     def read(self, rows: RowNumbers) -> None:
         memes = list(map(self.pool.identified, rows.tolist()))
         self._pipeline.find_models(memes)
-        features = self._pipeline.features(self._pipeline.read(memes, text_only=True, quiet=True))
+        read = self._questioner.cached(self._pipeline.read(memes, text_only=True, quiet=True))
+        features = self._pipeline.features(read)
         self.pool.add(rows, features.checked(), self._screen.flags(features.memes, features))
 
     def unread(self, wanted: Sequence[int], size: int) -> RowNumbers:

@@ -6,11 +6,13 @@ from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
+from scipy.special import expit
 
 from m3h_local.analysis.metrics import Numbers
+from m3h_local.classifier.answers import AnswerTerm, rise_of_best
 from m3h_local.classifier.calibration import Decision
 from m3h_local.classifier.definitions.head import DefinitionsHead
-from m3h_local.classifier.gate import fit_gate, relevance
+from m3h_local.classifier.gate import Gate
 from m3h_local.classifier.heads import Head, Learner
 from m3h_local.classifier.retrieval import Retriever, familiarity, familiarity_threshold, with_neighbors
 from m3h_local.classifier.ridge.head import KernelRidgeHead
@@ -48,7 +50,9 @@ class Classifier:
     text_heads: Mapping[str, Head] = field(default_factory=dict)
     reasoning_weight: float | None = None
     # It tells relevant memes from those of a background.
-    gate: KernelRidgeHead | None = None
+    gate: Gate | None = None
+    # What the reasoner's answers add to the heads' blend.
+    answers: AnswerTerm | None = None
     # Of the rows that its index was built from.
     label_counts: Mapping[str, int] = field(default_factory=dict)
     # Only straight after `fit`.
@@ -62,11 +66,15 @@ class Classifier:
         linear: Learner[Any],
         bart: Learner[Any] | None = None,
         searches_by: Parts = BOTH,
+        *,
+        definitions: DefinitionsHead | None = None,
+        answers: AnswerTerm | None = None,
     ) -> "Classifier":
+        """The gate may use the `definitions`. The rows choose the weight of the `answers`."""
         rows, retriever = as_learnt(given, settings, searches_by)
         learners = {"linear": None if settings.classifier.head == "bart" else linear, "bart": bart}
         fits = {name: learner.fit(rows) for name, learner in learners.items() if learner}
-        tuner, own = Tuner(rows, settings.training.balanced), given.own
+        tuner, own = Tuner(rows, settings.training.balanced).weighing(answers, fits), given.own
         blend, validation = tuner.tune_blend(fits, settings.classifier.head)
         decision, weighing = blend.decision, tuner.weigh_sources(fits, blend)
         if not given.labels.task.multi_label:  # With several labels a meme, this did not help.
@@ -86,7 +94,8 @@ class Classifier:
             weighing=weighing,
             text_heads={name: fit.text_head for name, fit in fits.items() if fit.text_head},
             reasoning_weight=settings.reasoning_weight,
-            gate=fit_gate(own, given.background) if given.background else None,
+            gate=Gate.fit(own, given.background, definitions) if given.background else None,
+            answers=tuner.answers,
             label_counts=label_counts(given.training.own.memes, given.labels.outputs),
             validation=validation,
         )
@@ -107,6 +116,12 @@ class Classifier:
             retriever=Retriever.build(examples),
             familiarity_threshold=familiarity_threshold(examples, everyone, everyone),
             label_counts=label_counts(examples.memes, labels.outputs),
+        )
+
+    def with_answers(self, answers: AnswerTerm | None) -> "Classifier":
+        """For one of definitions, whose temperature must flatten the answers too."""
+        return replace(
+            self, answers=answers and answers.with_weight(answers.weight / DEFINITIONS_TEMPERATURE)
         )
 
     @property
@@ -139,9 +154,13 @@ class Classifier:
         for view in views:
             blended[view.rows] += view.weights * view.decision.blend(view.logits)
             cutoffs[view.rows] += view.weights * view.decision.cutoffs
-        passes = relevance(self.gate, features) if self.gate and views else np.full(len(blended), np.nan)
-        verdicts = Verdicts.of(self.labels, self.decision, blended, cutoffs, passes)
-        return replace(verdicts, views=views, failures=failures)
+        outputs, passes = self.labels.outputs, np.full(len(blended), np.nan)
+        shifts = self.answers.shifts(blended, features.memes, outputs) if self.answers else 0 * blended
+        rise = rise_of_best(blended, shifts, outputs)
+        if self.gate and views:
+            passes = expit(self.gate.log_odds(features) + rise)
+        verdicts = Verdicts.of(self.labels, self.decision, blended + shifts, cutoffs, passes)
+        return replace(verdicts, views=views, failures=failures, answer_shifts=shifts, answer_rise=rise)
 
     def reasoning_weights(self, memes: Sequence[Meme]) -> Numbers:
         return self.weighing.of_memes(memes, self.reasoning_weight) if self.weighing else np.ones(len(memes))

@@ -10,7 +10,7 @@ from m3h_local.classifier.classifier import Classifier
 from m3h_local.classifier.definitions.head import DefinitionsHead
 from m3h_local.classifier.ridge.head import KernelRidgeHead
 from m3h_local.classifier.verdicts import Verdicts
-from m3h_local.records import EVIDENCE_PARTS, Evidence, EvidenceShares, Indicators
+from m3h_local.records import EVIDENCE_PARTS, Evidence, EvidenceShares, Indicators, Meme
 from m3h_local.stages.features.blocks import Features
 
 WORDS_LISTED = 5
@@ -34,11 +34,13 @@ def explained(classifier: Classifier, features: Features, verdicts: Verdicts) ->
             if isinstance(head, KernelRidgeHead | DefinitionsHead):
                 linear_spread[view.rows] += spread
                 terms.append((head, view.rows, view.features, weights * directions[view.rows]))
-    if classifier.gate and (rows := np.flatnonzero(turned_away).tolist()):
-        terms.append(
-            (classifier.gate, rows, features.take(rows).without_reasoning(), -np.ones((len(rows), 1)))
-        )
     parts = np.zeros((len(chosen), len(EVIDENCE_PARTS)))
+    if classifier.gate and (rows := np.flatnonzero(turned_away).tolist()):
+        seen = features.take(rows).without_reasoning()
+        terms.append((classifier.gate.head, rows, seen, -np.ones((len(rows), 1))))
+        parts[rows, EVIDENCE_PARTS.index("text")] = -classifier.gate.by_cues(seen)
+    by_answers = (verdicts.answer_shifts * directions).sum(axis=1) - turned_away * verdicts.answer_rise
+    parts[:, EVIDENCE_PARTS.index("answers")] = by_answers
     words = [defaultdict[str, float](float) for _ in chosen]
     for head, rows, seen, towards in terms:
         for part, added in head.by_part(seen).items():
@@ -48,15 +50,17 @@ def explained(classifier: Classifier, features: Features, verdicts: Verdicts) ->
     coverage = np.where(turned_away, 1, (linear_spread + 1e-9) / (whole_spread + 1e-9))
     is_explained = turned_away | (classifier.heads.keys() != {"bart"})
     return [
-        _evidence(parts[row], words[row], coverage[row]) if own else None
+        _evidence(parts[row], words[row], coverage[row], features.memes[row]) if own else None
         for row, own in enumerate(is_explained)
     ]
 
 
-def _evidence(parts: Numbers, words: Mapping[str, float], coverage: float) -> Evidence:
-    text, picture, reasoning = (round(float(own), 3) for own in abs(parts) / (abs(parts).sum() or 1))
+def _evidence(parts: Numbers, words: Mapping[str, float], coverage: float, meme: Meme) -> Evidence:
+    text, picture, reasoning, answers = (round(float(own), 3) for own in abs(parts) / (abs(parts).sum() or 1))
     strongest = [word for word in sorted(words, key=lambda word: -words[word]) if words[word] > 0]
     shares = EvidenceShares(text=text, picture=picture, reasoning=reasoning)
+    if meme.answers:
+        shares["answers"] = answers
     return Evidence(shares, strongest[:WORDS_LISTED], round(float(coverage), 3))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 # It loads the system's C++ library. If usearch's own copy came first, onnxruntime would crash the process.
 import scipy.special  # noqa: F401
+from numpy.typing import ArrayLike
 from usearch.index import Index
 
 from m3h_local.data.groups import identity_marks
@@ -89,9 +90,11 @@ def _joined(features: Features, parts: Parts) -> Floats:
     return np.hstack([features.blocks[block] * used for block, used in zip(EMBEDDINGS, parts, strict=True)])
 
 
-def familiarity(captions: Floats, training: Floats) -> Floats:
+def familiarity(captions: Floats, training: Floats, is_other: ArrayLike = True) -> Floats:
     """Mean cosine to the nearest training captions. Reasoning is left aside: it would judge its writer."""
-    return _mean_of_nearest(captions @ training.T)
+    similarities = captions @ training.T * np.asarray(is_other, dtype=bool)
+    nearest = min(NEAREST, similarities.shape[1])
+    return np.asarray(np.partition(similarities, -nearest, axis=1)[:, -nearest:].mean(axis=1))
 
 
 def familiarity_threshold(features: Features, is_indexed: Indicators, judged: Indicators) -> float:
@@ -99,11 +102,6 @@ def familiarity_threshold(features: Features, is_indexed: Indicators, judged: In
     captions, groups = features.blocks[TEXT_EMBEDDING], np.array([meme.group for meme in features.memes])
     rows = np.flatnonzero(judged & captions.any(axis=1))[-MOST_JUDGED:]
     others = groups[rows, None] != groups[is_indexed]
-    found = _mean_of_nearest(captions[rows] @ captions[is_indexed].T * others)
+    found = familiarity(captions[rows], captions[is_indexed], others)
     # Above 0 even then, so that a meme without text is always flagged.
     return max(1e-6, float(np.quantile(found, VALIDATION_SHARE_FLAGGED)) if len(rows) else 0)
-
-
-def _mean_of_nearest(similarities: Floats) -> Floats:
-    nearest = min(NEAREST, similarities.shape[1])
-    return np.asarray(np.partition(similarities, -nearest, axis=1)[:, -nearest:].mean(axis=1))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from m3h_local.analysis.metrics import f1_scores
+from m3h_local.classifier.answers import AnswerTerm
 from m3h_local.classifier.calibration import Decision, Probabilities
 from m3h_local.classifier.heads import Fitted
 from m3h_local.classifier.source_weights import UNSEEN_SOURCE_WEIGHT, SourceWeights, likeliest_weight
@@ -51,6 +52,7 @@ class Tuner:
     # The training rows come first.
     rows: TrainingSet
     balanced: bool
+    answers: AnswerTerm | None = None
 
     @property
     def multi_label(self) -> bool:
@@ -61,6 +63,17 @@ class Tuner:
         """The views to tune on. Extra ones would let a poor source blunt a good one."""
         has_reasoning = self.rows.validation.own.has_reasoning.any()
         return np.asarray(self.rows.view == "own" if has_reasoning else self.rows.view != "text")
+
+    def weighing(self, answers: AnswerTerm | None, fits: Mapping[str, Fitted[Any]]) -> "Tuner":
+        """One that adds the answers to every blend, with the weight that they earn beside the heads."""
+        if answers is None:
+            return self
+        plain = self.tune(fits, self.usual)
+        own = self.rows.where(judged := plain.judged & (self.rows.view == "own"))
+        outputs, size = own.labels.outputs, len(self.rows.own)
+        return replace(
+            self, answers=answers.fitted(plain.blended[judged], own.memes, own.truth, outputs, size)
+        )
 
     def tune_blend(self, fits: Mapping[str, Fitted[Any]], name: str) -> tuple[Tuned, Validation]:
         """Each head is tuned alone too, for its own score."""
@@ -93,6 +106,8 @@ class Tuner:
             decision = decision.model_copy(update={"weights": dict.fromkeys(fits, 1.0)})
         blended, judged = np.zeros(rows.truth.shape), validates | is_pooled
         blended[validates], blended[~validates] = decision.blend(logits), next(iter(lent.values()), 0)
+        if self.answers:
+            blended += self.answers.shifts(blended, rows.memes, rows.labels.outputs)
         decision = decision.tuned(blended[judged & views], rows.truth[judged & views], balanced=self.balanced)
         for name, fit in fits.items():
             if fit.prior_bias is not None:

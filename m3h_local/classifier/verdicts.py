@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logit
 
 from m3h_local.analysis.metrics import Numbers
 from m3h_local.classifier.calibration import Decision, Logits
@@ -41,6 +42,9 @@ class Verdicts:
     is_turned_away: Indicators
     views: Sequence[ViewLogits] = ()
     failures: Mapping[int, RowError] = field(default_factory=dict)
+    # What the answers added to each of the heads' outputs, and to the gate's log-odds.
+    answer_shifts: Numbers = field(default_factory=lambda: np.zeros((0, 0)))
+    answer_rise: Numbers = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def of(
@@ -65,6 +69,13 @@ class Verdicts:
         return cls(
             scores, np.where(is_passed, chosen, is_none), cutoffs, relevance, chosen_outputs, gate < 0.5
         )
+
+    def margins(self, multi_label: bool) -> Numbers:
+        """In log-odds, how far each meme is from getting other labels."""
+        scores, cutoffs = (own.clip(1e-6, 1 - 1e-6) for own in (self.scores, self.cutoffs))
+        if multi_label:
+            return np.asarray(np.abs(logit(scores) - logit(cutoffs)).min(axis=1))
+        return np.asarray(np.log((scores * self.chosen).max(axis=1) / (scores * ~self.chosen).max(axis=1)))
 
 
 def widened(columns: NDArray[Any], width: int) -> NDArray[Any]:

@@ -57,6 +57,12 @@ def compare(
     _print_scores(result)
     for name, difference in result.differences.items():
         print(f"{difference.verdict.capitalize()}. {difference.explain(name, margin)}")
+    for name, gain in result.gains.items():
+        if name not in result.sources:
+            low, high = (f"{100 * end:+.1f}" for end in gain.interval)
+            print(
+                f"The answers change the macro-F1 of {gain.against} by {100 * gain.macro_f1:+.1f} points ({low} to {high})."
+            )
     print(f"Wrote comparison.html, comparison.json and ratings.html to {out}.")
 
 
@@ -71,9 +77,9 @@ def _named(flag: str, assignments: list[str], reading: options.DataFlags) -> dic
 
 
 def _print_scores(result: "m3h_local.Comparison") -> None:
-    width = max(10, *map(len, result.scores))
+    width, tested = max(10, *map(len, result.scores)), next(iter(result.matrix.values()))
     print(f"Macro-F1 on {count(result.n, 'row')}, by {result.protocol}. Brackets hold 95% intervals.\n")
-    print(f"{'trained on':{width}}{'':20}  tested on" + "".join(f"  {name:>5}" for name in result.scores))
+    print(f"{'trained on':{width}}{'':20}  tested on" + "".join(f"  {name:>5}" for name in tested))
     for name, score in result.scores.items():
         low, high = result.intervals[name]
         own = f"{100 * score:.1f} [{100 * low:.1f}, {100 * high:.1f}]"

@@ -22,11 +22,14 @@ from m3h_local.tasks import fold
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # A column that only our own output has.
 PREDICTION_MARK = "unfamiliar"
-# Each field's type, without None. Every format's cells follow from it.
-FIELD_TYPES: dict[str, Any] = {
-    name: get_args(kind)[0] if NoneType in get_args(kind) else kind
-    for name, kind in get_type_hints(Prediction).items()
-}
+
+
+def _without_none(kind: Any) -> Any:
+    return get_args(kind)[0] if NoneType in get_args(kind) else kind
+
+
+# Each field's type. Every format's cells follow from it.
+FIELD_TYPES = {name: _without_none(kind) for name, kind in get_type_hints(Prediction).items()}
 
 
 def check_output_file(path: Path, data: object) -> None:
@@ -99,11 +102,12 @@ def _write_parquet(path: Path, predictions: Sequence[Prediction], labels: Sequen
 
 def _arrow_type(kind: Any, labels: Sequence[str]) -> Any:
     """A dict has a value for each label."""
+    kind = _without_none(kind)
     if get_origin(kind) is list:
         return pyarrow.list_(_arrow_type(get_args(kind)[0], labels))
     if get_origin(kind) is dict:
         return pyarrow.struct(dict.fromkeys(labels, _arrow_type(get_args(kind)[1], labels)))
-    if members := getattr(kind, "__annotations__", None):
+    if members := get_type_hints(kind) if isinstance(kind, type) else None:
         return pyarrow.struct({name: _arrow_type(own, labels) for name, own in members.items()})
     return {bool: pyarrow.bool_(), float: pyarrow.float64()}.get(kind, pyarrow.string())
 

@@ -10,6 +10,7 @@ from m3h_local.data.loaded import Data, Source
 from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, ModelUnavailableError, suggestion
 from m3h_local.experiments import paper
+from m3h_local.experiments.answers import CorpusAnswers
 from m3h_local.experiments.arms import Arm, backbone_arms, component_arms
 from m3h_local.experiments.corpus import Corpus, NotRun
 from m3h_local.experiments.results import Ablation, AblationRow, Measurement, would_lose
@@ -57,6 +58,10 @@ def ablate(
     corpora: dict[str | None, Corpus] = {None: corpus}
     for name in names:
         corpora[name] = corpus.with_reasoning(name, [t for own, t in sources if own == name], task, settings)
+    # Every meme is reasoned about, whatever the default for predicting is.
+    settings = settings.updated(
+        {} if "reason_for" in settings.chosen else {"reason_for": "all"}, chosen=False
+    )
     recipe, rows_read = settings.portable(), [[meme.id, meme.labels] for meme in corpus.memes]
 
     def requests_over(keys: Collection[str]) -> list[str]:
@@ -82,11 +87,13 @@ def ablate(
     groups = corpus.scored_groups(settings)
     # A row reads what its name says, and no less.
     as_named = settings.updated({"training.any_source": False, "picture.model": "", "retrieval.index": True})
+    answers = CorpusAnswers.of(corpus, task, settings) if any(arm.asks for arm in arms) else None
+    arms = [arm for arm in arms if answers or only or not arm.asks]
     rows, measured = [], dict[str | None, Measurement]()
     for arm in arms:
         row = _blank_row(arm, task)
         try:
-            trial = Trial(arm, corpora[arm.source], task, as_named)
+            trial = Trial(arm, corpora[arm.source], task, as_named, answers)
             own = measured[arm.name] = Measurement.of(
                 truth, [trial.predicted(n, folds) for n in numbers], groups
             )

@@ -1,7 +1,7 @@
 """The rows of the paper's two tables."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from m3h_local.experiments import paper
@@ -11,6 +11,7 @@ from m3h_local.stages.features.blocks import BOTH, NEITHER, REASONING, TEXT, Par
 NO_RETRIEVAL = {"retrieval.examples": 0, "retrieval.votes": 0}
 # For a row with retrieval, where the settings have none.
 EXAMPLES, VOTES = 2, 10
+ANSWERS = "+answers"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,13 @@ class Arm:
     against: str | None = None
     # Whether it runs however many rows lack reasoning.
     allows_gaps: bool = False
+    # Whether it adds the reasoner's answers to the codebook's questions.
+    asks: bool = False
+
+    def with_answers(self) -> "Arm":
+        reads, colon, model = self.name.partition(": ")
+        name = f"{reads}{ANSWERS}{colon}{model}"
+        return replace(self, name=name, reported=None, against=self.name, asks=True)
 
 
 def component_arms(settings: Settings) -> list[Arm]:
@@ -46,7 +54,7 @@ def component_arms(settings: Settings) -> list[Arm]:
         for by in choices:
             name = _name(reads, by)
             arms.append(Arm(name, reads, retrieval, paper.COMPONENTS[name], by, against=plain))
-    return arms
+    return arms + [arm.with_answers() for arm in arms if arm.reads.text and arm.searches_by == NEITHER]
 
 
 def backbone_arms(models: Sequence[str], sources: Sequence[str | None], image_model: str) -> list[Arm]:
@@ -71,7 +79,8 @@ def backbone_arms(models: Sequence[str], sources: Sequence[str | None], image_mo
             for model in titles
         ]
     linear = NO_RETRIEVAL | {"classifier.head": "linear", "encoder.model": "", "picture.model": image_model}
-    return [*arms, Arm(paper.PICTURE_ROW, TEXT, linear, paper.YADAV, sees_picture=True)]
+    asking = [arm.with_answers() for arm in arms[:: len(titles)]]  # For the first classifier alone.
+    return [*arms, Arm(paper.PICTURE_ROW, TEXT, linear, paper.YADAV, sees_picture=True), *asking]
 
 
 def _name(reads: Parts, searches_by: Parts) -> str:

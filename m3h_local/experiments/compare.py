@@ -11,7 +11,8 @@ from m3h_local.data.labels import label_counts
 from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, suggestion
 from m3h_local.experiments.ablate import seed_numbers
-from m3h_local.experiments.arms import Arm
+from m3h_local.experiments.answers import CorpusAnswers
+from m3h_local.experiments.arms import ANSWERS, Arm
 from m3h_local.experiments.joining import NONE, Tables, join
 from m3h_local.experiments.results import Measurement, would_lose
 from m3h_local.experiments.trials import Trial
@@ -57,7 +58,7 @@ def compare(
     splits = {"training": sources, **({"test": {name: test[name] for name in names}} if test else {})}
     corpora = join(splits, text_from, task, settings)
     plain = corpora[NONE]
-    task = plain.labels(task).scored
+    given_task, task = task, plain.labels(task).scored
     content = {
         name: [[m.id, m.labels, m.ocr_text, m.sections] for m in own.memes] for name, own in corpora.items()
     }
@@ -76,6 +77,12 @@ def compare(
     differences = {
         n: Judgement.of(measured[n].minus(measured[first], first), margin, len(truth)) for n in others
     }
+    gains = {name: measured[name].minus(measured[NONE], NONE) for name in names}
+    if answers := CorpusAnswers.of(plain, given_task, settings):
+        for name, corpus in corpora.items():
+            asking = Trial(arm := _arm(name).with_answers(), corpus, task, settings, answers)
+            measured[arm.name] = Measurement.of(truth, [asking.predicted(n, folds) for n in numbers], groups)
+            gains[arm.name] = measured[arm.name].minus(measured[name], name)
     protocol = plain.protocol(task, folds)
     sides = names if len(names) > 1 else [first, NONE]
     result = Comparison(
@@ -85,7 +92,7 @@ def compare(
         margin=margin,
         intervals={name: metrics.interval(own.draws) for name, own in measured.items()},
         differences=differences,
-        gains={name: measured[name].minus(measured[NONE], NONE) for name in names},
+        gains=gains,
         matrix={name: {on: _macro_f1(truth, own) for on, own in predicted[name].items()} for name in names},
         sources={name: Profile.of(corpora[name].memes, task, topic) for name in names},
         labels=label_counts(plain.memes, task),
@@ -141,6 +148,8 @@ def _disagreements(
 def _check_names(names: Sequence[str], test: Tables | None, text_from: str | None) -> None:
     if not names or NONE in names:
         raise M3HError(f"Give each source as --source NAME=DATA. The arm '{NONE}' is added for you.")
+    if any(name.endswith(ANSWERS) for name in names):
+        raise M3HError(f"The arms that end in '{ANSWERS}' are added for you. Give the source another name.")
     if test and set(test) != set(names):
         raise M3HError(f"--test names {', '.join(test)}. Give it once for each of {', '.join(names)}.")
     if text_from and text_from not in names:

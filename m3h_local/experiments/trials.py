@@ -11,8 +11,9 @@ from m3h_local.classifier.classifier import Classifier
 from m3h_local.classifier.ridge.learner import LinearLearner
 from m3h_local.classifier.training_set import TrainingSet
 from m3h_local.errors import M3HError
+from m3h_local.experiments.answers import CorpusAnswers
 from m3h_local.experiments.arms import Arm
-from m3h_local.experiments.corpus import Corpus, Partition
+from m3h_local.experiments.corpus import Corpus, NotRun, Partition
 from m3h_local.files import digest
 from m3h_local.notices import log, some
 from m3h_local.records import Indicators
@@ -32,11 +33,18 @@ TRIAL_VERSION = 3
 class Trial:
     """Building one finds its models, and raises if one cannot be had or the memes lack what it reads."""
 
-    def __init__(self, arm: Arm, corpus: Corpus, task: Task, settings: Settings) -> None:
+    def __init__(
+        self, arm: Arm, corpus: Corpus, task: Task, settings: Settings, answers: CorpusAnswers | None = None
+    ) -> None:
         self.arm, self.corpus, self.labels = arm, corpus, corpus.labels(task)
         self.task = self.labels.scored
         self.settings = settings.updated(arm.overrides)
         self.memes = [arm.reads.of(meme) for meme in corpus.memes]
+        self.term = answers.term if answers and arm.asks else None
+        if arm.asks:
+            if not answers:
+                raise NotRun("the reasoner's answers are turned off, or the memes have no pictures")
+            self.memes = answers.added_to(self.memes)
         if arm.reads.reasoning and not arm.allows_gaps:
             corpus.require("reasoning", [any(meme.sections) for meme in self.memes])
         if arm.sees_picture:
@@ -90,6 +98,8 @@ class Trial:
             recipe["weighing"] = [self.arm.source, *weighing]
         recipe |= {key: own for key, own in quantization_in_use(self.settings).items() if own != "none"}
         recipe["fixed_penalty"] = self.linear.fixed_penalty
+        if self.term:
+            recipe["answers"] = [self.term.model_dump(), [meme.answers for meme in self.memes]]
         rows = [[m.id, m.labels, m.group, m.image_hash, m.ocr_text, m.sections] for m in self.memes]
         revisions, precision = list(self.revisions.values()), choose_hardware(self.settings).precision
         return digest(
@@ -114,7 +124,9 @@ class Trial:
         rows = replace(
             TrainingSet.of(self.labels, features, len(partition.training)), is_held_out=partition.is_held_out
         )
-        classifier = Classifier.fit(rows, settings, self.linear, bart, self.arm.searches_by)
+        classifier = Classifier.fit(
+            rows, settings, self.linear, bart, self.arm.searches_by, answers=self.term
+        )
         verdicts = [classifier.predict(other._features.take(partition.scored)) for other in others]
         _stop_at_failure([str(failure) for own in verdicts for failure in own.failures.values()])
         return [own.chosen for own in verdicts]

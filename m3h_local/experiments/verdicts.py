@@ -101,7 +101,8 @@ class Comparison:
     verdict: Conclusion
     margin: float
     intervals: dict[str, metrics.Interval]
-    # Every other arm against the first source, and every source against none.
+    # Every other arm against the first source, and every source against none. An arm such as
+    # "none+answers" is only among the gains, against itself without the answers.
     differences: dict[str, Judgement]
     gains: dict[str, Difference]
     # The source trained on, then the source tested on.

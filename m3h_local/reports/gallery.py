@@ -132,6 +132,7 @@ def _row(row: Prediction, task: Task, numbers: Mapping[tuple[str, ...], int]) ->
         "sections": sections,
         "sources": [row.ocr_source, row.reasoning_source],
         "evidence": row.evidence and asdict(row.evidence),
+        "answers": [[label, own] for label, own in (row.answers or {}).items() if own is not None],
         "weight": row.reasoning_weight,
         "near": [[numbers[near.id, *near.labels], round(near.similarity, 2)] for near in row.neighbors],
         "blurred": is_blurred(row),

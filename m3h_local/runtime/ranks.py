@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Done = TypeVar("Done")
 # Adds to the named counter and returns its new value.
 Add = Callable[[str, int], int]
 # A rank may wait longer than the default 30 minutes: for a download, or another process's training.
@@ -58,6 +59,26 @@ class Ranks:
         if isinstance(outcome := self.gather(outcome)[0], M3HError):
             raise outcome
         return cast(Result, outcome)
+
+    def lead(
+        self, work: Callable[[Callable[[Item], Done]], Result], together: Callable[[Item], Done]
+    ) -> Result | None:
+        """The first rank works, and has all the ranks do `together` whenever it calls its argument.
+
+        The others get None, or its error.
+        """
+        results = []
+
+        def hand_out(job: Item) -> Done:
+            self.gather([job])
+            return together(job)
+
+        if self.is_first:
+            self.from_first(lambda: results.append(work(hand_out)))
+            return results[0]
+        while job := self.from_first(list[Item]):
+            together(job[0])
+        return None
 
     def share(self, items: Sequence[Item], work: Callable[[list[Item]], Sequence[Result]]) -> list[Result]:
         """Each rank works on an equal part of the items, and all get every result in input order."""

@@ -15,6 +15,7 @@ from m3h_local.runtime.models.store import StoredModel
 from m3h_local.runtime.pool import ModelPool
 from m3h_local.runtime.ranks import ALONE, Ranks
 from m3h_local.settings import Settings
+from m3h_local.stages.answers.stage import Answering
 from m3h_local.stages.cache.chunks import in_chunks
 from m3h_local.stages.features.blocks import Features
 from m3h_local.stages.features.extractor import Extractor
@@ -39,7 +40,7 @@ class Pipeline:
     ) -> None:
         self.settings, self.pool, self._keep_reasoner = settings, pool or ModelPool(), keep_reasoner
         vision = VisionModel(settings, self.pool)
-        self.ocr, self.reasoning = Ocr(vision), Reasoning(vision)
+        self.ocr, self.reasoning, self.answering = Ocr(vision), Reasoning(vision), Answering(vision)
         # In order. OCR comes first also because transcribing settles the precision of the reasoner's model.
         self.stages: list[Stage[Any]] = [self.ocr, self.reasoning]
         # Those whose models have been found, and those that wait for `find_models`.
@@ -83,8 +84,7 @@ class Pipeline:
         settings = self.settings
         engine = "none" if text_only else settings.reasoner.engine
         memes = as_supplied(memes, engine, settings.redo if redo else ())
-        asked = [stage for stage in self.stages if not (text_only and stage is self.reasoning)]
-        if stages := [stage for stage in asked if any(map(stage.inputs, memes))]:
+        if stages := self._needed(memes, text_only):
             with self._lock:
                 memes = self._run(stages, memes, ranks)
         memes = [meme if meme.image_hash else checked_for_words(meme) for meme in memes]
@@ -103,9 +103,19 @@ class Pipeline:
                 features = Features(more.memes, {**features.blocks, **more.blocks})
         return features
 
-    def finished(self, memes: Sequence[Meme]) -> list[bool]:
+    def answered(self, memes: Sequence[Meme], ranks: Ranks = ALONE) -> list[Meme]:
+        """With the answers to their open questions. The reasoner stays loaded, since more may follow."""
+        with self._lock:
+            self.answering.prepare(memes, ranks)
+            return Loop([self.answering], FEWEST_PICTURES, FEWEST_PICTURES).run(memes, ranks)
+
+    def free_reasoner(self) -> None:
+        if not self._keep_reasoner:
+            self.pool.release("reasoner", "comet")
+
+    def finished(self, memes: Sequence[Meme], *, text_only: bool = False) -> list[bool]:
         """Whether each meme's slow work is cached: its reading if it needs any, else its features."""
-        stages = [stage for stage in self.stages if any(map(stage.inputs, memes))]
+        stages = self._needed(memes, text_only)
         for stage in stages:
             stage.prepare((), ALONE)
         finished = []
@@ -114,6 +124,10 @@ class Pipeline:
             supplied = iter(look_up(self.extractors, list(filterfalse(self.needs_model, part))))
             finished += [isinstance(next(read if self.needs_model(m) else supplied), Meme) for m in part]
         return finished
+
+    def _needed(self, memes: Sequence[Meme], text_only: bool) -> list[Stage[Any]]:
+        asked = [stage for stage in self.stages if not (text_only and stage is self.reasoning)]
+        return [stage for stage in asked if any(map(stage.inputs, memes))]
 
     def _run(self, stages: Sequence[Stage[Any]], memes: Sequence[Meme], ranks: Ranks) -> list[Meme]:
         for stage in stages:
@@ -128,8 +142,7 @@ class Pipeline:
         try:
             return Loop(stages, window, batch, later, reads_ahead).run(memes, ranks)
         finally:
-            if not self._keep_reasoner:
-                self.pool.release("reasoner", "comet")
+            self.free_reasoner()
 
 
 def _can_be_had(extractor: Extractor) -> bool:

@@ -7,9 +7,11 @@ from itertools import compress
 
 import numpy as np
 
+from m3h_local.api.asking.questioner import Questioner
 from m3h_local.api.basis import classifier_of, settings_for_definitions
 from m3h_local.api.codebook import Codebook
 from m3h_local.api.prediction import triage
+from m3h_local.api.prediction.answering import Answered, answered
 from m3h_local.api.prediction.checks import features_for, model_notices, source_notices
 from m3h_local.api.prediction.rows import outcomes, prediction
 from m3h_local.api.prediction.screen import Screen
@@ -49,33 +51,57 @@ class Predictor:
         if self._stored and self._stored.basis == "definitions":
             log.warning(BY_DEFINITIONS)
 
-    def predict(self, memes: Sequence[Meme], ranks: Ranks = ALONE) -> tuple[list[Prediction], Run | None]:
+    def predict(
+        self, memes: Sequence[Meme], ranks: Ranks = ALONE, *, waits: bool = True
+    ) -> tuple[list[Prediction], Run | None]:
         """One prediction for each meme, in order, and the run that made them.
 
-        Ranks share OCR and reasoning. The first does the rest, and the others get nothing.
+        Ranks share OCR, answers and reasoning. The first does the rest, and the others get nothing.
+        Unless it `waits`, it goes without the answers and the selected reasoning that are not cached.
         """
         settings, pipeline = self.settings, self.pipeline
-        given = self._checked(memes, ranks)
-        is_selective = settings.reasoner.engine != "none" and settings.reason_for != "all"
-        read, classifier = pipeline.read(given, ranks, text_only=is_selective, quiet=is_selective), None
-        if ranks.is_first:
-            read = grouped(read, settings.cache)
-            classifier = self._classifier(read)
+        given, is_selective = self._checked(memes, ranks), self.is_selective(memes)
+        questioner = Questioner(self.labels.outputs, pipeline, waits=waits)
+        stored = self._stored and questioner.checked(self._stored, memes)
+        if not stored:
+            ranks.from_first(lambda: questioner.is_ready_for(memes))  # A missing model fails now.
+        read = pipeline.read(given, ranks, text_only=is_selective, quiet=is_selective)
+
+        def with_answers() -> Answered:
+            collection = grouped(read, settings.cache)
+            return answered(questioner, stored or self._classifier(collection), self._run, collection)
+
+        found = questioner.led(ranks, with_answers)
+        read, classifier = (found.memes, found.classifier) if found else (read, None)
         if is_selective:
-            read = Triage(pipeline, ranks, self._run, classifier).reasoned(given, read)
-        if classifier is None:
+            read = Triage(pipeline, ranks, self._run, classifier).reasoned(given, read, waits=waits)
+        pipeline.free_reasoner()
+        if not (found and classifier):
             return [], None
         run = self._run or run_of(classifier, settings, pipeline.models)
         predictions, progress = list[Prediction](), Progress("Classified", len(read))
         for part in in_chunks(read):
             features = features_for(classifier, self._run, pipeline, part)
             verdicts = classifier.predict(features, settings.retrieval.neighbors)
-            found = outcomes(classifier, part, features, verdicts, settings.retrieval.neighbors)
-            for meme, outcome, flag in zip(part, found, self._screen.flags(part, features), strict=True):
-                known = run.training_labels(meme)
-                predictions.append(prediction(meme, **outcome, sensitive=flag, training_labels=known))
+            decided = outcomes(classifier, part, features, verdicts, settings.retrieval.neighbors)
+            for meme, outcome, flag in zip(part, decided, self._screen.flags(part, features), strict=True):
+                outcome |= {
+                    "training_labels": run.training_labels(meme),
+                    "answers": found.probabilities(meme),
+                }
+                predictions.append(prediction(meme, **outcome, sensitive=flag))
             progress.report(len(predictions))
         return predictions, run
+
+    def is_selective(self, memes: Sequence[Meme]) -> bool:
+        """Whether the memes are labelled first, to choose those that are worth reasoning about."""
+        settings = self.settings
+        if settings.reasoner.engine == "none" or settings.reason_for == "all":
+            return False
+        return "reason_for" in settings.chosen or (
+            self.labels.can_say_none
+            and any(map(self.pipeline.reasoning.inputs, self.pipeline.as_supplied(memes)))
+        )
 
     def features(self, memes: Sequence[Meme], *, text_only: bool) -> Features:
         self.pipeline.find_models(memes)
@@ -83,13 +109,16 @@ class Predictor:
         return features_for(self._classifier(), self._run, self.pipeline, read)
 
     def finished(self, memes: Sequence[Meme]) -> list[Meme]:
-        """The memes whose slow work is cached: OCR and reasoning if they need those, else every stage."""
+        """The memes whose slow work is cached: OCR and reasoning if they need those, else every stage.
+
+        Where only some memes are reasoned about, waiting for those would leave mostly the irrelevant ones.
+        """
         classifier, supplied = self._classifier(), self.pipeline.as_supplied(memes)
         self.pipeline.find_models(memes)
         textual = [row for row, meme in enumerate(supplied) if not self.pipeline.needs_model(meme)]
         for row in textual:
             supplied[row] = classifier.view_of(supplied[row])
-        is_done = np.array(self.pipeline.finished(supplied))
+        is_done = np.array(self.pipeline.finished(supplied, text_only=self.is_selective(memes)))
         if self._run and self._run.bart_files:
             looking_up = classifier_of(self._run, self.pipeline, only_looks_up=True)
             for rows in in_chunks([row for row in textual if is_done[row]]):
@@ -111,7 +140,6 @@ class Predictor:
         supplied = pipeline.as_supplied(memes)
         supplied = attributed(supplied, run.styles) if run and run.styles else supplied
         pipeline.find_models(memes, ranks)
-        waiting = list(filter(pipeline.reasoning.inputs, supplied))
         usable = (m for m in supplied if not m.error and (m.ocr_text or m.image or any(m.sections)))
         sources = {
             pipeline.reasoning.reasoner.source
@@ -122,16 +150,8 @@ class Predictor:
         if run and self._stored:
             for notice in (*model_notices(run, pipeline.models), *source_notices(self._stored, sources)):
                 self._warn_once(notice)
-        if (
-            settings.reason_for == "relevant"
-            and settings.reasoner.engine != "none"
-            and not self.labels.can_say_none
-        ):
+        if settings.reason_for == "relevant" and self.is_selective(memes) and not self.labels.can_say_none:
             self._warn_once(triage.ALL_ARE_RELEVANT)
-        if len(waiting) >= triage.LONG_JOB and not ("reason_for" in settings.chosen or settings.redo):
-            Triage(pipeline, ranks, run, self._classifier() if ranks.is_first else None).announce_savings(
-                waiting
-            )
         return [
             replace(m, reasoning_source=own.reasoning_source) for m, own in zip(memes, supplied, strict=True)
         ]

@@ -18,7 +18,7 @@ from m3h_local.stages.features.blocks import Features
 _SHARED = {
     own.name: NoneType in get_args(own.type)
     for own in fields(Prediction)
-    if own.name in Meme.__dataclass_fields__ and own.name not in ("labels", "error")
+    if own.name in Meme.__dataclass_fields__ and own.name not in ("labels", "error", "answers")
 }
 _FAILED = {"status": "error", "unfamiliar": None}
 

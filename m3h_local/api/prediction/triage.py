@@ -1,14 +1,11 @@
 """Chooses the memes that are worth the reasoner's time, by what their text and picture alone say."""
 
-import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
-from scipy.special import logit
 
-from m3h_local.analysis.metrics import Numbers
 from m3h_local.api.prediction.checks import features_for
 from m3h_local.classifier.classifier import Classifier
 from m3h_local.classifier.run.store import Run
@@ -23,7 +20,6 @@ from m3h_local.stages.pipeline import Pipeline
 SKIPPED = "skipped"
 # Below this relevance, and beyond this margin in log-odds, reasoning seldom changes the label.
 LEAST_RELEVANCE, WIDEST_MARGIN = 0.2, 1.2
-LONG_JOB, SAMPLE_SIZE = 300, 100
 ALL_ARE_RELEVANT = (
     "This run cannot say none, so --reason-for relevant skips no meme. Pass --reason-for unsure, or train "
     "with --background."
@@ -39,28 +35,24 @@ class Triage:
     run: Run | None
     classifier: Classifier | None
 
-    def reasoned(self, memes: Sequence[Meme], read: Sequence[Meme]) -> list[Meme]:
-        """What a table supplies for the other rows is left aside too, so that both give the same labels."""
-        rows = self.ranks.from_first(lambda: self._chosen(read, self.pipeline.settings.reason_for))
+    def reasoned(self, memes: Sequence[Meme], read: Sequence[Meme], *, waits: bool = True) -> list[Meme]:
+        """Unless it `waits`, a chosen meme whose reasoning is not cached goes without."""
+        pipeline, settings = self.pipeline, self.pipeline.settings
+        supplied = pipeline.as_supplied(memes)
+        rows = self.ranks.from_first(lambda: self._chosen(read, settings.reason_for))
+        # Supplied reasoning costs nothing. It is left aside only on request, to show what skipping would do.
+        if "reason_for" not in settings.chosen:
+            rows = sorted(
+                {*rows, *(row for row, m in enumerate(supplied) if not pipeline.reasoning.inputs(m))}
+            )
         log.info(f"Reasoning about {len(rows):,} of {count(len(memes), 'meme')}.")
-        completed = self.pipeline.read([memes[row] for row in rows], self.ranks) if rows else []
-        chosen = {
-            row: replace(meme, group=read[row].group) for row, meme in zip(rows, completed, strict=True)
-        }
+        chosen = {row: read[row] for row in rows}
+        if not waits:
+            rows = list(compress(rows, pipeline.finished([supplied[row] for row in rows])))
+        completed = pipeline.read([memes[row] for row in rows], self.ranks) if rows else []
+        for row, meme in zip(rows, completed, strict=True):
+            chosen[row] = replace(meme, group=read[row].group, answers=read[row].answers)
         return [chosen.get(row) or replace(meme, reasoning_source=SKIPPED) for row, meme in enumerate(read)]
-
-    def announce_savings(self, waiting: Sequence[Meme]) -> None:
-        """Before a long job, from a sample whose text would have been read anyway."""
-        sample = random.Random(0).sample(waiting, SAMPLE_SIZE)
-        sample = self.pipeline.read(sample, self.ranks, text_only=True, quiet=True)
-        if self.ranks.is_first:
-            relevant, unsure = (
-                1 - len(self._chosen(sample, own)) / len(sample) for own in ("relevant", "unsure")
-            )
-            log.info(
-                f"Reasoning about {len(waiting):,} memes takes most of the time. By a sample, --reason-for "
-                f"relevant would skip {relevant:.0%} of them, and --reason-for unsure {unsure:.0%}."
-            )
 
     def _chosen(self, read: Sequence[Meme], reason_for: str) -> list[int]:
         assert self.classifier
@@ -80,15 +72,6 @@ def worth_reasoning(classifier: Classifier, verdicts: Verdicts, reason_for: str)
     has_own_none = bool(labels.outputs.catch_all) or labels.task.multi_label
     may_give_way = ~(verdicts.relevance < LEAST_RELEVANCE) & has_own_none
     may_change = (is_labelled | may_give_way) & bool(classifier.reasoning_sources)
-    is_close = _margins(verdicts, labels.task.multi_label) < WIDEST_MARGIN
+    is_close = verdicts.margins(labels.task.multi_label) < WIDEST_MARGIN
     worth = is_labelled | may_change if reason_for == "relevant" else may_change & is_close
     return np.asarray(worth | np.isin(np.arange(len(worth)), list(verdicts.failures)))
-
-
-def _margins(verdicts: Verdicts, multi_label: bool) -> Numbers:
-    scores, cutoffs = (own.clip(1e-6, 1 - 1e-6) for own in (verdicts.scores, verdicts.cutoffs))
-    if multi_label:
-        return np.asarray(np.abs(logit(scores) - logit(cutoffs)).min(axis=1))
-    return np.asarray(
-        np.log((scores * verdicts.chosen).max(axis=1) / (scores * ~verdicts.chosen).max(axis=1))
-    )

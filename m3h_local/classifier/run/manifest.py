@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, JsonValue, model_validator
 
+from m3h_local.classifier.answers import AnswerTerm
 from m3h_local.classifier.bart.training.history import BartFit
 from m3h_local.classifier.calibration import Decision
 from m3h_local.classifier.source_weights import SourceWeights
@@ -13,7 +14,7 @@ from m3h_local.stages.features.registry import optional_roles
 from m3h_local.tasks import Task
 
 KIND = "m3h-run"
-VERSION = 5
+VERSION = 6
 LIBRARIES = (
     "m3h", "torch", "transformers", "peft", "deepspeed", "datasets", "sentence-transformers", "usearch",
     "scikit-learn", "numpy",
@@ -71,6 +72,8 @@ class RunManifest(BaseModel):
     chosen_settings: list[str] = []
     # If the labelling page saved the run, the path from it to that page's file of decisions.
     decisions: str = ""
+    # Since version 6: what the reasoner's answers add, if it was asked.
+    answers: AnswerTerm | None = None
 
     @model_validator(mode="after")
     def _names_its_own_models(self) -> Self:

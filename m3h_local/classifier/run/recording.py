@@ -32,6 +32,7 @@ def run_of(classifier: Classifier, settings: Settings, models: Mapping[str, Stor
         reasoning_sources=list(classifier.reasoning_sources),
         decision=classifier.decision,
         weighing=classifier.weighing,
+        answers=classifier.answers,
         familiarity_threshold=classifier.familiarity_threshold,
         adapted_to=definitions.adapted_to if definitions else 0,
         bart=getattr(bart, "record", None),

@@ -15,6 +15,7 @@ from safetensors import SafetensorError
 from m3h_local.classifier.classifier import Classifier
 from m3h_local.classifier.definitions.head import FILE as DEFINITIONS_FILE
 from m3h_local.classifier.definitions.head import DefinitionsHead
+from m3h_local.classifier.gate import Gate
 from m3h_local.classifier.heads import Head
 from m3h_local.classifier.retrieval import Retriever
 from m3h_local.classifier.ridge.head import KernelRidgeHead
@@ -120,7 +121,7 @@ class Run:
             (draft / "views.json").write_text(json.dumps(self.viewed.as_json()), encoding="utf-8")
             others = {"linear-text": classifier.text_heads.get("linear"), "gate": classifier.gate}
             for name, head in {**classifier.heads, **others}.items():
-                if isinstance(head, KernelRidgeHead | DefinitionsHead):
+                if isinstance(head, KernelRidgeHead | DefinitionsHead | Gate):
                     head.save(draft if name == "definitions" else draft / name)
             if self.bart_files:
                 self._write_bart(draft / "bart")
@@ -206,6 +207,9 @@ def _read_classifier(folder: Path, manifest: RunManifest) -> Classifier:
         manifest.reasoning_sources,
         manifest.weighing,
         text_heads,
-        gate=KernelRidgeHead.load(folder / "gate") if "background" in manifest.data else None,
+        gate=Gate.load(folder / "gate", has_cues=manifest.format_version > 5)
+        if "background" in manifest.data
+        else None,
+        answers=manifest.answers,
         label_counts=manifest.label_counts,
     )

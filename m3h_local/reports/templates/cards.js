@@ -9,8 +9,20 @@ function reasoning(row) {
     {},
     entries.length ? make("dl", {}, entries) : make("p", { className: "faint" }, "No reasoning."),
     weight && make("p", { className: "faint" }, weight),
+    row.answers.length && answers(row),
     row.evidence && evidence(row.evidence),
     row.near.length && neighbours(row),
+  );
+}
+
+function answers(row) {
+  const listed = [...row.answers].sort(([, a], [, b]) => b - a).map(([label, chance]) => `${label} ${percent(chance)}`);
+  return make(
+    "p",
+    { className: "answers" },
+    make("b", {}, "The reasoner's chance of Yes: "),
+    `${listed.join(", ")}.`,
+    row.evidence && !row.evidence.shares.answers && make("span", { className: "faint" }, " These did not move the label."),
   );
 }
 

@@ -1,5 +1,6 @@
 """Reasoning by a remote model. Each reply is stored as it arrives, so that none is paid for twice."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -7,6 +8,7 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from threading import Lock
+from typing import ClassVar, Generic
 
 from tqdm import tqdm
 
@@ -17,12 +19,13 @@ from m3h_local.notices import count, log
 from m3h_local.records import Meme
 from m3h_local.runtime.ranks import Ranks
 from m3h_local.settings import Settings
-from m3h_local.stages.cache.retry import ModelFault, Outcome
+from m3h_local.stages.cache.retry import Item, ModelFault, Outcome
 from m3h_local.stages.cache.row_store import RowStore
 from m3h_local.stages.reasoning.prompt import TEACHER_PROMPT
 from m3h_local.stages.reasoning.teacher_client import (
     REFUSED,
     Rejected,
+    Reply,
     ServerUnreachable,
     TeacherClient,
     sampling,
@@ -33,69 +36,84 @@ VERSION = 1
 MAX_CONSECUTIVE_FAULTS = 10
 
 
-class Teacher:
-    """It is shown the picture and not the OCR text, so a change of OCR engine costs nothing."""
+class Consultation(ABC, Generic[Item]):
+    """Requests to the teacher, within its limits. Items with the same subject share one."""
+
+    # What the notices call a request.
+    noun: ClassVar[str]
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.address = settings.teacher, server_address(settings.teacher)
         self.source = f"openai:{self.settings.model}"
-        identity = {"model": self.settings.model, "address": self.address, "prompt": TEACHER_PROMPT}
-        self._identity = identity | sampling(self.settings)
         self._store = RowStore(settings.cache / "teacher" / "rows.sqlite", keeps_damaged=True)
         self._outcomes: dict[str, Outcome] = {}
         self._spent, self._lock = Counter[str](), Lock()
 
-    def function(self) -> "Teacher":
-        return self
+    @abstractmethod
+    def _subject(self, item: Item) -> str: ...
 
-    def consult(self, memes: Sequence[Meme], ranks: Ranks) -> None:
-        """Get an outcome for every meme. The first rank asks for all, so the limits hold for a launch."""
-        pictures = {meme.image_hash: meme for meme in memes}
-        self._outcomes = ranks.gather(self._consult(pictures) if ranks.is_first else {})[0]
+    @abstractmethod
+    def _ask(self, client: TeacherClient, item: Item) -> Outcome:
+        """It stores what was paid for."""
 
-    def run(self, items: Sequence[Meme], cache: Path, *, quiet: bool = False) -> list[Outcome]:
-        return [self._outcomes[meme.image_hash] for meme in items]
+    @abstractmethod
+    def _known(self, subjects: Sequence[str]) -> dict[str, Outcome]: ...
 
-    def look_up(self, items: Sequence[Meme], cache: Path) -> list[Outcome]:
-        known = self._known([meme.image_hash for meme in items])
-        return [own if isinstance(own := known.get(meme.image_hash), dict) else Miss() for meme in items]
+    def consult(self, items: Sequence[Item], ranks: Ranks) -> None:
+        """Get an outcome for every item. The first rank asks for all, so the limits hold for a launch."""
+        subjects = {self._subject(item): item for item in items}
+        self._outcomes = ranks.gather(self._consult(subjects) if ranks.is_first else {})[0]
 
-    def _consult(self, pictures: Mapping[str, Meme]) -> dict[str, Outcome]:
-        outcomes = self._known(list(pictures))
-        wanted = [meme for picture, meme in pictures.items() if picture not in outcomes]
-        allowed = wanted[: self.settings.max_requests]
+    def run(self, items: Sequence[Item], cache: Path, *, quiet: bool = False) -> list[Outcome]:
+        return [self._outcomes[self._subject(item)] for item in items]
+
+    def look_up(self, items: Sequence[Item], cache: Path) -> list[Outcome]:
+        known = self._known(subjects := list(map(self._subject, items)))
+        return [own if isinstance(own := known.get(subject), dict) else Miss() for subject in subjects]
+
+    def _consult(self, subjects: Mapping[str, Item]) -> dict[str, Outcome]:
+        outcomes = self._known(list(subjects))
+        wanted = [item for subject, item in subjects.items() if subject not in outcomes]
+        allowed = wanted[: self._room()]
         log.warning(
-            f"{count(len(allowed), 'image')} will leave this machine for {self.settings.model} at "
+            f"{count(len(allowed), self.noun)} will leave this machine for {self.settings.model} at "
             f"{self.address}. The cache has the replies for {len(outcomes):,} more."
         )
         if allowed:
             client = TeacherClient(self.settings)
             try:
                 with client.sdk, closing(self._ask_all(client, allowed, bool(outcomes))) as replies:
-                    outcomes.update(tqdm(replies, "teacher", len(allowed), unit="meme"))
+                    outcomes.update(tqdm(replies, "teacher", len(allowed), unit=self.noun))
             finally:
                 log.warning(
-                    f"The teacher replied for {count(self._spent['replies'], 'image')}, using "
+                    f"The teacher replied for {count(self._spent['replies'], self.noun)}, using "
                     f"{self._spent['prompt']:,} prompt and {self._spent['completion']:,} completion tokens."
                 )
         if unasked := len(wanted) - len(allowed):
             raise M3HError(
-                f"The cap of {count(self.settings.max_requests, 'request')} leaves {count(unasked, 'image')} "
-                "unasked. Repeat the command, or raise teacher.max_requests; the replies so far are cached."
+                f"The cap of {count(self.settings.max_requests, 'request')} leaves "
+                f"{count(unasked, self.noun)} unasked. Repeat the command, or raise teacher.max_requests; "
+                "the replies so far are cached."
             )
         return outcomes
 
+    def _room(self) -> int:
+        return self.settings.max_requests
+
     def _ask_all(
-        self, client: TeacherClient, memes: Sequence[Meme], has_worked: bool
+        self, client: TeacherClient, items: Sequence[Item], has_worked: bool
     ) -> Generator[tuple[str, Outcome], None, None]:
         """One at a time until the server has replied once, so that a bad key costs a single request."""
-        waiting, faults = iter(memes), 0
+        waiting, faults = iter(items), 0
         running: dict[Future[Outcome], str] = {}
         # On an error or an interrupt, leaving the pool waits for the replies under way and stores them.
         with ThreadPoolExecutor(self.settings.concurrency) as pool, closing(client.rate_limit):
             while True:
                 room = (self.settings.concurrency if self._spent["replies"] else 1) - len(running)
-                running |= {pool.submit(self._ask, client, m): m.image_hash for m in islice(waiting, room)}
+                running |= {
+                    pool.submit(self._attempt, client, own): self._subject(own)
+                    for own in islice(waiting, room)
+                }
                 if not running:
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -111,14 +129,32 @@ class Teacher:
                         )
                     yield running.pop(future), outcome
 
-    def _ask(self, client: TeacherClient, meme: Meme) -> Outcome:
+    def _attempt(self, client: TeacherClient, item: Item) -> Outcome:
         try:
-            reply = client.ask(picture_of(meme))
+            return self._ask(client, item)
         except RowError as error:
             return error
+
+    def _paid(self, reply: Reply) -> Reply:
         with self._lock:
             self._spent.update(replies=1, prompt=reply.prompt_tokens, completion=reply.completion_tokens)
-        answer_key, declined_key = self._keys(meme.image_hash)
+        return reply
+
+
+class Teacher(Consultation[Meme]):
+    """It is shown the picture and not the OCR text, so a change of OCR engine costs nothing."""
+
+    noun = "image"
+
+    def function(self) -> "Teacher":
+        return self
+
+    def _subject(self, item: Meme) -> str:
+        return item.image_hash
+
+    def _ask(self, client: TeacherClient, item: Meme) -> Outcome:
+        reply = self._paid(client.ask(picture_of(item)))
+        answer_key, declined_key = self._keys(item.image_hash)
         if reply.declined:
             self._store.put({declined_key: {"declined": reply.declined}})
             return _declined(reply.declined)
@@ -126,8 +162,8 @@ class Teacher:
         cost = {"seconds": f"{reply.seconds:.4g}", "tokens": str(tokens or "")}
         return self._store.put({answer_key: reply.sections._asdict() | cost})[answer_key]
 
-    def _known(self, pictures: Sequence[str]) -> dict[str, Outcome]:
-        keys = {picture: self._keys(picture) for picture in pictures}
+    def _known(self, subjects: Sequence[str]) -> dict[str, Outcome]:
+        keys = {picture: self._keys(picture) for picture in subjects}
         found = self._store.get([key for pair in keys.values() for key in pair])
         known: dict[str, Outcome] = {}
         for picture, (answer_key, declined_key) in keys.items():
@@ -139,7 +175,8 @@ class Teacher:
 
     def _keys(self, picture: str) -> tuple[str, str]:
         """Of an answer, and of a reply without one. Only the second is worth asking again at more length."""
-        asked = ["teacher", VERSION, self._identity]
+        identity = {"model": self.settings.model, "address": self.address, "prompt": TEACHER_PROMPT}
+        asked = ["teacher", VERSION, identity | sampling(self.settings)]
         declined = [picture, "declined", self.settings.max_tokens]
         return digest([*asked, picture]), digest([*asked, declined])
 

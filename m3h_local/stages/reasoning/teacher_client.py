@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,8 @@ from m3h_local.stages.reasoning.sections import is_refusal, names_a_section, par
 OPENAI = "https://api.openai.com/v1"
 # OpenAI looks at no more.
 LONGEST_SIDE = 2048
+# A question's picture costs a single tile.
+QUESTION_SIDE, LIKELIEST_TOKENS = 512, 5
 SPENT = ("insufficient_quota", "billing_not_active", "billing_hard_limit_reached")
 FILTERED = ("content_policy_violation", "content_filter", "moderation_blocked")
 REFUSED = "the teacher refused"
@@ -37,6 +40,11 @@ class Rejected(ModelFault):
     """The server finds fault with the request: with this image, or with all."""
 
 
+class NoLogProbabilities(M3HError):
+    def __init__(self) -> None:
+        super().__init__("The teacher's server gives no log-probabilities.")
+
+
 @dataclass(frozen=True)
 class Reply:
     """What was paid for: sections, or why there are none."""
@@ -46,6 +54,8 @@ class Reply:
     seconds: float
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    # If they were asked for, the likeliest first tokens with their log-probabilities.
+    tokens: Sequence[tuple[str, float]] = ()
 
 
 def server_address(settings: TeacherSettings) -> str:
@@ -89,25 +99,25 @@ class TeacherClient:
 
     def ask(self, image: Image.Image) -> Reply:
         """Raises ModelFault for what may pass or concerns this image, and M3HError for what concerns all."""
-        content = [
-            {"type": "text", "text": TEACHER_PROMPT},
-            {"type": "image_url", "image_url": {"url": data_url(image, LONGEST_SIDE, quality=90)}},
-        ]
-        return self.rate_limit.within(lambda: self._request(content))
+        content = _content(TEACHER_PROMPT, image, LONGEST_SIDE)
+        options = {"max_completion_tokens": self.settings.max_tokens, **sampling(self.settings)}
+        return self.rate_limit.within(lambda: self._request(content, options, self._read))
 
-    def _request(self, content: Any) -> Reply:
+    def first_token(self, prompt: str, image: Image.Image | None) -> Reply:
+        content = _content(prompt, image, QUESTION_SIDE)
+        options = {"max_completion_tokens": 1, "logprobs": True, "top_logprobs": LIKELIEST_TOKENS}
+        return self.rate_limit.within(lambda: self._request(content, options, _read_first_token))
+
+    def _request(self, content: Any, options: dict[str, Any], read: Callable[[Any, float], Reply]) -> Reply:
         import openai
 
         start = time.monotonic()
         # Raised from None throughout: a server may quote the key, and a traceback would show it.
         try:
             completion = self.sdk.chat.completions.create(
-                model=self.settings.model,
-                messages=[{"role": "user", "content": content}],
-                max_completion_tokens=self.settings.max_tokens,
-                **sampling(self.settings),
+                model=self.settings.model, messages=[{"role": "user", "content": content}], **options
             )
-            return self._read(completion, time.monotonic() - start)
+            return read(completion, time.monotonic() - start)
         except openai.APITimeoutError:
             raise ModelFault(f"the teacher did not answer in {self.settings.timeout:g} s") from None
         except openai.APIConnectionError:
@@ -115,12 +125,14 @@ class TeacherClient:
         except openai.APIStatusError as error:
             if error.code in FILTERED:
                 return Reply(Sections(), REFUSED, time.monotonic() - start)
+            if "logprobs" in options and "logprobs" in f"{error.param} {error.body}":
+                raise NoLogProbabilities from None
             raise self._fault(error) from None
         except (ValueError, AttributeError, TypeError, IndexError):
             raise ModelFault(f"{self.address} did not answer with a chat completion") from None
 
     def _read(self, completion: Any, seconds: float) -> Reply:
-        choice, usage = completion.choices[0], completion.usage
+        choice = completion.choices[0]
         text = self._redacted(choice.message.content or "")
         sections = parse_sections(text) if names_a_section(text) else Sections()
         declined = ""
@@ -128,8 +140,7 @@ class TeacherClient:
             declined = REFUSED
         elif not all(sections):
             declined = CUT_SHORT if choice.finish_reason == "length" else OFF_FORMAT
-        tokens = (usage.prompt_tokens or 0, usage.completion_tokens or 0) if usage else ()
-        return Reply(Sections() if declined else sections, declined, seconds, *tokens)
+        return Reply(Sections() if declined else sections, declined, seconds, *_usage(completion))
 
     def _fault(self, error: Any) -> Exception:
         message = error.body.get("message") if isinstance(error.body, dict) else error.body
@@ -167,6 +178,27 @@ class TeacherClient:
         # A short stand-in such as "none" is no secret, and would match ordinary words.
         text = text.replace(self._key, "[key]") if len(self._key) >= 8 else text
         return re.sub(r"\bsk-[\w-]*\*+\w*", "[key]", text)  # OpenAI's way of quoting a part of it.
+
+
+def _content(prompt: str, image: Image.Image | None, side: int) -> list[dict[str, Any]]:
+    pictures = (
+        [{"type": "image_url", "image_url": {"url": data_url(image, side, quality=90)}}] if image else []
+    )
+    return [{"type": "text", "text": prompt}, *pictures]
+
+
+def _read_first_token(completion: Any, seconds: float) -> Reply:
+    choice = completion.choices[0]
+    written = choice.logprobs.content if choice.logprobs else None
+    if not (written or choice.message.refusal or choice.finish_reason == "content_filter"):
+        raise NoLogProbabilities
+    tokens = [(own.token, own.logprob) for own in written[0].top_logprobs] if written else []
+    return Reply(Sections(), "", seconds, *_usage(completion), tokens)
+
+
+def _usage(completion: Any) -> tuple[int, int]:
+    usage = completion.usage
+    return (usage.prompt_tokens or 0, usage.completion_tokens or 0) if usage else (0, 0)
 
 
 def _leave_429_to_us(response: Any) -> None:

@@ -15,7 +15,7 @@ from m3h_local.runtime.pool import ModelPool
 from m3h_local.settings import Settings
 from m3h_local.stages.vlm.architecture import Architecture, full_precision_layers
 from m3h_local.stages.vlm.prompts import Prompter, Question
-from m3h_local.stages.vlm.rules import Decoding, Rules
+from m3h_local.stages.vlm.rules import Decoding, Rules, check_finite
 
 # A rough allowance, as each model has its own needs. A batch that still runs out of memory is halved.
 STOCK_BYTES_A_MEME = 500_000_000
@@ -85,6 +85,17 @@ class VisionModel:
             for answers in written
         ]
 
+    def log_odds_of_yes(
+        self, image: Image.Image | None, context: str, questions: Sequence[Question]
+    ) -> list[float]:
+        """Against No, as the next word after each question's opening. They must all have the same one."""
+        prompter = self.small_prompter
+        with self._under(None):
+            logits = self._next_logits(prompter, image, context, questions).float()
+        check_finite(logits)
+        yes, no = (prompter.first_tokens(questions[0].opening, word) for word in ("Yes", "No"))
+        return list((logits[:, yes].logsumexp(dim=1) - logits[:, no].logsumexp(dim=1)).tolist())
+
     def placed(self, inputs: Any) -> Any:
         return inputs.to(self.model.device, self.model.dtype)
 
@@ -97,6 +108,10 @@ class VisionModel:
     @cached_property
     def prompter(self) -> Prompter:
         return Prompter(self.stored, self.architecture, self.settings.reasoner.tiling)
+
+    @cached_property
+    def small_prompter(self) -> Prompter:
+        return Prompter(self.stored, self.architecture, tiling=False, is_small=True)
 
     @property
     def model(self) -> Any:
@@ -132,17 +147,40 @@ class VisionModel:
         questions: Sequence[Question],
         rules: Rules,
     ) -> Written | None:
-        """None if an answer could pass the end of a sliding window, which the tree decoder does not have."""
         from m3h_local.stages.vlm.tree_decoding import decode_branches, speed_up
 
         forks = [self.prompter.forked(*meme, questions) for meme in zip(images, contexts, strict=True)]
         prompts, branches = [self.placed(inputs) for inputs, _ in forks], forks[0][1]
-        longest = max(own["input_ids"].shape[1] for own in prompts) + max(map(len, branches))
-        window = getattr(self.model.get_decoder().config, "sliding_window", None)
-        if window and longest + rules.decoding.max_tokens > window:
+        if not self._fits_window(prompts, max(map(len, branches)) + rules.decoding.max_tokens):
             return None
         speed_up(self.model, int8=self.is_int8)
         return decode_branches(self.model, prompts, branches, rules)
+
+    def _fits_window(self, prompts: Sequence[Any], more_tokens: int) -> bool:
+        """The tree decoder has no sliding window, so it must not pass the end of the model's."""
+        window = getattr(self.model.get_decoder().config, "sliding_window", None)
+        return not window or max(own["input_ids"].shape[1] for own in prompts) + more_tokens <= window
+
+    def _next_logits(
+        self, prompter: Prompter, image: Image.Image | None, context: str, questions: Sequence[Question]
+    ) -> Any:
+        import torch
+
+        from m3h_local.runtime.weight_packing import pack_weights
+        from m3h_local.stages.vlm.stock_decoding import next_logits
+        from m3h_local.stages.vlm.tree_decoding import branch_logits, speed_up
+
+        # A codebook's words are text too.
+        questions = [Question(prompter.as_text(own.text), own.opening) for own in questions]
+        if self.architecture.takes_trees:
+            inputs, branches = prompter.forked(image, context, questions)
+            if self._fits_window([inputs], max(map(len, branches))):
+                speed_up(self.model, int8=self.is_int8)
+                return branch_logits(self.model, self.placed(inputs), branches)
+        if self.is_int8:
+            pack_weights(self.model, int8=True)
+        prompts = (prompter.encode([image] if image else [], [context], own) for own in questions)
+        return torch.cat([next_logits(self.model, self.placed(own)) for own in prompts])
 
     def _by_generate(
         self,

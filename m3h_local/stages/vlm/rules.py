@@ -36,11 +36,7 @@ class Rules:
         """Only what was written counts as a repeat: an answer may quote the caption in its prompt."""
         from transformers import NoRepeatNGramLogitsProcessor, RepetitionPenaltyLogitsProcessor
 
-        if not logits.amax(dim=-1).isfinite().all():
-            raise FloatingPointError(
-                "the model's output overflowed, as some models' does in fp16; "
-                "try --set precision=fp32, or another reasoner.model"
-            )
+        check_finite(logits)
         step = written.shape[1]
         if step and self.decoding.repetition_penalty != 1:
             logits = RepetitionPenaltyLogitsProcessor(self.decoding.repetition_penalty)(written, logits)
@@ -50,3 +46,11 @@ class Rules:
         # Some models read tokens that they have no output for.
         logits[:, [token for token in banned if token < logits.shape[1]]] = -math.inf
         return logits
+
+
+def check_finite(logits: Any) -> None:
+    if not logits.amax(dim=-1).isfinite().all():
+        raise FloatingPointError(
+            "the model's output overflowed, as some models' does in fp16; "
+            "try --set precision=fp32, or another reasoner.model"
+        )

@@ -57,3 +57,14 @@ def generate(model: Any, inputs: Mapping[str, Tensor], rules: Rules) -> list[lis
             stopping_criteria=StoppingCriteriaList([record]),
         )
     return written
+
+
+@torch.inference_mode()
+def next_logits(model: Any, inputs: Mapping[str, Tensor]) -> Tensor:
+    """For each prompt, those of the first token that `generate` would write."""
+    with offline():
+        output = model.generate(
+            **inputs, **GREEDY, max_new_tokens=1, output_logits=True, return_dict_in_generate=True
+        )
+    logits: Tensor = output.logits[0]
+    return logits

@@ -122,6 +122,14 @@ def decode_branches(
 
 
 @torch.inference_mode()
+def branch_logits(model: Any, inputs: Inputs, branches: Sequence[Sequence[int]]) -> Tensor:
+    """For each branch, those of the token that would follow it. Nothing is generated."""
+    trees = TreeAttention(model, 1, inputs["input_ids"].shape[1] + sum(map(len, branches)))
+    with trees.in_use():
+        return _read(trees, 0, inputs, branches)
+
+
+@torch.inference_mode()
 def _decode(
     trees: TreeAttention, prompts: Sequence[Inputs], branches: Sequence[Sequence[int]], rules: Rules
 ) -> list[list[list[int]]]:

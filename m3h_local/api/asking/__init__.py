@@ -1,0 +1,1 @@
+"""Decides what the reasoner is asked about which memes, and what its answers are worth."""

@@ -1,0 +1,1 @@
+"""Asks the reasoner a yes-or-no question for each label."""
