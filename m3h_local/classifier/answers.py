@@ -1,6 +1,7 @@
 """The term that the reasoner's answers add to a classifier's logits, and how far it is to be trusted."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -8,7 +9,6 @@ from pydantic import BaseModel, ConfigDict
 from m3h_local.analysis.metrics import Numbers
 from m3h_local.classifier.calibration import log_likelihood
 from m3h_local.records import Indicators, Meme
-from m3h_local.stages.answers.questions import CONTROL
 from m3h_local.tasks import Task
 
 # The logits that one standard deviation of a trusted answer adds to the definitions' own.
@@ -119,11 +119,11 @@ def rise_of_best(logits: Numbers, shifts: Numbers, outputs: Task) -> Numbers:
 
 def centred_answers(memes: Sequence[Meme], questions: Mapping[str, str]) -> Numbers:
     """Each meme's log-odds less their mean, so that saying Yes to everything says nothing. NaN if unasked."""
-    asked = [*questions.values(), CONTROL]
-    answers = np.array([[meme.answers.get(own) for own in asked] for meme in memes], float)
-    answers = answers.reshape(len(memes), len(asked))
-    means = np.nansum(answers, axis=1) / (~np.isnan(answers)).sum(axis=1).clip(1)
-    return np.asarray(answers[:, :-1] - means[:, None])
+    answers = np.full((len(memes), len(questions)), np.nan)
+    for row, meme in enumerate(memes):
+        if given := [own for own in meme.answers.values() if own is not None]:
+            answers[row] = np.array(list(map(meme.answers.get, questions.values())), float) - fmean(given)
+    return answers
 
 
 def trust_of(agreement: float) -> float:

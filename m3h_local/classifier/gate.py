@@ -24,7 +24,7 @@ from m3h_local.stages.features.blocks import PICTURE, TEXT_EMBEDDING, Features, 
 FILE = "gate.safetensors"
 # The most of the labelled memes that the gate may turn away, when each is left out of its fit.
 MOST_LOST = 0.07
-PENALTY, LEAST_SPREAD = 0.6, 1e-4
+PENALTY, LEAST_SPREAD, RARITY_WEIGHT = 0.6, 1e-4, 2.0
 # The say of the linear head, of nearness to the labelled captions, and of the definitions.
 SHARES = np.array([0.5, 0.35, 0.35])
 
@@ -69,6 +69,8 @@ class Gate:
         if not all(meme.is_invented for meme in background.memes):
             even_odds = np.log(is_relevant.sum() / (~is_relevant).sum())
             cutoff = min(cutoff, even_odds - (1 - SHARES[0]) * learnt.mean())
+        # Definitions that were adapted to a collection know if few of its memes are relevant.
+        cutoff -= RARITY_WEIGHT * min(0, definitions.relevance_shift.item()) if definitions else 0
         return replace(gate, head=gate.head.lowered(np.array([cutoff], np.float32)))
 
     def log_odds(self, features: Features) -> Numbers:

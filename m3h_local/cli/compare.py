@@ -60,9 +60,8 @@ def compare(
     for name, gain in result.gains.items():
         if name not in result.sources:
             low, high = (f"{100 * end:+.1f}" for end in gain.interval)
-            print(
-                f"The answers change the macro-F1 of {gain.against} by {100 * gain.macro_f1:+.1f} points ({low} to {high})."
-            )
+            change = f"{100 * gain.macro_f1:+.1f} points ({low} to {high})"
+            print(f"The answers change the macro-F1 of {gain.against} by {change}.")
     print(f"Wrote comparison.html, comparison.json and ratings.html to {out}.")
 
 

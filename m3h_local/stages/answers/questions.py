@@ -7,6 +7,7 @@ from m3h_local.records import Meme
 from m3h_local.stages.reasoning.prompt import context
 
 # It goes with every meme's questions, and shows how readily the model says Yes to that meme.
+# The weights in stored runs rest on it.
 CONTROL = "Is this a meme about gardening?"
 MOST_WORDS = 40
 _STATEMENT = re.compile(
