@@ -3,7 +3,8 @@
     python -m benchmarks.answers labelled.csv --task codebook.toml
 
 The baseline is the same command with `answers.ask=never`. No reasoning is written in either.
-AUROC is the mean over the labels, without `none`. With few labels, both arms learn from the same draws.
+AUROC is the mean over the labels, without `none`; of two labels, it is the first's. With few labels, both
+arms learn from the same draws.
 """
 
 from collections.abc import Sequence
@@ -22,6 +23,7 @@ def figures(data: Labelled, rows: Sequence[int], predictions: Sequence[m3h.Predi
         for label, truth in zip(data.task.labels, data.truth[rows].T, strict=True)
         if label in data.task.defined_labels and 0 < truth.mean() < 1
     ]
+    aurocs = aurocs[:1] if len(data.task.labels) == 2 else aurocs
     asked = np.mean([row.answers is not None for row in predictions])
     return [data.macro_f1(rows, predictions), float(np.mean(aurocs)), 100 * float(asked)]
 

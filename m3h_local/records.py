@@ -167,8 +167,8 @@ class EvidenceShares(TypedDict):
     text: float
     picture: float
     reasoning: float
-    # Only for a meme about which the reasoner was asked.
-    answers: NotRequired[float | None]
+    # Only from a classifier that has judged the reasoner's answers.
+    answers: NotRequired[float]
 
 
 EVIDENCE_PARTS = tuple(EvidenceShares.__annotations__)

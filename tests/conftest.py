@@ -16,7 +16,7 @@ from m3h_local.cli import main
 from m3h_local.runtime.gpu import support
 from m3h_local.settings import default_cache, load_settings
 from m3h_local.stages.vlm.model import VisionModel
-from tests.support import browsers, codebook, invented, tiny_models
+from tests.support import browsers, codebook, colours, invented, tiny_models
 from tests.support.paddle_weights import paddle_settings
 from tests.support.teacher_server import KEY, TeacherServer
 
@@ -75,6 +75,27 @@ def knowing(tiny, tmp_path_factory):
         "cache": str(folder / "cache"),
     }
     return tiny | own
+
+
+@pytest.fixture(scope="session")
+def taught(knowing, tmp_path_factory):
+    """The same, with a reasoner that can answer about `colours`, and nothing else that looks at pictures."""
+    settings = load_settings("cpu", overrides=knowing | {"precision": "fp32"})
+    model = colours.teach(settings, tmp_path_factory.mktemp("taught"))
+    return knowing | {"reasoner.model": model, "picture.model": "", "flag_sensitive": False}
+
+
+@pytest.fixture
+def questions(monkeypatch):
+    """The questions that the real vision model is asked, one entry for each pass over a meme."""
+    calls, ask = [], VisionModel.log_odds_of_yes
+
+    def watched(self, image, context, asked):
+        calls.append(SimpleNamespace(image=image, context=context, texts=[own.text for own in asked]))
+        return ask(self, image, context, asked)
+
+    monkeypatch.setattr(VisionModel, "log_odds_of_yes", watched)
+    return calls
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from m3h_local.classifier.classifier import Classifier
 from m3h_local.classifier.definitions.head import DefinitionsHead
 from m3h_local.classifier.ridge.head import KernelRidgeHead
 from m3h_local.classifier.verdicts import Verdicts
-from m3h_local.records import EVIDENCE_PARTS, Evidence, EvidenceShares, Indicators, Meme
+from m3h_local.records import EVIDENCE_PARTS, Evidence, EvidenceShares, Indicators
 from m3h_local.stages.features.blocks import Features
 
 WORDS_LISTED = 5
@@ -50,16 +50,16 @@ def explained(classifier: Classifier, features: Features, verdicts: Verdicts) ->
     coverage = np.where(turned_away, 1, (linear_spread + 1e-9) / (whole_spread + 1e-9))
     is_explained = turned_away | (classifier.heads.keys() != {"bart"})
     return [
-        _evidence(parts[row], words[row], coverage[row], features.memes[row]) if own else None
+        _evidence(parts[row], words[row], coverage[row], bool(classifier.answers)) if own else None
         for row, own in enumerate(is_explained)
     ]
 
 
-def _evidence(parts: Numbers, words: Mapping[str, float], coverage: float, meme: Meme) -> Evidence:
+def _evidence(parts: Numbers, words: Mapping[str, float], coverage: float, asks: bool) -> Evidence:
     text, picture, reasoning, answers = (round(float(own), 3) for own in abs(parts) / (abs(parts).sum() or 1))
     strongest = [word for word in sorted(words, key=lambda word: -words[word]) if words[word] > 0]
     shares = EvidenceShares(text=text, picture=picture, reasoning=reasoning)
-    if meme.answers:
+    if asks:
         shares["answers"] = answers
     return Evidence(shares, strongest[:WORDS_LISTED], round(float(coverage), 3))
 

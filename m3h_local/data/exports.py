@@ -95,20 +95,24 @@ def as_written(cell: object) -> object:
 
 
 def _write_parquet(path: Path, predictions: Sequence[Prediction], labels: Sequence[str]) -> None:
-    schema = pyarrow.schema({name: _arrow_type(kind, labels) for name, kind in FIELD_TYPES.items()})
     rows = [asdict(row) | {"image": row.image and printable(row.image)} for row in predictions]
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, schema=schema), path)
+    types = {
+        name: _arrow_type(kind, next((row[name] for row in rows if row[name]), None), labels)
+        for name, kind in FIELD_TYPES.items()
+    }
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, schema=pyarrow.schema(types)), path)
 
 
-def _arrow_type(kind: Any, labels: Sequence[str]) -> Any:
-    """A dict has a value for each label."""
+def _arrow_type(kind: Any, example: Any, labels: Sequence[str]) -> Any:
+    """A dict has the keys of its example. Without one, it has all that it could: a value for each label."""
     kind = _without_none(kind)
     if get_origin(kind) is list:
-        return pyarrow.list_(_arrow_type(get_args(kind)[0], labels))
+        return pyarrow.list_(_arrow_type(get_args(kind)[0], None, labels))
     if get_origin(kind) is dict:
-        return pyarrow.struct(dict.fromkeys(labels, _arrow_type(get_args(kind)[1], labels)))
+        return pyarrow.struct(dict.fromkeys(example or labels, _arrow_type(get_args(kind)[1], None, labels)))
     if members := get_type_hints(kind) if isinstance(kind, type) else None:
-        return pyarrow.struct({name: _arrow_type(own, labels) for name, own in members.items()})
+        values = example or dict.fromkeys(members)
+        return pyarrow.struct({name: _arrow_type(members[name], own, labels) for name, own in values.items()})
     return {bool: pyarrow.bool_(), float: pyarrow.float64()}.get(kind, pyarrow.string())
 
 

@@ -80,11 +80,6 @@ def _prediction(row: dict[str, Any], scores: dict[str, float], task: Task) -> Pr
     cells["labels"] = [_label(name, task) for name in split_label_cell(row["labels"], task)]
     cells["scores"] = {label: score for name, score in scores.items() if (label := task.canonical(name))}
     prediction = _PREDICTION.validate_python(cells)
-    # Parquet has a value under every name, even where a row had none.
-    if prediction.evidence and prediction.evidence.shares.get("answers") is None:
-        prediction.evidence.shares.pop("answers", None)
-    if prediction.answers and task.catch_all:
-        prediction.answers.pop(task.catch_all, None)
     if prediction.status == "ok" and (missing := task.labels.keys() - prediction.scores.keys()):
         raise ValueError(f"it has no score for {', '.join(sorted(missing))} of the task '{task.name}'")
     return prediction

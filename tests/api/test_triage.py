@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import logit
 
-from m3h_local import predict, train
+from m3h_local import load_settings, predict, train
 from m3h_local.api.prediction import triage
 from m3h_local.classifier.verdicts import Verdicts
 from m3h_local.tasks import Task
@@ -29,12 +29,12 @@ def reasoned(data):
 def test_only_relevant_memes_are_shown_to_the_reasoner_and_the_others_say_so(settings, tmp_path, asked):
     data = pictured(rows(3, ("chess", "none", "none", "none"))[:12], tmp_path)
     data = [row | {"id": str(number)} for number, row in enumerate(data)]
-    found = predict(data, task=TASK, settings=settings.updated({"reason_for": "relevant"}))
+    found = predict(data, task=TASK, settings=settings)
     assert sum(map(len, asked)) == 3
     assert [(row.labels, row.reasoning_source) for row in found] == [
         ([row["label"]], "local:llava" if row["label"] == "chess" else "skipped") for row in data
     ]
-    whole = predict(data, task=TASK, settings=settings)
+    whole = predict(data, task=TASK, settings=settings.updated({"reason_for": "all"}))
     assert [(row.scores, row.group) for row in found] == [(row.scores, row.group) for row in whole]
 
 
@@ -62,12 +62,45 @@ def test_a_run_that_cannot_say_none_says_why_nothing_is_skipped(settings, tmp_pa
 
 
 @pytest.mark.slow
-def test_a_long_job_says_what_the_other_choices_would_save(settings, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(triage, "LONG_JOB", 8)
-    monkeypatch.setattr(triage, "SAMPLE_SIZE", 8)
+def test_a_run_that_cannot_say_none_reasons_about_all_and_names_the_quicker_way(
+    settings, tmp_path, caplog, monkeypatch
+):
+    run = train(reasoned(rows(4, WORDS)), task=TASK, out=tmp_path / "run", settings=settings)
+    monkeypatch.setattr(triage, "LONG_JOB", 3)
     with caplog.at_level("INFO", "m3h"):
-        predict(pictured(rows(2), tmp_path), task=TASK, settings=settings)
-    assert "relevant would skip 25% of them, and --reason-for unsure 100%" in caplog.text
+        found = predict(pictured(rows(1, WORDS), tmp_path), run=run, settings=settings)
+    assert {row.reasoning_source for row in found} == {"local:llava"}
+    assert "--reason-for unsure skips" in caplog.text and "skips no meme" not in caplog.text
+
+
+@pytest.mark.slow
+def test_by_default_supplied_reasoning_is_kept_even_for_an_irrelevant_meme(settings, tmp_path):
+    data = [*reasoned(rows(1, ["none"])), *pictured(rows(1, ["none", "chess"], seed=1), tmp_path)]
+    sources = [row.reasoning_source for row in predict(data, task=TASK, settings=settings)]
+    assert sources == ["supplied:reasoning", "skipped", "local:llava"]
+
+
+@pytest.mark.slow
+def test_the_paper_preset_reasons_about_every_meme_and_asks_nothing(knowing, tmp_path):
+    settings = load_settings("paper", overrides=knowing | {"reasoner.engine": "local", "cache": tmp_path})
+    found = predict(pictured(rows(1), tmp_path), task=TASK, settings=settings)
+    assert [(row.reasoning_source, row.answers) for row in found] == [("local:llava", None)] * 4
+
+
+@pytest.mark.slow
+def test_an_early_export_holds_every_meme_that_is_read_and_waits_for_no_reasoning(settings, tmp_path, asked):
+    data = pictured(rows(2), tmp_path)
+    predict(data[:4], task=TASK, settings=settings)
+    calls = len(asked)
+    found = predict(data, task=TASK, settings=settings, finished_only=True)
+    assert len(asked) == calls
+    # Leaving out those that await reasoning would leave too many `none`.
+    assert [row.reasoning_source for row in found] == [
+        *["local:llava"] * 3,
+        "skipped",
+        *[None] * 3,
+        "skipped",
+    ]
 
 
 def test_with_several_labels_a_call_is_close_if_any_score_is_near_its_threshold(settings, tmp_path):

@@ -23,6 +23,16 @@ def work_offline(flags, table, memes, folder):
         ["demo", "--out", folder / "demo", *flags],
         [*training, folder / "run"],
         ["predict", memes, "--run", folder / "run", "--out", folder / "p.jsonl", *flags],
+        [
+            "predict",
+            memes,
+            "--task",
+            "anxiety",
+            "--out",
+            folder / "a.jsonl",
+            *flags,
+            "--set=answers.ask=always",
+        ],
         [*training, folder / "none", "--set", "embedder.model=tiny/absent"],
     ]
     report = {"codes": [exit_code(start(*command)) for command in commands], "alone": attempts()}
@@ -46,9 +56,10 @@ def test_with_a_folder_of_models_no_connection_is_attempted(
 
     report = in_namespaces(work_offline, flags, table, memes, tmp_path, home=tmp_path / "home")
 
-    assert report["codes"] == [0, 0, 0, 0, 0, 2]
+    assert report["codes"] == [0, 0, 0, 0, 0, 0, 2]
     assert report["alone"] == NOTHING
     assert read_rows(tmp_path / "p.jsonl")[0]["ocr_text"] == "awake all night"
+    assert all(0 < own < 1 for own in read_rows(tmp_path / "a.jsonl")[0]["answers"].values())
     # Ranks connect to each other, and to nothing else.
     assert report["launched"]["loopback"] > 0
     assert report["launched"] | {"loopback": 0} == NOTHING

@@ -20,9 +20,12 @@ from m3h_local.runtime.devices import Hardware, choose_hardware
 from m3h_local.runtime.models.store import find_model
 from m3h_local.runtime.ranks import ALONE
 from m3h_local.settings import OcrSettings
+from tests.support.codebook import TASK
+from tests.support.colours import coloured
 from tests.support.invented import anxiety_rows, draw_caption, read_rows, write_rows
 from tests.support.overrides import FP32, PADDLE_BY_NAME, VLM_READS
 from tests.support.processes import ROOT, launch
+from tests.support.tiny_models import write_config
 
 TROUBLED = ["--module", "tests.support.troubled_rank"]
 
@@ -108,6 +111,27 @@ def test_a_rank_takes_over_a_slow_ranks_memes_and_rows_keep_their_order(config_f
     alone = settings.updated({"cache": tmp_path / "other", "reasoner.batch_size": 1})
     expected = predict(tmp_path / "memes", run=run, settings=alone)
     assert read_rows(tmp_path / "p.jsonl") == list(map(asdict, expected))
+
+
+@pytest.mark.slow
+def test_ranks_share_the_questions_and_give_the_result_of_one_process(taught, tmp_path):
+    table = write_rows(tmp_path / "memes.jsonl", coloured(tmp_path / "memes", 18))
+    labels = "".join(f'{label} = "{definition}"\n' for label, definition in TASK.labels.items())
+    (task := tmp_path / "task.toml").write_text(f'name = "{TASK.name}"\n[labels]\n{labels}')
+    own = taught | FP32 | {"reasoner.engine": "none", "answers.ask": "auto"}
+    flags = ["--task", task, "--config", write_config(tmp_path / "c.toml", own), "--cache", tmp_path / "two"]
+    (tmp_path / "tallies").mkdir()
+    tallying = {"TALLIES": str(tmp_path / "tallies"), "STALL_UNTIL": "0"}
+    launch(TROUBLED, "predict", table, *flags, "--out", tmp_path / "p.jsonl", environment=tallying)
+    launch(["--module", "m3h_local", "train"], "--train", table, *flags, "--out", tmp_path / "run")
+
+    alone = load_settings("cpu", overrides=own | {"cache": tmp_path / "one"})
+    expected = predict(table, task=task, settings=alone)
+    assert read_rows(tmp_path / "p.jsonl") == list(map(asdict, expected))
+    passes = [(tmp_path / "tallies" / f"asked-{rank}").stat().st_size for rank in "01"]
+    assert sum(passes) == sum(bool(row.answers) for row in expected)
+    term = train(table, task=task, out=tmp_path / "alone", settings=alone).manifest.answers
+    assert load_run(tmp_path / "run").manifest.answers.weight == pytest.approx(term.weight, abs=1e-3) != 0
 
 
 @pytest.mark.slow

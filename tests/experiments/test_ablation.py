@@ -37,11 +37,11 @@ def split(tmp_path):
 def fits(monkeypatch):
     calls, fit = [], Classifier.fit
 
-    def watched(rows, settings, linear, bart, searches_by):
+    def watched(rows, settings, linear, bart, searches_by, **more):
         calls.append(
             (SimpleNamespace(settings=settings, searches_by=searches_by), rows.training, rows.validation)
         )
-        return fit(rows, settings, linear, bart, searches_by)
+        return fit(rows, settings, linear, bart, searches_by, **more)
 
     monkeypatch.setattr(Classifier, "fit", watched)
     return calls

@@ -19,6 +19,7 @@ from m3h_local.stages.features.picture import PictureEncoder
 from m3h_local.stages.features.sentence_embedding import Embedder
 from tests.runtime.test_vision_model import SAVERS
 from tests.support import invented, tiny_models
+from tests.support.codebook import TASK
 from tests.support.fake_cuda import GPU, fake_v100, v100_facts
 from tests.support.overrides import VLM_READS
 from tests.support.processes import apart
@@ -48,7 +49,7 @@ def test_the_fake_refuses_what_a_gpu_would(v100):
 @pytest.mark.parametrize("name", SAVERS)
 @pytest.mark.overrides(VLM_READS)
 @pytest.mark.slow
-def test_a_vision_language_model_transcribes_and_reasons(
+def test_a_vision_language_model_transcribes_reasons_and_answers(
     configure, v100, seen, memes, tmp_path, name, quantization
 ):
     model = {"reasoner.model": SAVERS[name](tmp_path / "model"), "reasoner.quantization": quantization}
@@ -56,7 +57,10 @@ def test_a_vision_language_model_transcribes_and_reasons(
         result = m3h_local.prepare(
             memes, task="anxiety", out=tmp_path / "out", settings=configure(ON_GPU | model)
         )
+        asking = configure(ON_GPU | model | {"reasoner.engine": "none", "answers.ask": "auto"})
+        rows = m3h_local.predict(memes, task=TASK, settings=asking)
     assert (result.n, result.failed) == (3, {})
+    assert all(0 < own < 1 for row in rows for own in row.answers.values())
     kinds = {"Linear", "Linear4bit"} if quantization == "nf4" else {"Linear"}
     assert seen == {(kind, "cuda", torch.float16) for kind in kinds}
 

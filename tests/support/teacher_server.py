@@ -28,6 +28,17 @@ def completion(content, refusal=None, finish_reason="stop"):
     }
 
 
+def first_token(**log_probabilities):
+    """A reply of one token, with the likeliest that could have stood there."""
+    likeliest = [{"token": token, "logprob": own, "bytes": None} for token, own in log_probabilities.items()]
+    status, body = completion(likeliest[0]["token"], finish_reason="length")
+    body["choices"][0]["logprobs"] = {
+        "content": [likeliest[0] | {"top_logprobs": likeliest}],
+        "refusal": None,
+    }
+    return status, body
+
+
 def failure(status, code, message="No.", param=None):
     return status, {
         "error": {"message": message, "type": "invalid_request_error", "param": param, "code": code}
@@ -65,11 +76,17 @@ class TeacherServer(ThreadingHTTPServer):
         self.script, self.requests, self.images = {}, [], []
         self.open = self.most_open = 0
         self.allowance = None
+        # Given the prompt and the picture, it replies to a request for log-probabilities.
+        self.on_question = lambda *_: completion("Yes")
         self.lock, self.closing = threading.Lock(), threading.Event()
 
     def reply(self, request):
-        url = request["messages"][0]["content"][1]["image_url"]["url"]
-        image = Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))
+        prompt, *pictures = request["messages"][0]["content"]
+        url = pictures and pictures[0]["image_url"]["url"]
+        image = Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))) if url else None
+        if request.get("logprobs"):
+            self.requests.append(request)
+            return self.on_question(prompt["text"], image)
         with self.lock:
             if self.allowance and (refusal := self.allowance.refusal()):
                 return refusal

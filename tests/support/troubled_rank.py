@@ -9,7 +9,7 @@ from m3h_local.cli import main
 from m3h_local.stages.vlm.model import VisionModel
 from tests.support.processes import die_at
 
-answer = VisionModel.answer
+answer, log_odds_of_yes = VisionModel.answer, VisionModel.log_odds_of_yes
 
 
 def tallied(self, images, *rest):
@@ -24,8 +24,14 @@ def tallied(self, images, *rest):
     return answer(self, images, *rest)
 
 
+def tallied_questions(*given):
+    with Path(os.environ["TALLIES"], f"asked-{os.environ['RANK']}").open("a") as tally:
+        tally.write(".")
+    return log_odds_of_yes(*given)
+
+
 if "TALLIES" in os.environ:
-    VisionModel.answer = tallied
+    VisionModel.answer, VisionModel.log_odds_of_yes = tallied, tallied_questions
 elif os.environ["RANK"] == "1":
     name, call = os.environ["DIE_AT"].split()
     die_at(name, int(call))

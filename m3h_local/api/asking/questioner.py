@@ -11,7 +11,7 @@ from m3h_local.analysis.metrics import Numbers
 from m3h_local.classifier.answers import AnswerTerm
 from m3h_local.classifier.classifier import Classifier
 from m3h_local.classifier.definitions.wording import sentences
-from m3h_local.errors import ModelAbsentError, ModelUnavailableError
+from m3h_local.errors import M3HError, ModelAbsentError, ModelUnavailableError
 from m3h_local.notices import log
 from m3h_local.records import Meme
 from m3h_local.runtime.models.store import find_model
@@ -115,6 +115,8 @@ class Questioner:
         except NoLogProbabilities as error:
             log.warning(f"{error} The labels go without its answers.")
             self._is_ready = False
+        except M3HError as error:
+            raise type(error)(f"{error} To go without the answers, pass --set answers.ask=never.") from error
         filled = self.pipeline.answering.known([answered.get(row, meme) for row, meme in enumerate(asked)])
         return [
             replace(m, answers={q: own for q, own in m.answers.items() if own is not None}) for m in filled

@@ -152,6 +152,9 @@ class Predictor:
                 self._warn_once(notice)
         if settings.reason_for == "relevant" and self.is_selective(memes) and not self.labels.can_say_none:
             self._warn_once(triage.ALL_ARE_RELEVANT)
+        waiting = sum(bool(pipeline.reasoning.inputs(meme)) for meme in supplied)
+        if waiting >= triage.LONG_JOB and not ("reason_for" in settings.chosen or self.labels.can_say_none):
+            log.info(triage.ALL_ARE_REASONED.format(waiting))
         return [
             replace(m, reasoning_source=own.reasoning_source) for m, own in zip(memes, supplied, strict=True)
         ]

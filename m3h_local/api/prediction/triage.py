@@ -20,6 +20,11 @@ from m3h_local.stages.pipeline import Pipeline
 SKIPPED = "skipped"
 # Below this relevance, and beyond this margin in log-odds, reasoning seldom changes the label.
 LEAST_RELEVANCE, WIDEST_MARGIN = 0.2, 1.2
+LONG_JOB = 300
+ALL_ARE_REASONED = (
+    "Reasoning about {:,} memes takes most of the time. --reason-for unsure skips those whose label it would "
+    "not change."
+)
 ALL_ARE_RELEVANT = (
     "This run cannot say none, so --reason-for relevant skips no meme. Pass --reason-for unsure, or train "
     "with --background."

@@ -67,11 +67,10 @@ class Prompter:
             images = [shrunk(image, LONGEST_SIDE[self.tiling]) for image in images]
         contexts = list(map(self.as_text, contexts))
         if not self.processor.chat_template:
-            # PaliGemma's and BLIP-2's processors put the picture's tokens in by themselves.
+            # PaliGemma's and BLIP-2's processors put the picture's tokens in by themselves, and need one.
+            images = images or [Image.new("RGB", (64, 64), "white")] * len(contexts)
             texts = [f"{context}\n{question.text}\n{question.opening}" for context in contexts]
-            return self.processor(
-                images=list(images) or None, text=texts, return_tensors="pt", **self._options
-            )
+            return self.processor(images=list(images), text=texts, return_tensors="pt", **self._options)
         conversations = [
             _conversation([{"type": "image", "image": own} for own in images[at : at + 1]], context, question)
             for at, context in enumerate(contexts)
