@@ -8,7 +8,10 @@ import pytest
 
 from m3h_local import M3HError, Report, evaluate, inspect, predict, report, train
 from m3h_local.data.task_files import load_task
+from m3h_local.records import Meme
+from m3h_local.stages.pipeline import Pipeline
 from m3h_local.tasks import Task, background_table
+from tests.support import codebook
 from tests.support.invented import FILLERS, SYMPTOMS, anxiety_rows, depression_rows, read_rows, write_rows
 from tests.support.reporting import cells, saved
 
@@ -54,6 +57,27 @@ def test_a_run_that_cannot_say_none_is_marked_wrong_on_such_rows(run, settings, 
     assert scores.micro_f1 == 12 / 16
     assert "The run never predicted none" in caplog.text
     assert predict(rows[:1], run=run, settings=settings)[0].relevance is None
+
+
+@pytest.mark.slow
+def test_a_gate_turns_away_what_is_unlike_both_sets_and_more_for_a_scrape_that_is_off_topic(
+    knowing_settings, tmp_path
+):
+    settings, labelled = knowing_settings.updated(LINEAR), codebook.rows(20, codebook.WORDS)
+    scrape = codebook.rows(40, ["none"], seed=1)
+    options = {"task": codebook.TASK, "settings": settings, "background": "starter"}
+    plain = train(labelled, out=tmp_path / "plain", **options)
+    strict = train(labelled, out=tmp_path / "strict", unlabelled=scrape, **options)
+    again = train(from_run=strict, out=tmp_path / "again", settings=settings)
+    found = [predict(scrape, run=run, settings=settings) for run in (plain, strict, again)]
+    assert {tuple(row.labels) for row in found[0]} == {("none",)}
+    usual, lower, kept = (np.array([row.relevance for row in own]) for own in found)
+    assert (lower < usual).all() and kept == pytest.approx(lower, abs=1e-4)
+    new = codebook.rows(30, codebook.WORDS, seed=2)
+    assert np.mean([row.labels == ["none"] for row in predict(new, run=plain, settings=settings)]) < 0.15
+    gate, pipeline = plain.classifier.gate, Pipeline(settings)
+    pipeline.find_models()
+    assert (gate.by_cues(pipeline.features([Meme("a", ocr_text=scrape[0]["text"])])) < 0).all()
 
 
 def as_marks(rows):

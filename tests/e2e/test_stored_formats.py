@@ -1,6 +1,7 @@
 """What an earlier release stored must open whole. Add a folder for a new version; never edit an old one."""
 
 import json
+import re
 import shutil
 from dataclasses import make_dataclass
 from pathlib import Path
@@ -32,11 +33,13 @@ from m3h_local.stages.cache.row_store import RowStore
 from m3h_local.stages.features.picture import PictureEncoder
 from m3h_local.stages.pipeline import Pipeline
 from tests.support import tiny_models
+from tests.support.codebook import WORDS
 from tests.support.invented import anxiety_rows, draw_caption, read_rows, source_rows, write_rows
 from tests.support.overrides import VLM_READS
+from tests.support.teacher_server import first_token
 
 STORED = Path(__file__).parents[1] / "stored" / "v1"
-V2, V3, V4, V5 = (STORED.parent / name for name in ("v2", "v3", "v4", "v5"))
+V2, V3, V4, V5, V6 = (STORED.parent / name for name in ("v2", "v3", "v4", "v5", "v6"))
 
 
 @pytest.fixture
@@ -108,6 +111,25 @@ def test_a_version_5_run_predicts_as_it_did_and_gives_back_its_rows(settings, tm
         1,
         5,
     )
+
+
+ASKS_TEACHER = {"reasoner.engine": "openai", "teacher.answers": True, "answers.ask": "always"}
+
+
+def by_words(prompt, _):
+    """Yes if the caption and the question share a word of the codebook."""
+    caption, question = (set(re.findall(r"\w+", line)) for line in prompt.splitlines())
+    fits = any(caption & question & set(own) for own in WORDS.values())
+    return first_token(Yes=-0.1 if fits else -3, No=-2.5 if fits else -0.1 - len(caption) / 100)
+
+
+def test_a_version_6_run_weighs_its_answers_and_its_gates_cues_as_it_did(settings, teacher):
+    teacher.on_question, expected = by_words, read_rows(V6 / "predictions.jsonl")
+    data = [{"text": row["ocr_text"]} for row in expected]
+    rows = predict(data, run=V6 / "run", settings=settings.updated(ASKS_TEACHER))
+    for row, then in zip(rows, expected, strict=True):
+        assert row.scores == pytest.approx(then["scores"], abs=1e-4)
+        assert row.answers == then["answers"] and row.evidence.shares["answers"] > 0
 
 
 def test_version_3_prepared_data_is_still_a_blind_sample(settings, tmp_path):
