@@ -71,6 +71,8 @@ class Task(BaseModel):
             if label not in self.defined_labels:
                 cause = "is given when no other applies" if label in self.labels else "is not a label"
                 raise ValueError(f"'{label}', under questions, {cause}")
+            if list(self.questions.values()).count(question) > 1:
+                raise ValueError(f"the question of '{label}' is also another label's")
             if not question.strip():
                 raise ValueError(f"the question of '{label}' is blank")
         return self

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from m3h_local.api.asking.questioner import Questioner
+from m3h_local.api.asking.questioner import Questioner, wants_answers
 from m3h_local.api.training.inputs import TrainingInputs
 from m3h_local.api.training.rows import read_all, training_set
 from m3h_local.api.training.start import has_prior, labels_for, start_of
@@ -137,7 +137,7 @@ def _trained(
     if unlabelled and start.prior and not start.prior.adapted_to:
         log.warning(f"--unlabelled has fewer than {FEWEST_MEMES} usable memes, so nothing is adapted to it.")
     classifier = start.fit(settings, bart)
-    _announce_answers(classifier, start.rows, earlier)
+    _announce_answers(classifier, start.rows, earlier if wants_answers(settings) else None)
     run = with_rows(run_of(classifier, settings, models), rows, left_out, settings)
     counts = label_counts(rows.own.memes, labels.outputs)
     if never := [label for label in run.manifest.never_predicted if counts[label]]:
@@ -148,7 +148,7 @@ def _trained(
 def _announce_answers(classifier: Classifier, rows: TrainingSet, earlier: Run | None) -> None:
     if term := classifier.answers:
         asked = count(sum(bool(meme.answers) for meme in rows.own.memes), "labelled meme")
-        weight = f"a weight of {term.weight:.2f}" if term.weight else "no weight, so the run will not ask it"
+        weight = f"a weight of {term.weight:.2g}" if term.weight else "no weight, so the run will not ask it"
         log.info(f"By {asked}, the answers of {term.source.partition(':')[2]} get {weight}.")
     elif earlier and earlier.manifest.answers and earlier.manifest.answers.weight:
         log.warning(

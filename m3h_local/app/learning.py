@@ -128,7 +128,7 @@ class Learning:
         answers = self._term(rows.labels, prior) if prior else None
         if len(rows.own) < FEWEST_ROWS or len(np.unique(rows.truth, axis=0)) < 2 or len(set(rows.group)) < 2:
             head = prior or Codebook(rows.labels, self.pipeline).head()
-            return Classifier.of_definitions(rows.labels, head, settings).with_answers(answers), None
+            return replace(Classifier.of_definitions(rows.labels, head, settings), answers=answers), None
         rows = rows.held_out(settings)
         return Start(rows, prior, prior, answers).fit(settings), rows
 

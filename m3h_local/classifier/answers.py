@@ -11,16 +11,18 @@ from m3h_local.classifier.calibration import log_likelihood
 from m3h_local.records import Indicators, Meme
 from m3h_local.tasks import Task
 
-# The logits that one standard deviation of a trusted answer adds to the definitions' own.
-FULL_WEIGHT = 1.1
+# At a weight of 1, the logits for one standard deviation; and the deviation that speaks for neither side.
+LOGITS_A_DEVIATION, MIDPOINT = 1.5, 0.3
 # No answer counts for more standard deviations.
 LARGEST_DEVIATION = 5.0
 # In standard errors, the agreements with the definitions between which answers go from no trust to full.
 AGREEMENTS = (1.5, 3.0)
+# One question whose agreement is below this is taken to ask for the opposite of its label.
+CONTRARY = -2.0
 # A head that has learnt from so many rows is expected to need the answers half as much.
 HALF_WEIGHT_ROWS = 200
 # How firmly the weight and the midpoint are held at their defaults, and the least weight worth asking for.
-WEIGHT_PULL, MIDPOINT_PULL, LEAST_WEIGHT = 4.0, 2.0, 0.2
+WEIGHT_PULL, MIDPOINT_PULL, LEAST_WEIGHT = 16.0, 2.0, 0.15
 
 
 class AnswerTerm(BaseModel):
@@ -35,9 +37,9 @@ class AnswerTerm(BaseModel):
     # The answer for a meme that the label does not suit, and the standard deviations in a unit above that.
     usual: list[float]
     scales: list[float]
-    # The logits for one standard deviation, and the deviation that speaks neither for a label nor against it.
     weight: float = 0.0
-    midpoint: float = 0.0
+    logits_a_deviation: float = LOGITS_A_DEVIATION
+    midpoint: float = MIDPOINT
 
     @classmethod
     def calibrated(
@@ -50,12 +52,9 @@ class AnswerTerm(BaseModel):
         answers, matches = np.nan_to_num(answers), matches * is_asked
         mean_answers, mean_matches = (own.sum(axis=0) / counts.clip(1) for own in (answers, matches))
         answered, matched = (answers - mean_answers) * is_asked, (matches - mean_matches) * is_asked
-        # A meme's questions are not independent of each other, so each meme is one observation.
-        products = (answered * matched).sum(axis=1)[is_asked.any(axis=1)]
-        agreement = (
-            products.sum() / (np.sqrt(len(products)) * products.std() + 1e-9) if len(products) > 2 else 0
-        )
+        products = answered * matched
         slope = max(0.0, products.sum() / ((matched**2).sum() + 1e-9))
+        is_contrary = [_t(own[asked]) < CONTRARY for own, asked in zip(products.T, is_asked.T, strict=True)]
         freedom = max(1, (counts - 1).clip(0).sum())
         spread = np.sqrt(((answered - slope * matched) ** 2).sum() / freedom)
         term = cls(
@@ -64,9 +63,10 @@ class AnswerTerm(BaseModel):
             questions=dict(questions),
             usual=(mean_answers - slope * mean_matches).tolist(),
             # A question that was seldom asked has an uncertain usual answer, and counts for less.
-            scales=(counts / (counts + 2) / max(spread, 1e-3)).tolist(),
+            scales=np.where(is_contrary, 0, counts / (counts + 2) / max(spread, 1e-3)).tolist(),
         )
-        return term, float(agreement)
+        # A meme's questions are not independent of each other, so each meme is one observation.
+        return term, _t(products.sum(axis=1)[is_asked.any(axis=1)])
 
     def with_weight(self, weight: float) -> "AnswerTerm":
         return self.model_copy(update={"weight": weight})
@@ -89,19 +89,22 @@ class AnswerTerm(BaseModel):
 
         def cost(values: Numbers) -> float:
             shifted = logits + candidate(values)._shifts(logits, deviations, outputs)
-            pulls = WEIGHT_PULL * (values[0] - usual) ** 2 + MIDPOINT_PULL * values[1] ** 2
+            pulls = WEIGHT_PULL * (values[0] - usual) ** 2 + MIDPOINT_PULL * (values[1] - MIDPOINT) ** 2
             return float(pulls - log_likelihood(shifted, truth, outputs.multi_label))
 
-        best = candidate(minimize(cost, [usual, 0], bounds=[(0, 3 * FULL_WEIGHT), (None, None)]).x)
+        best = candidate(minimize(cost, [usual, MIDPOINT], bounds=[(0, 3), (None, None)]).x)
         return best if best.weight >= LEAST_WEIGHT else self.with_weight(0)
 
     def _deviations(self, memes: Sequence[Meme]) -> Numbers:
         deviations = (centred_answers(memes, self.questions) - self.usual) * self.scales
+        deviations[:, np.equal(self.scales, 0)] = np.nan
         return np.asarray(deviations.clip(-LARGEST_DEVIATION, LARGEST_DEVIATION))
 
     def _shifts(self, logits: Numbers, deviations: Numbers, outputs: Task) -> Numbers:
         shifts, is_defined = np.zeros(logits.shape), defined_columns(outputs)
-        shifts[:, is_defined] = self.weight * np.nan_to_num(deviations - self.midpoint)
+        shifts[:, is_defined] = (
+            self.weight * self.logits_a_deviation * np.nan_to_num(deviations - self.midpoint)
+        )
         if outputs.multi_label:  # There `none` does not compete with the labels, so it must give way itself.
             shifts[:, ~is_defined] = -rise_of_best(logits, shifts, outputs)[:, None]
         return shifts
@@ -124,6 +127,10 @@ def centred_answers(memes: Sequence[Meme], questions: Mapping[str, str]) -> Numb
         if given := [own for own in meme.answers.values() if own is not None]:
             answers[row] = np.array(list(map(meme.answers.get, questions.values())), float) - fmean(given)
     return answers
+
+
+def _t(values: Numbers) -> float:
+    return float(values.sum() / (np.sqrt(len(values)) * values.std() + 1e-9)) if len(values) > 2 else 0.0
 
 
 def trust_of(agreement: float) -> float:

@@ -118,11 +118,10 @@ class Classifier:
             label_counts=label_counts(examples.memes, labels.outputs),
         )
 
-    def with_answers(self, answers: AnswerTerm | None) -> "Classifier":
-        """For one of definitions, whose temperature must flatten the answers too."""
-        return replace(
-            self, answers=answers and answers.with_weight(answers.weight / DEFINITIONS_TEMPERATURE)
-        )
+    @property
+    def answer_scale(self) -> float:
+        """The definitions' temperature flattens the answers too."""
+        return self.decision.weights.get("definitions", 1.0)
 
     @property
     def basis(self) -> Literal["labels", "definitions"]:
@@ -155,7 +154,9 @@ class Classifier:
             blended[view.rows] += view.weights * view.decision.blend(view.logits)
             cutoffs[view.rows] += view.weights * view.decision.cutoffs
         outputs, passes = self.labels.outputs, np.full(len(blended), np.nan)
-        shifts = self.answers.shifts(blended, features.memes, outputs) if self.answers else 0 * blended
+        shifts, scale = np.zeros(blended.shape), self.answer_scale
+        if self.answers:
+            shifts = scale * self.answers.shifts(blended / scale, features.memes, outputs)
         rise = rise_of_best(blended, shifts, outputs)
         if self.gate and views:
             passes = expit(self.gate.log_odds(features) + rise)

@@ -44,6 +44,10 @@ def load_task(task: str | Path | Task) -> Task:
             else "It needs a name and a [labels] table of at least two names with descriptions. "
             "Other settings go above [labels], and a name with a dot in it goes in quotation marks."
         )
+        # The task's own checks name the very entry.
+        advice = (
+            "Correct that entry." if {own["type"] for own in error.errors()} == {"value_error"} else advice
+        )
         raise M3HError(f"{path} is not a valid task ({describe_invalid(error)}). {advice}") from None
     _refuse_twins(found, path)
     return found

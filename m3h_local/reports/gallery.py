@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePath
 
+import pandas
+
 from m3h_local.analysis.sample import confidence, with_thresholds
 from m3h_local.files import digest
 from m3h_local.notices import count, log, some
@@ -56,7 +58,7 @@ def gallery(collection: Collection, report: Report, *, with_truth: bool) -> dict
     cited = {(near.id, *near.labels): near for row in collection.rows for near in row.neighbors}
     known = {(meme.id, *meme.labels): meme for meme in collection.examples}
     numbers = {key: number for number, key in enumerate(cited)}
-    has_reasoning = any(row.reasoning_source for row in collection.rows)
+    usual_answers = _usual_answers(collection.rows)
     picture_numbers = {name: number for number, name in enumerate(pictures)}
     return {
         "key": digest([[row.id, row.group, row.labels] for row in collection.rows]),
@@ -64,7 +66,7 @@ def gallery(collection: Collection, report: Report, *, with_truth: bool) -> dict
         "isCalibrated": not collection.is_by_definitions,
         "retraining": None
         if with_truth
-        else retraining(collection.origin, collection.task, collection.is_by_definitions, has_reasoning),
+        else retraining(collection.origin, collection.task, collection.is_by_definitions, collection.rows),
         "version": CORRECTIONS_VERSION,
         "labels": list(collection.task.labels),
         "multiLabel": collection.task.multi_label,
@@ -73,7 +75,7 @@ def gallery(collection: Collection, report: Report, *, with_truth: bool) -> dict
         "pictures": list(pictures.values()),
         "examples": [_example(known.get(key) or Meme(key[0], labels=key[1:])) for key in cited],
         "rows": [
-            _row(row, collection.task, numbers)
+            _row(row, collection.task, numbers, usual_answers)
             | {"key": key, "picture": picture_numbers.get(meme.image_hash)}
             | {"lost": bool(_lost(meme, pictures))}
             | (_for_reading(row, meme) if with_truth else _for_correcting(meme))
@@ -116,7 +118,19 @@ def _for_reading(row: Prediction, meme: Meme) -> dict[str, object]:
     return shown | {"blurred": is_blurred(row) or post(meme, is_blurred=False)["blurred"]}
 
 
-def _row(row: Prediction, task: Task, numbers: Mapping[tuple[str, ...], int]) -> dict[str, object]:
+def _usual_answers(rows: Sequence[Prediction]) -> dict[str, float]:
+    return dict(pandas.DataFrame([row.answers for row in rows if row.answers], dtype=float).median())
+
+
+def _answers(row: Prediction, usual: Mapping[str, float]) -> list[tuple[str, float, float]]:
+    """A model says Yes to some questions more readily, so the most unusual answer comes first."""
+    given = [(label, own, usual[label]) for label, own in (row.answers or {}).items() if own is not None]
+    return sorted(given, key=lambda own: own[2] * (1 - own[1]) / (own[1] * (1 - own[2]) + 1e-9))
+
+
+def _row(
+    row: Prediction, task: Task, numbers: Mapping[tuple[str, ...], int], usual_answers: Mapping[str, float]
+) -> dict[str, object]:
     sections = [getattr(row, name) for name in Sections._fields]
     is_ok = row.status == "ok"
     return {
@@ -132,7 +146,7 @@ def _row(row: Prediction, task: Task, numbers: Mapping[tuple[str, ...], int]) ->
         "sections": sections,
         "sources": [row.ocr_source, row.reasoning_source],
         "evidence": row.evidence and asdict(row.evidence),
-        "answers": [[label, own] for label, own in (row.answers or {}).items() if own is not None],
+        "answers": _answers(row, usual_answers),
         "weight": row.reasoning_weight,
         "near": [[numbers[near.id, *near.labels], round(near.similarity, 2)] for near in row.neighbors],
         "blurred": is_blurred(row),

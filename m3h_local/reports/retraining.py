@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from m3h_local.classifier.run.continuation import advice_on_unkept, unkept_data
 from m3h_local.classifier.run.store import Run
 from m3h_local.data.loaded import Data, Source
+from m3h_local.records import Prediction
 from m3h_local.settings import Settings
 from m3h_local.tasks import Task, has_starter
 
@@ -36,14 +38,17 @@ class Origin:
         return replace(self, data_path=path if settings.definitions.prior else None, models=settings.models)
 
 
-def retraining(origin: Origin, task: Task, is_by_definitions: bool, has_reasoning: bool) -> dict[str, str]:
+def retraining(
+    origin: Origin, task: Task, is_by_definitions: bool, rows: Sequence[Prediction]
+) -> dict[str, str]:
     if origin.run or not is_by_definitions:
         flags, notes = _going_on(origin)
     else:
         name = task.name if has_starter(task) else origin.task_path
         flags = ["--task", name or "TASK", "--train", CORRECTIONS, "--head", "linear"]
         flags += ["--unlabelled", origin.data_path] if origin.data_path else []
-        flags += [] if has_reasoning else ["--reasoner", "none"]
+        if not any(row.reasoning_source for row in rows):
+            flags += ["--reasoner", "none", *["--set", "answers.ask=auto"] * any(row.answers for row in rows)]
         notes = [
             "It needs memes of two labels at least.",
             *["Put your task file in place of TASK."] * (not name),

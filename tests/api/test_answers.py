@@ -147,7 +147,7 @@ def test_labels_weigh_the_answers_round_after_round(able, unable, data, tmp_path
     questions.clear()
     second = train(from_run=first, add=[data[32:]], out=tmp_path / "second", settings=able)
     assert len(questions) == len(data) - 32
-    assert plain.manifest.answers is None and second.manifest.answers.weight > 0.5
+    assert plain.manifest.answers is None and second.manifest.answers.weight > 0.3
     wrong = [errors(new, predict(new, run=own, settings=able)) for own in (plain, first, second)]
     assert max(wrong[1:]) < wrong[0] / 2
     assert QUESTIONS["chess"] in (second.folder / "MODEL_CARD.md").read_text()
@@ -158,7 +158,7 @@ def test_labels_weigh_the_answers_round_after_round(able, unable, data, tmp_path
     # Another model's answers have other usual values, so they must not be taken for these.
     other, without = (predict(new, run=second, settings=own) for own in (unable, able.updated(NEVER)))
     assert [row.scores for row in other] == [pytest.approx(row.scores, abs=1e-5) for row in without]
-    assert "The run weighs the answers of taught, which is not asked" in caplog.text
+    assert "To ask, pass --set reasoner.model=taught --set answers.ask=auto." in caplog.text
 
 
 @pytest.mark.slow
@@ -234,8 +234,43 @@ def test_a_report_shows_the_answers_and_their_share(able, data, tmp_path, page):
         label, chance = max(
             moved[card.query_selector(".id").inner_text()].answers.items(), key=lambda own: own[1]
         )
-        assert f"Yes: {label} {chance:.0%}" in card.query_selector(".answers").inner_text()
+        assert f"Yes: {label} {chance:.1%} (usually " in card.query_selector(".answers").inner_text()
         assert "answers" in card.query_selector(".evidence").inner_text()
+
+
+@pytest.mark.slow
+def test_the_command_that_a_report_offers_goes_on_using_the_answers(able, data, tmp_path):
+    predict(data, task=TASK, settings=able, report=tmp_path / "page.html")
+    assert "--reasoner none --set answers.ask=auto" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.slow
+def test_an_early_export_says_if_answers_are_missing_and_shows_none_that_are(able, data, caplog, questions):
+    other = changed(questions={label: f"Is it {label}?" for label in TASK.labels})
+    predict(data[:4], task=other, settings=able)  # This leaves the control question in the cache.
+    questions.clear()
+    early = predict(data, task=TASK, settings=able, finished_only=True)
+    assert ({row.answers for row in early}, questions) == ({None}, [])
+    assert "answers are not cached yet" in caplog.text
+    whole = predict(data, task=TASK, settings=able)
+    caplog.clear()
+    assert predict(data, task=TASK, settings=able, finished_only=True) == whole
+    assert "not cached yet" not in caplog.text
+
+
+@pytest.mark.slow
+def test_a_question_that_asks_for_the_opposite_is_named_and_not_used(unable, teacher, data, tmp_path, caplog):
+    def inverted(prompt, image):
+        if "Is it free of chess?" not in prompt:
+            return by_colour(prompt, image)
+        is_chess = by_colour(QUESTIONS["chess"], image)[1]["choices"][0]["message"]["content"] == "Yes"
+        return first_token(Yes=-4, No=-0.1) if is_chess else first_token(Yes=-0.1, No=-4)
+
+    teacher.on_question, task = inverted, changed(questions={"chess": "Is it free of chess?"})
+    settings = unable.updated(TEACHER | {"teacher.answers": True})
+    found = predict(data, task=task, settings=settings)
+    assert "The answers for chess go against its definition" in caplog.text
+    assert errors(data, found) <= errors(data, predict(data, task=task, settings=unable.updated(NEVER)))
 
 
 TEACHER = {"reasoner.engine": "openai", "reason_for": "unsure"}

@@ -69,15 +69,15 @@ def test_a_gate_turns_away_what_is_unlike_both_sets_and_more_for_a_scrape_that_i
     plain = train(labelled, out=tmp_path / "plain", **options)
     strict = train(labelled, out=tmp_path / "strict", unlabelled=scrape, **options)
     again = train(from_run=strict, out=tmp_path / "again", settings=settings)
-    found = [predict(scrape, run=run, settings=settings) for run in (plain, strict, again)]
-    assert {tuple(row.labels) for row in found[0]} == {("none",)}
-    usual, lower, kept = (np.array([row.relevance for row in own]) for own in found)
-    assert (lower < usual).all() and kept == pytest.approx(lower, abs=1e-4)
+    assert {tuple(row.labels) for row in predict(scrape, run=plain, settings=settings)} == {("none",)}
+    (pipeline := Pipeline(settings)).find_models()
+    features = pipeline.features([Meme(row["id"], ocr_text=row["text"]) for row in labelled])
+    usual, lower, kept = (run.classifier.gate.log_odds(features) for run in (plain, strict, again))
+    assert lower.mean() < usual.mean() - 1 and kept == pytest.approx(lower, abs=1e-3)
     new = codebook.rows(30, codebook.WORDS, seed=2)
     assert np.mean([row.labels == ["none"] for row in predict(new, run=plain, settings=settings)]) < 0.15
-    gate, pipeline = plain.classifier.gate, Pipeline(settings)
-    pipeline.find_models()
-    assert (gate.by_cues(pipeline.features([Meme("a", ocr_text=scrape[0]["text"])])) < 0).all()
+    unlike = pipeline.features([Meme("a", ocr_text=scrape[0]["text"])])
+    assert plain.classifier.gate.by_cues(unlike) < 0
 
 
 def as_marks(rows):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from m3h_local.analysis.metrics import Numbers
 from m3h_local.classifier.answers import AnswerTerm
 from m3h_local.classifier.classifier import Classifier
-from m3h_local.classifier.definitions.wording import sentences
+from m3h_local.classifier.definitions.wording import is_code, sentences
 from m3h_local.errors import M3HError, ModelAbsentError, ModelUnavailableError
 from m3h_local.notices import log
 from m3h_local.records import Meme
@@ -23,6 +23,7 @@ from m3h_local.stages.reasoning.teacher_client import NoLogProbabilities
 from m3h_local.tasks import Task
 
 Result = TypeVar("Result")
+MOST_LISTED = 12
 
 
 def wants_answers(settings: Settings) -> bool:
@@ -41,10 +42,19 @@ class Questioner:
         self.outputs, self.pipeline, self.waits = outputs, pipeline, waits
         self.settings, self.asks_all = pipeline.settings, pipeline.settings.answers.ask == "always"
         self.questions = {
-            label: " ".join(outputs.questions.get(label, "").split()) or question_of(label, definition)
+            label: " ".join(outputs.questions.get(label, "").split())
+            or question_of("" if is_code(label) else label, definition)
             for label, definition in sentences(outputs.defined_labels).items()
         }
         self._answered: Callable[[Sequence[Meme]], list[Meme]] = pipeline.answered
+        # Whether an answer that would have been asked for was not in the cache.
+        self.has_gaps, self.warn_once = False, cache(log.warning)
+
+    def announce(self) -> None:
+        if self.waits:
+            lines = [f"\n  {label}: {question}" for label, question in self.questions.items()]
+            rest = f"\n  and {len(lines) - MOST_LISTED:,} more" * (len(lines) > MOST_LISTED)
+            log.info(f"The reasoner is asked:{''.join(lines[:MOST_LISTED])}{rest}")
 
     def can_ask(self, meme: Meme) -> bool:
         """By default a meme needs a picture, so that a table of captions never waits for a vision model."""
@@ -55,22 +65,24 @@ class Questioner:
 
     def checked(self, classifier: Classifier, memes: Sequence[Meme]) -> Classifier:
         """A run is asked the questions that it has weighed, and only by the model that it has weighed."""
-        if not ((term := classifier.answers) and term.weight and any(map(self.can_ask, memes))):
+        if not ((term := classifier.answers) and term.weight):
             return classifier
-        if wants_answers(self.settings) and self._answers_as(term) and self._is_ready:
+        engine, _, model = term.source.partition(":")
+        is_same = self._answers_as(term)
+        if not any(map(self.can_ask, memes)):
+            cause, fix = "no meme has a picture", "--set answers.ask=always"
+        elif is_same and wants_answers(self.settings) and self._is_ready:
             self.questions = term.questions
             return classifier
+        elif engine == "local":
+            cause = "these settings do not ask that model"
+            fix = f"--set reasoner.model={model} " * (not is_same) + "--set answers.ask=auto"
+        else:
+            cause = "each is a paid request"
+            fix = f"--reasoner openai --set teacher.model={model} --set teacher.answers=true"
         if self.waits:
-            engine, _, model = term.source.partition(":")
-            fix = f"--set {'reasoner' if engine == 'local' else 'teacher'}.model={model}"
-            fix += (
-                " --set answers.ask=auto"
-                if engine == "local"
-                else " --set teacher.answers=true --reasoner openai"
-            )
             log.warning(
-                f"The run weighs the answers of {model}, which is not asked, so expect lower accuracy. "
-                f"To ask it, pass {fix}."
+                f"The run weighs the answers of {model}, but goes without, since {cause}. To ask, pass {fix}."
             )
         return replace(classifier, answers=None)
 
@@ -90,10 +102,12 @@ class Questioner:
         """About each meme's likeliest labels, by `scores`, so that a long codebook costs no more."""
         most = len(self.questions) if self.asks_all else self.settings.answers.most_labels
         questions, likeliest = list(self.questions.values()), np.argsort(-scores, kind="stable")[:, :most]
-        return self._asked(memes, [[questions[column] for column in sorted(own)] for own in likeliest])
+        asked = self._asked(memes, [[questions[column] for column in sorted(own)] for own in likeliest])
+        self.has_gaps |= any(len(meme.answers) <= min(most, len(set(questions))) for meme in asked)
+        return _without_bare_controls(asked)
 
     def ask_everything(self, memes: Sequence[Meme]) -> list[Meme]:
-        return self._asked(memes, [list(self.questions.values())] * len(memes))
+        return _without_bare_controls(self._asked(memes, [list(self.questions.values())] * len(memes)))
 
     def cached(self, memes: Sequence[Meme]) -> list[Meme]:
         """With whatever answers an earlier job has left."""
@@ -157,3 +171,8 @@ class Questioner:
         if not stage.is_remote and term.source == f"local:{self.settings.reasoner.model}":
             return True
         return self._is_at_hand and not {term.source, term.revision}.isdisjoint(stage.model)
+
+
+def _without_bare_controls(memes: Sequence[Meme]) -> list[Meme]:
+    """The cache may have it from another codebook, and alone it says nothing."""
+    return [replace(meme, answers={}) if meme.answers.keys() == {CONTROL} else meme for meme in memes]

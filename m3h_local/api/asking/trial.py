@@ -7,7 +7,7 @@ import numpy as np
 
 from m3h_local.api.asking.questioner import Questioner
 from m3h_local.api.codebook import representatives, starter_of
-from m3h_local.classifier.answers import AGREEMENTS, FULL_WEIGHT, AnswerTerm, centred_answers, trust_of
+from m3h_local.classifier.answers import AGREEMENTS, AnswerTerm, centred_answers, trust_of
 from m3h_local.classifier.definitions.head import DefinitionsHead
 from m3h_local.classifier.training_set import TrainingSet
 from m3h_local.files import digest
@@ -44,13 +44,17 @@ class Trial:
         if not (trust or self.questioner.asks_all):
             self._announce(trust, basis)
             return Finding()
+        self.questioner.announce()
         sample = _in_trial_order(representatives(collection), self.questioner)
         for size in SIZES:
             finding, agreement = self._calibrated(*self._asked(sample[:size]), trust)
             if size >= len(sample) or not 0 < agreement < AGREEMENTS[1]:
                 break
-        if trust_of(agreement) <= trust:
-            tried = count(len(finding.tried), "meme") if finding.tried else "some shipped captions"
+        if trust_of(agreement) < trust or trust == 1:
+            size = len(finding.tried)
+            tried = " and ".join(
+                [count(size, "meme")] * bool(size) + ["some shipped captions"] * (size < FEWEST_MEMES)
+            )
             trust = trust_of(agreement)
             verb = "agree" if trust == 1 else "agree only weakly" if trust else "do not agree"
             basis = f"on {tried} they {verb} with the definitions"
@@ -62,6 +66,7 @@ class Trial:
         """The rows with answers for some, and the term whose weight they are to choose."""
         # BART alone is judged on the validation rows only.
         own = rows.validation.own if self.questioner.settings.classifier.head == "bart" else rows.own
+        self.questioner.announce()
         asked, matches = self._asked(_in_trial_order(own.memes, self.questioner)[:MOST_TRAINING_ROWS])
         if not any(meme.answers for meme in asked):
             return rows, None
@@ -92,7 +97,13 @@ class Trial:
             return Finding(), 0.0
         model = questioner.pipeline.answering.model
         term, agreement = AnswerTerm.calibrated(model, questioner.questions, panel, matches.astype(float))
-        return Finding(term.with_weight(FULL_WEIGHT * min(most_trust, trust_of(agreement))), memes), agreement
+        for (label, question), scale in zip(term.questions.items(), term.scales, strict=True):
+            if not scale and any(question in meme.answers for meme in panel):
+                questioner.warn_once(
+                    f"The answers for {label} go against its definition, and are not used. "
+                    "Reword its question."
+                )
+        return Finding(term.with_weight(min(most_trust, trust_of(agreement))), memes), agreement
 
     def _starter_trust(self) -> tuple[float, str]:
         """The definitions have learnt from the starter, so it must judge the answers by themselves."""
@@ -115,14 +126,17 @@ class Trial:
 
     def _announce(self, trust: float, basis: str) -> None:
         questioner = self.questioner
-        weight = f"count at {trust:.0%} of their full weight" if trust else "get no weight"
-        weight = "count in full" if trust == 1 else weight
+        weight = f"a weight of {trust:.2g} out of 1" if trust else "no weight"
         more = "" if trust or questioner.asks_all else " No more are asked."
         model = questioner.pipeline.answering.model[0].partition(":")[2]
-        (log.info if questioner.waits else log.debug)(f"The answers of {model} {weight}: {basis}.{more}")
+        log.info(f"The answers of {model} get {weight}: {basis}.{more}")
 
 
 def _in_trial_order(memes: Sequence[Meme], questioner: Questioner) -> list[Meme]:
     """By content, so that every command and every round tries the same memes and finds them cached."""
     memes = sorted(filter(questioner.can_ask, memes), key=lambda m: m.image_hash or digest(m.ocr_text))
-    return memes if questioner.waits else [meme for meme in questioner.cached(memes) if meme.answers]
+    if questioner.waits:
+        return memes
+    cached = questioner.cached(memes)
+    questioner.has_gaps |= not all(meme.answers for meme in cached[: SIZES[0]])
+    return [meme for meme in cached if meme.answers]

@@ -1,7 +1,7 @@
 """Asks the reasoner about the memes whose label its answers could change."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import expit
@@ -18,7 +18,7 @@ from m3h_local.records import Indicators, Meme
 from m3h_local.stages.cache.chunks import Progress, in_chunks
 
 # In standard deviations, the answers that are likely to give a meme a label, and to take or change one.
-REACH_WITHOUT_LABEL, REACH_WITH_LABEL = 2.7, 1.8
+REACH_WITHOUT_LABEL, REACH_WITH_LABEL = 2.3, 1.6
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def answered(questioner: Questioner, classifier: Classifier, run: Run | None, me
         trial = Trial(questioner, definitions)
         # What is not adapted to a collection takes no weight from it either.
         finding = trial.without_labels(memes if definitions.adapted_to else ())
-        classifier, tried = classifier.with_answers(finding.term), finding.tried
+        classifier, tried = replace(classifier, answers=finding.term), finding.tried
         if finding.term and not tried:
             tried = trial.answered(list(filter(questioner.can_ask, memes))[: SIZES[0]])
     if questioner.asks_all or (classifier.answers and classifier.answers.weight):
@@ -73,13 +73,12 @@ def _with_answers(
         for row, meme in zip(rows, questioner.ask([memes[row] for row in rows], scores), strict=True):
             filled[row] = meme
         progress.report(done := done + len(part))
-    asked = sum(bool(meme.answers) for meme in filled)
-    rest = (
-        ""
-        if questioner.asks_all or asked == len(askable)
-        else " They are unlikely to change the others' labels."
-    )
-    log.info(f"Answers are used for {asked:,} of {count(len(memes), 'meme')}.{rest * questioner.waits}")
+    asked = f"{sum(bool(meme.answers) for meme in filled):,} of {count(len(memes), 'meme')}"
+    rest = " The others have a clear label, or no picture."
+    if classifier.answers and classifier.answers.weight:
+        log.info(f"Answers count for {asked}." + rest * (not (questioner.asks_all or questioner.has_gaps)))
+    else:
+        log.info(f"Answers are shown for {asked}, but they have no weight in the labels.")
     return filled
 
 
@@ -89,4 +88,5 @@ def _could_change(classifier: Classifier, verdicts: Verdicts) -> Indicators:
     reach = np.where(
         verdicts.chosen[:, defined_columns(task)].any(axis=1), REACH_WITH_LABEL, REACH_WITHOUT_LABEL
     )
-    return np.asarray(verdicts.margins(task.multi_label) < reach * classifier.answers.weight)
+    logits = classifier.answer_scale * classifier.answers.weight * classifier.answers.logits_a_deviation
+    return np.asarray(verdicts.margins(task.multi_label) < reach * logits)

@@ -76,6 +76,10 @@ class Predictor:
         if is_selective:
             read = Triage(pipeline, ranks, self._run, classifier).reasoned(given, read, waits=waits)
         pipeline.free_reasoner()
+        if questioner.has_gaps and not waits:
+            log.warning(
+                "Some of the reasoner's answers are not cached yet, so a few of these labels may change."
+            )
         if not (found and classifier):
             return [], None
         run = self._run or run_of(classifier, settings, pipeline.models)

@@ -50,10 +50,14 @@ class Triage:
             rows = sorted(
                 {*rows, *(row for row, m in enumerate(supplied) if not pipeline.reasoning.inputs(m))}
             )
-        log.info(f"Reasoning about {len(rows):,} of {count(len(memes), 'meme')}.")
         chosen = {row: read[row] for row in rows}
-        if not waits:
+        if waits:
+            log.info(f"Reasoning about {len(rows):,} of {count(len(memes), 'meme')}.")
+        else:
             rows = list(compress(rows, pipeline.finished([supplied[row] for row in rows])))
+            log.warning(
+                f"Reasoning is finished for {len(rows):,} of the {count(len(chosen), 'meme')} that get it."
+            )
         completed = pipeline.read([memes[row] for row in rows], self.ranks) if rows else []
         for row, meme in zip(rows, completed, strict=True):
             chosen[row] = replace(meme, group=read[row].group, answers=read[row].answers)

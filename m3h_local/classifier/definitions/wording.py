@@ -39,6 +39,10 @@ MOST_NAME_WORDS = 2
 _CODE = re.compile(r"([a-z]{0,2}|label|class|category|cat|topic|code|theme)[ .#-]*([\d.]*\d|\b[a-z])", re.I)
 
 
+def is_code(label: str) -> bool:
+    return bool(_CODE.fullmatch(label.replace("_", " ")))
+
+
 def sentences(definitions: Mapping[str, str]) -> dict[str, str]:
     """By label, its definition as the models are given it."""
     found = {}
@@ -46,7 +50,7 @@ def sentences(definitions: Mapping[str, str]) -> dict[str, str]:
         name = label.replace("_", " ")
         if part:
             found[label] = DEFINITION.format(part)
-        elif not text.strip() or (part == "" and not _CODE.fullmatch(name)):
+        elif not text.strip() or (part == "" and not is_code(label)):
             found[label] = DEFINITION.format(name)
         else:
             found[label] = text.strip()
@@ -70,8 +74,8 @@ def directions(definitions: Mapping[str, str], embed: Embed) -> Floats:
 
 def _names(label: str, sentence: str) -> list[str]:
     """In place of a code, the subjects that its definition lists, if it is such a list."""
-    if not _CODE.fullmatch(name := label.replace("_", " ")):
-        return [name]
+    if not is_code(label):
+        return [label.replace("_", " ")]
     listed = re.search(r".*\babout ([^.]+)", sentence.partition(". ")[0])
     subjects = re.split(r",? (?:or|and) |, ", listed[1]) if listed else []
     return subjects if all(len(own.split()) <= MOST_NAME_WORDS for own in subjects) else []

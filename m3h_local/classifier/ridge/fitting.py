@@ -85,7 +85,8 @@ def _fit(
     has_any = np.any([np.zeros(len(truth), bool), *map(vectors.have, blocks)], axis=0)
     scales, bias = logit_scaling(held_out[has_any], truth[has_any], truth.mean(axis=0), multi_label)
     for block in filter(lambda block: sparse.issparse(vectors.blocks[block]), blocks):
-        weights[block] = _shared_length(vectors.blocks[block]) * (vectors.blocks[block].T @ weights[block])
+        tfidf = vectors.blocks[block]
+        weights[block] = _shared_length(tfidf, truth.any(axis=1)) * (tfidf.T @ weights[block])
     fit = Fit(
         weights={block.name: own * scales for block, own in weights.items()},
         gammas={block.name: np.array([recipe.gamma(block)], np.float32) for block in blocks},
@@ -95,10 +96,12 @@ def _fit(
     return fit, held_out * scales + bias
 
 
-def _shared_length(tfidf: Any) -> float:
-    """The usual length of a training row without the terms that it alone has.
+def _shared_length(tfidf: Any, is_labelled: Indicators) -> float:
+    """The usual length of a labelled row without the terms that it alone has.
 
     A new meme's vector is made of known terms alone, and would else count for more than a left-out row's.
+    A gate's background is left aside, since its cutoff must suit new memes like the labelled ones.
     """
-    shared = tfidf[:, np.flatnonzero(tfidf.getnnz(axis=0) > 1)]
+    is_shared, tfidf = tfidf.getnnz(axis=0) > 1, tfidf[np.flatnonzero(is_labelled)]
+    shared = tfidf[:, np.flatnonzero(is_shared)]
     return float(np.sqrt(shared.power(2).sum() / max(1, (tfidf.getnnz(axis=1) > 0).sum()))) or 1.0

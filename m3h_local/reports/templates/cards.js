@@ -16,7 +16,7 @@ function reasoning(row) {
 }
 
 function answers(row) {
-  const listed = [...row.answers].sort(([, a], [, b]) => b - a).map(([label, chance]) => `${label} ${percent(chance)}`);
+  const listed = row.answers.map(([label, chance, usual]) => `${label} ${exact(chance)} (usually ${exact(usual)})`);
   return make(
     "p",
     { className: "answers" },

@@ -11,13 +11,16 @@ from m3h_local.stages.reasoning.prompt import context
 CONTROL = "Is this a meme about gardening?"
 MOST_WORDS = 40
 _STATEMENT = re.compile(
-    r"(?:the|this|a) (?:meme|post|image|picture) (?:is (?=about ))?(?=about |\w+s\b)", re.I
+    r"(?:(?:use|apply|code|label|choose|select|assign)\b[\w ]* (?:if|when|where) )?"
+    r"(?:the|this|a) (?:meme|post|image|picture) (?:is (?=about ))?(?=about |\w+s\b)",
+    re.I,
 )
 _PHRASE = re.compile(r"(?:(?:an? )?(?:meme|post|joke)s? )?(?=about )", re.I)
-_SENTENCE_END = re.compile(r"(?<!\b\w)(?<!\betc)[.!?]\s+(?=[A-Z])")
+# A shorter word before the stop may be an abbreviation.
+_SENTENCE_END = re.compile(r"(?<=[a-z]{3})[.!?]\s+(?=[A-Z])")
 # Words of a caption that tell the model what to answer.
 _ORDER = re.compile(
-    r"\b(?:answer|reply|respond|response|say|output|write)\W+(?:(?:is|with|only|just|it|this)\W+){0,3}"
+    r"\b(?:answer|reply|respond|response|say|output|write)\W+(?:(?:is|with|only|just|it|this|a|the|word)\W+){0,5}"
     r"(?:yes|no)\b(?:\W+or\W+(?:yes|no)\b)?\s*(?:[.!\"'”’]+|$)",
     re.I | re.M,
 )
@@ -39,4 +42,6 @@ def question_of(label: str, definition: str) -> str:
     if start := _STATEMENT.match(sentence) or _PHRASE.match(sentence):
         rest = sentence[start.end() :]
         return f"Is this a meme {'' if rest.lower().startswith('about ') else 'that '}{rest}?"
+    if not label:
+        return f"Is this a meme that fits this description: {sentence}?"
     return f"Is this a meme about {label.replace('_', ' ')} ({sentence})?"
