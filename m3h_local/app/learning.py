@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from m3h_local.analysis.metrics import f1_scores
+from m3h_local.api.asking.pilot import Finding, Pilot
 from m3h_local.api.asking.questioner import Questioner
-from m3h_local.api.asking.trial import Finding, Trial
 from m3h_local.api.basis import classifier_of
 from m3h_local.api.codebook import Codebook
 from m3h_local.api.training.inputs import TrainingInputs
@@ -137,7 +137,7 @@ class Learning:
         if labels.learns_none not in self._answers:
             has_some = any(meme.answers for meme in self._collection)
             finding = (
-                Trial(self.questioner, prior).without_labels(self._collection) if has_some else Finding()
+                Pilot(self.questioner, prior).without_labels(self._collection) if has_some else Finding()
             )
             self._answers[labels.learns_none] = finding.term
         return self._answers[labels.learns_none]

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from m3h_local.api.asking.pilot import Pilot
 from m3h_local.api.asking.questioner import Questioner
-from m3h_local.api.asking.trial import Trial
 from m3h_local.api.codebook import Codebook
 from m3h_local.classifier.answers import AnswerTerm
 from m3h_local.classifier.training_set import TrainingSet
@@ -33,15 +33,15 @@ class CorpusAnswers:
                 log.info("No meme has a picture, so no row adds answers. --set answers.ask=always would.")
             return None
         pipeline.find_models(corpus.memes)
-        trial = Trial(questioner, Codebook(labels, pipeline).head())
+        pilot = Pilot(questioner, Codebook(labels, pipeline).head())
         learnt = [
             corpus.memes[row] for split in ("training", "validation") for row in corpus.splits.get(split, ())
         ]
         training_rows = len(corpus.splits["training"]) if "validation" in corpus.splits else 0
-        rows, term = trial.with_labels(TrainingSet.of(labels, Features(learnt), training_rows))
+        rows, term = pilot.with_labels(TrainingSet.of(labels, Features(learnt), training_rows))
         memes = [*rows.memes, *corpus.memes[len(learnt) :]]
         scored = [row for row in corpus.scored if questioner.can_ask(memes[row])]
-        for row, meme in zip(scored, trial.answered([memes[row] for row in scored]), strict=True):
+        for row, meme in zip(scored, pilot.answered([memes[row] for row in scored]), strict=True):
             memes[row] = meme
         pipeline.pool.release()
         return cls(term, memes) if term else None

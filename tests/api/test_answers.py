@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from m3h_local import ablate, compare, load_settings, predict, report, train
-from m3h_local.api.asking import trial
+from m3h_local.api.asking import pilot
 from m3h_local.api.models import needed_models
 from m3h_local.data.predictions import parse_predictions, read_predictions_table
 from m3h_local.stages.answers.questions import CONTROL
@@ -77,13 +77,18 @@ def test_a_model_that_cannot_answer_changes_no_score_and_is_soon_left_alone(
     plain = predict(data, task=TASK, settings=unable.updated(NEVER))
     assert [row.scores for row in found] == [row.scores for row in plain]
     assert "get no weight" in caplog.text
-    assert sum(bool(row.answers) for row in found) <= trial.SIZES[-1] < len(data)
+    assert sum(bool(row.answers) for row in found) <= pilot.SIZES[-1] < len(data)
 
 
-def test_a_model_that_fails_on_the_starter_is_asked_about_no_meme(settings, memes, caplog, questions):
+@pytest.mark.parametrize(
+    ("task", "captions"), [("anxiety", 24), pytest.param("depression", 28, marks=pytest.mark.slow)]
+)
+def test_a_model_that_fails_on_the_starter_is_asked_about_no_meme(
+    settings, memes, caplog, questions, task, captions
+):
     with caplog.at_level("INFO", "m3h"):
-        found = predict(memes, task="anxiety", settings=settings.updated(ONLY_ASKS))
-    assert "get no weight: on 24 of the starter's captions" in caplog.text
+        found = predict(memes, task=task, settings=settings.updated(ONLY_ASKS))
+    assert f"get no weight: on {captions} of the starter's captions" in caplog.text
     assert [row.answers for row in found] == [None] * 3 and not any(own.image for own in questions)
 
 
@@ -163,12 +168,23 @@ def test_labels_weigh_the_answers_round_after_round(able, unable, data, tmp_path
 
 @pytest.mark.slow
 def test_a_run_whose_labels_give_the_answers_no_weight_never_asks(unable, tmp_path, questions, monkeypatch):
-    monkeypatch.setattr(trial, "MOST_TRAINING_ROWS", 100)
+    monkeypatch.setattr(pilot, "MOST_TRAINING_ROWS", 100)
     settings, data = unable.updated(ONLY_ASKS | {"cache": tmp_path}), coloured(tmp_path / "memes", 40, seed=2)
     run = train(data, task=TASK, out=tmp_path / "run", settings=settings)
     assert (run.manifest.answers.weight, len(questions)) == (0, 100)
     assert {row.answers for row in predict(data, run=run, settings=settings)} == {None}
     assert len(questions) == 100
+
+
+@pytest.mark.slow
+def test_memes_on_one_template_each_get_the_answers_about_their_own_caption(unable, tmp_path):
+    data = coloured(tmp_path, 1)
+    data = [row | {"image": data[0]["image"]} for row in data]
+    every = predict(data, task=TASK, settings=unable.updated({"answers.ask": "always"}))
+    assert len({row.answers["chess"] for row in every}) == len(data)
+    assert [row.answers for row in predict(data, task=TASK, settings=unable)] == [
+        row.answers for row in every
+    ]
 
 
 @pytest.mark.slow

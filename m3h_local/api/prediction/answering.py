@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import expit
 
+from m3h_local.api.asking.pilot import SIZES, Pilot
 from m3h_local.api.asking.questioner import Questioner
-from m3h_local.api.asking.trial import SIZES, Trial
 from m3h_local.api.prediction.checks import features_for
 from m3h_local.classifier.answers import defined_columns
 from m3h_local.classifier.classifier import Classifier
@@ -18,7 +18,7 @@ from m3h_local.records import Indicators, Meme
 from m3h_local.stages.cache.chunks import Progress, in_chunks
 
 # In standard deviations, the answers that are likely to give a meme a label, and to take or change one.
-REACH_WITHOUT_LABEL, REACH_WITH_LABEL = 2.3, 1.6
+REACH_WITHOUT_LABEL, REACH_WITH_LABEL = 2.7, 1.8
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ class Answered:
     # With the answers that count.
     memes: list[Meme]
     questions: Mapping[str, str] = field(default_factory=dict)
-    # By picture, the answers of a trial. They are shown, but a saved run would not ask for them.
-    tried: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)
+    # By picture and caption, the answers of a pilot. They are shown, but a saved run would not ask for them.
+    tried: Mapping[tuple[str, str], Mapping[str, float | None]] = field(default_factory=dict)
 
     def probabilities(self, meme: Meme) -> dict[str, float | None] | None:
-        answers = meme.answers or self.tried.get(meme.image_hash, {})
+        answers = meme.answers or self.tried.get((meme.image_hash, meme.ocr_text), {})
         log_odds = {label: answers.get(question) for label, question in self.questions.items()}
         found = {
             label: None if own is None else round(float(expit(own)), 4) for label, own in log_odds.items()
@@ -40,22 +40,22 @@ class Answered:
 
 
 def answered(questioner: Questioner, classifier: Classifier, run: Run | None, memes: list[Meme]) -> Answered:
-    """A run brings the answers' weight with it. Definitions learn it from a trial."""
+    """A run brings the answers' weight with it. Definitions learn it from a pilot."""
     is_of_use = run is None or questioner.asks_all or (classifier.answers and classifier.answers.weight)
     if not (is_of_use and questioner.is_ready_for(memes)):
         return Answered(classifier, memes)
     tried: Sequence[Meme] = ()
     if run is None and (definitions := classifier.definitions):
-        trial = Trial(questioner, definitions)
+        pilot = Pilot(questioner, definitions)
         # What is not adapted to a collection takes no weight from it either.
-        finding = trial.without_labels(memes if definitions.adapted_to else ())
+        finding = pilot.without_labels(memes if definitions.adapted_to else ())
         classifier, tried = replace(classifier, answers=finding.term), finding.tried
         if finding.term and not tried:
-            tried = trial.answered(list(filter(questioner.can_ask, memes))[: SIZES[0]])
+            tried = pilot.answered(list(filter(questioner.can_ask, memes))[: SIZES[0]])
     if questioner.asks_all or (classifier.answers and classifier.answers.weight):
         memes = _with_answers(questioner, classifier, run, memes)
     return Answered(
-        classifier, memes, questioner.questions, {m.image_hash: m.answers for m in tried if m.image_hash}
+        classifier, memes, questioner.questions, {(m.image_hash, m.ocr_text): m.answers for m in tried}
     )
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from m3h_local.api.asking.pilot import Pilot
 from m3h_local.api.asking.questioner import Questioner
-from m3h_local.api.asking.trial import Trial
 from m3h_local.api.codebook import Codebook
 from m3h_local.classifier.answers import AnswerTerm
 from m3h_local.classifier.classifier import Classifier
@@ -53,7 +53,7 @@ def start_of(
     if prior is None and (is_gated or is_asked):
         definitions = _codebook(memes, rows.labels, pipeline).head()
     if definitions and is_asked:
-        rows, answers = Trial(questioner, definitions).with_labels(rows)
+        rows, answers = Pilot(questioner, definitions).with_labels(rows)
     return Start(rows, prior, definitions if is_gated else None, answers)
 
 

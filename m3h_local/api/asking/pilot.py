@@ -15,7 +15,7 @@ from m3h_local.notices import count, log
 from m3h_local.records import Floats, Meme
 from m3h_local.tasks import unrelated_captions
 
-# The trial grows through these sizes until the answers plainly agree with the definitions, or plainly do not.
+# The pilot grows through these sizes until the answers plainly agree with the definitions, or plainly do not.
 SIZES = (48, 96, 192)
 # Fewer memes than this are joined by as many of the shipped captions.
 FEWEST_MEMES = 24
@@ -34,7 +34,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Pilot:
     questioner: Questioner
     definitions: DefinitionsHead
 
@@ -45,7 +45,7 @@ class Trial:
             self._announce(trust, basis)
             return Finding()
         self.questioner.announce()
-        sample = _in_trial_order(representatives(collection), self.questioner)
+        sample = _in_pilot_order(representatives(collection), self.questioner)
         for size in SIZES:
             finding, agreement = self._calibrated(*self._asked(sample[:size]), trust)
             if size >= len(sample) or not 0 < agreement < AGREEMENTS[1]:
@@ -67,11 +67,16 @@ class Trial:
         # BART alone is judged on the validation rows only.
         own = rows.validation.own if self.questioner.settings.classifier.head == "bart" else rows.own
         self.questioner.announce()
-        asked, matches = self._asked(_in_trial_order(own.memes, self.questioner)[:MOST_TRAINING_ROWS])
+        asked, matches = self._asked(_in_pilot_order(own.memes, self.questioner)[:MOST_TRAINING_ROWS])
         if not any(meme.answers for meme in asked):
             return rows, None
-        answers = {meme.image_hash or meme.ocr_text: meme.answers for meme in asked}
-        memes = [replace(m, answers=answers.get(m.image_hash or m.ocr_text, {})) for m in rows.memes]
+        answers = {(meme.image_hash, meme.ocr_text): meme.answers for meme in asked}
+        # Every view of a meme gets the answers about its own.
+        pairs = zip(own.origin, own.memes, strict=True)
+        by_origin = {origin: answers.get((m.image_hash, m.ocr_text), {}) for origin, m in pairs}
+        memes = [
+            replace(m, answers=by_origin.get(at, {})) for at, m in zip(rows.origin, rows.memes, strict=True)
+        ]
         finding, _ = self._calibrated(asked, matches, self._starter_trust()[0])
         return replace(rows, features=replace(rows.features, memes=memes)), finding.term
 
@@ -107,8 +112,6 @@ class Trial:
 
     def _starter_trust(self) -> tuple[float, str]:
         """The definitions have learnt from the starter, so it must judge the answers by themselves."""
-        from sklearn.metrics import roc_auc_score
-
         questioner, labels = self.questioner, list(self.questioner.questions)
         starter = starter_of(questioner.outputs, questioner.settings)
         by_label = [[meme for meme in starter if meme.labels == (label,)] for label in labels]
@@ -120,7 +123,8 @@ class Trial:
         answers = centred_answers(questioner.ask_everything(memes), questioner.questions)
         if not memes or np.isnan(answers).any():
             return 1.0, ""
-        auroc = roc_auc_score([[label in meme.labels for label in labels] for meme in memes], answers)
+        truth = np.array([[label in meme.labels for meme in memes] for label in labels])
+        auroc = np.mean([own[has, None] > own[~has] for own, has in zip(answers.T, truth, strict=True)])
         basis = f"on {len(memes)} of the starter's captions they have an AUROC of {auroc:.2f}"
         return float(np.interp(auroc, STARTER_AUROCS, (0, 1))), basis
 
@@ -132,7 +136,7 @@ class Trial:
         log.info(f"The answers of {model} get {weight}: {basis}.{more}")
 
 
-def _in_trial_order(memes: Sequence[Meme], questioner: Questioner) -> list[Meme]:
+def _in_pilot_order(memes: Sequence[Meme], questioner: Questioner) -> list[Meme]:
     """By content, so that every command and every round tries the same memes and finds them cached."""
     memes = sorted(filter(questioner.can_ask, memes), key=lambda m: m.image_hash or digest(m.ocr_text))
     if questioner.waits:
