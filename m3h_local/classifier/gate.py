@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-import pandas
 from numpy.typing import ArrayLike
 from safetensors.numpy import load_file, save_file
 
@@ -59,11 +58,13 @@ class Gate:
         gate = cls(head.scaled(np.array(SHARES[:1], np.float32)), definitions, int(is_relevant.sum()))
         judged = np.arange(gate.labelled)[:: 1 + gate.labelled // MOST_JUDGED]
         cues = gate._cues(both.take(usable[judged]), groups[judged, None] != groups[: gate.labelled])
-        known, learnt = pandas.DataFrame(cues), logits[judged, 0]
-        means, spreads = (own.fillna(0).to_numpy(np.float32) for own in (known.mean(), known.std()))
+        known, learnt = [own[~np.isnan(own)] for own in cues.T], logits[judged, 0]
+        means, spreads = np.array(
+            [(own.mean(), own.std()) if len(own) else (0, 0) for own in known], np.float32
+        ).T
         # Among the labelled memes, each varies as much as the head does, times its share.
         slopes = SHARES[1:] * learnt.std() / np.where(spreads > LEAST_SPREAD, spreads, np.inf)
-        gate = replace(gate, means=means, slopes=slopes.astype(np.float32))
+        gate = replace(gate, means=means.copy(), slopes=slopes.astype(np.float32))
         cutoff = np.quantile(SHARES[0] * learnt + gate._added(cues), MOST_LOST)
         # Invented captions are easier to tell from the labelled memes than real ones will be.
         if not all(meme.is_invented for meme in background.memes):

@@ -1,11 +1,10 @@
 """The data behind a page's gallery of predictions."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePath
-
-import pandas
+from statistics import median
 
 from m3h_local.analysis.sample import confidence, with_thresholds
 from m3h_local.files import digest
@@ -119,7 +118,10 @@ def _for_reading(row: Prediction, meme: Meme) -> dict[str, object]:
 
 
 def _usual_answers(rows: Sequence[Prediction]) -> dict[str, float]:
-    return dict(pandas.DataFrame([row.answers for row in rows if row.answers], dtype=float).median())
+    given = defaultdict[str, list[float]](list)
+    for label, own in (pair for row in rows for pair in (row.answers or {}).items()):
+        given[label] += [] if own is None else [own]
+    return {label: median(own) for label, own in given.items() if own}
 
 
 def _answers(row: Prediction, usual: Mapping[str, float]) -> list[tuple[str, float, float]]:

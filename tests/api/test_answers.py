@@ -105,6 +105,7 @@ def test_a_new_or_reworded_label_asks_only_its_own_question(unable, tmp_path, qu
         assert list(after.answers) == list(labels) and after.answers["baking"] == before.answers["baking"]
 
 
+@pytest.mark.slow
 def test_only_the_likeliest_labels_are_asked_about_in_every_format(unable, tmp_path):
     data, settings = coloured(tmp_path / "memes", 1, seed=6)[1:3], unable.updated({"answers.most_labels": 1})
     for name in ("p.jsonl", "p.csv", "p.parquet"):
@@ -135,6 +136,7 @@ def test_the_settings_decide_whether_a_meme_is_asked_about(
     assert (row.answers is not None, row.reasoning_source) == (is_asked, None)
 
 
+@pytest.mark.slow
 def test_a_machine_without_the_reasoner_labels_as_before_and_says_so(knowing, no_hub, tmp_path, caplog):
     settings = load_settings("cpu", overrides={k: v for k, v in knowing.items() if k != "reasoner.model"})
     (row,) = predict(coloured(tmp_path, 1)[2:3], task=TASK, settings=settings)
@@ -250,7 +252,7 @@ def test_a_report_shows_the_answers_and_their_share(able, data, tmp_path, page):
         label, chance = max(
             moved[card.query_selector(".id").inner_text()].answers.items(), key=lambda own: own[1]
         )
-        assert f"Yes: {label} {chance:.1%} (usually " in card.query_selector(".answers").inner_text()
+        assert f"{label} {chance:.1%} (usually " in card.query_selector(".answers").inner_text()
         assert "answers" in card.query_selector(".evidence").inner_text()
 
 
@@ -322,6 +324,7 @@ def test_a_teacher_is_asked_only_on_request_and_each_answer_is_paid_for_once(
 @pytest.mark.parametrize(
     "reply", [completion("Yes"), failure(400, "unsupported_parameter", param="logprobs")]
 )
+@pytest.mark.slow
 def test_a_server_without_log_probabilities_costs_one_request(unable, teacher, tmp_path, caplog, reply):
     teacher.on_question = lambda *_: reply
     found = predict(

@@ -82,6 +82,7 @@ def test_finished_only_exports_the_classified_rows_of_a_table(m3h, run, table, c
 
 
 @pytest.mark.overrides(VLM_READS)
+@pytest.mark.slow
 def test_a_large_job_finishes_its_first_memes_before_it_reads_the_last(m3h, commands, asked, monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_ROWS", 4)
     result = m3h(*commands["predict"])

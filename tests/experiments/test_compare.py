@@ -57,13 +57,13 @@ def test_the_command_tells_a_worse_source_from_one_that_can_replace_the_first(m3
 def test_arms_differ_in_their_reasoning_alone(compared, monkeypatch, head):
     fits, fit = [], Classifier.fit
 
-    def watched(rows, settings, *rest):
+    def watched(rows, settings, *rest, **more):
         training, validation = rows.training, rows.validation
         seen = [
             [(meme.id, meme.ocr_text, meme.labels) for meme in part.memes] for part in (training, validation)
         ]
         fits.append((settings.seed, seen, training.memes[0].reasoning_source))
-        return fit(rows, settings, *rest)
+        return fit(rows, settings, *rest, **more)
 
     monkeypatch.setattr(Classifier, "fit", watched)
     sources = {"a": source_rows("telling", 6), "b": anxiety_rows(6)[::-1]}

@@ -52,7 +52,7 @@ def test_each_picture_is_decoded_once_and_few_are_held(configure, seeing, pictur
     monkeypatch.setattr(
         "m3h_local.stages.reposts.THUMBNAIL_GAP", 0
     )  # A pair that may be copies is looked at again.
-    settings = configure(seeing | {"reasoner.batch_size": 2})
+    settings = configure(seeing | {"reasoner.batch_size": 2, "reason_for": "all"})
     command(pictures, task="anxiety", out=pictures.parent / "out.jsonl", settings=settings)
     assert (list(decoded.values()), max(held)) == ([1] * 5, 2)
     assert {"reasoning", "picture-features", "reposts"} <= {path.name for path in settings.cache.iterdir()}

@@ -86,7 +86,7 @@ def _fit(
     scales, bias = logit_scaling(held_out[has_any], truth[has_any], truth.mean(axis=0), multi_label)
     for block in filter(lambda block: sparse.issparse(vectors.blocks[block]), blocks):
         tfidf = vectors.blocks[block]
-        weights[block] = _shared_length(tfidf, truth.any(axis=1)) * (tfidf.T @ weights[block])
+        weights[block] = _shared_length(tfidf, truth) * (tfidf.T @ weights[block])
     fit = Fit(
         weights={block.name: own * scales for block, own in weights.items()},
         gammas={block.name: np.array([recipe.gamma(block)], np.float32) for block in blocks},
@@ -96,12 +96,12 @@ def _fit(
     return fit, held_out * scales + bias
 
 
-def _shared_length(tfidf: Any, is_labelled: Indicators) -> float:
+def _shared_length(tfidf: Any, truth: Indicators) -> float:
     """The usual length of a labelled row without the terms that it alone has.
 
     A new meme's vector is made of known terms alone, and would else count for more than a left-out row's.
     A gate's background is left aside, since its cutoff must suit new memes like the labelled ones.
     """
-    is_shared, tfidf = tfidf.getnnz(axis=0) > 1, tfidf[np.flatnonzero(is_labelled)]
+    is_shared, tfidf = tfidf.getnnz(axis=0) > 1, tfidf[np.flatnonzero(truth.any(axis=1))]
     shared = tfidf[:, np.flatnonzero(is_shared)]
     return float(np.sqrt(shared.power(2).sum() / max(1, (tfidf.getnnz(axis=1) > 0).sum()))) or 1.0
