@@ -47,9 +47,8 @@ def needed_models(settings: Settings, run: str | Path | Run | None) -> list[Need
         run and "picture" not in run.manifest.models and machine.flag_sensitive and machine.picture.model
     )
     settings = settings.updated({"picture.model": machine.picture.model} if screens else {}, chosen=False)
-    weighs_answers = bool(run and run.manifest.answers and run.manifest.answers.weight)
     asks = wants_answers(settings) and settings.reasoner.engine != "openai"
-    asks &= weighs_answers or not run or settings.answers.ask == "always"
+    asks &= not run or run.classifier.weighs_answers or settings.answers.ask == "always"
     wanted = {
         "ocr.detection_model": settings.ocr.engine != "vlm",
         "ocr.recognition_model": settings.ocr.engine != "vlm",

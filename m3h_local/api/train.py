@@ -150,7 +150,7 @@ def _announce_answers(classifier: Classifier, rows: TrainingSet, earlier: Run | 
         asked = count(sum(bool(meme.answers) for meme in rows.own.memes), "labelled meme")
         weight = f"a weight of {term.weight:.2g}" if term.weight else "no weight, so the run will not ask it"
         log.info(f"By {asked}, the answers of {term.source.partition(':')[2]} get {weight}.")
-    elif earlier and earlier.manifest.answers and earlier.manifest.answers.weight:
+    elif earlier and earlier.classifier.weighs_answers:
         log.warning(
             "The earlier run weighed the reasoner's answers. None could be had, so this one does not."
         )

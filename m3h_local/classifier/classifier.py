@@ -119,6 +119,10 @@ class Classifier:
         )
 
     @property
+    def weighs_answers(self) -> bool:
+        return bool(self.answers and self.answers.weight)
+
+    @property
     def answer_scale(self) -> float:
         """The definitions' temperature flattens the answers too."""
         return self.decision.weights.get("definitions", 1.0)

@@ -41,7 +41,7 @@ class Answered:
 
 def answered(questioner: Questioner, classifier: Classifier, run: Run | None, memes: list[Meme]) -> Answered:
     """A run brings the answers' weight with it. Definitions learn it from a pilot."""
-    is_of_use = run is None or questioner.asks_all or (classifier.answers and classifier.answers.weight)
+    is_of_use = run is None or questioner.asks_all or classifier.weighs_answers
     if not (is_of_use and questioner.is_ready_for(memes)):
         return Answered(classifier, memes)
     tried: Sequence[Meme] = ()
@@ -52,7 +52,7 @@ def answered(questioner: Questioner, classifier: Classifier, run: Run | None, me
         classifier, tried = replace(classifier, answers=finding.term), finding.tried
         if finding.term and not tried:
             tried = pilot.answered(list(filter(questioner.can_ask, memes))[: SIZES[0]])
-    if questioner.asks_all or (classifier.answers and classifier.answers.weight):
+    if questioner.asks_all or classifier.weighs_answers:
         memes = _with_answers(questioner, classifier, run, memes)
     return Answered(
         classifier, memes, questioner.questions, {(m.image_hash, m.ocr_text): m.answers for m in tried}
@@ -75,7 +75,7 @@ def _with_answers(
         progress.report(done := done + len(part))
     asked = f"{sum(bool(meme.answers) for meme in filled):,} of {count(len(memes), 'meme')}"
     rest = " The others have a clear label, or no picture."
-    if classifier.answers and classifier.answers.weight:
+    if classifier.weighs_answers:
         log.info(f"Answers count for {asked}." + rest * (not (questioner.asks_all or questioner.has_gaps)))
     else:
         log.info(f"Answers are shown for {asked}, but they have no weight in the labels.")

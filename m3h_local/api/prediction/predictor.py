@@ -154,7 +154,7 @@ class Predictor:
         if run and self._stored:
             for notice in (*model_notices(run, pipeline.models), *source_notices(self._stored, sources)):
                 self._warn_once(notice)
-        if settings.reason_for == "relevant" and self.is_selective(memes) and not self.labels.can_say_none:
+        if settings.reason_for == "relevant" and not self.labels.can_say_none and self.is_selective(memes):
             self._warn_once(triage.ALL_ARE_RELEVANT)
         waiting = sum(bool(pipeline.reasoning.inputs(meme)) for meme in supplied)
         if waiting >= triage.LONG_JOB and not ("reason_for" in settings.chosen or self.labels.can_say_none):

@@ -7,6 +7,7 @@ from itertools import compress
 import numpy as np
 
 from m3h_local.api.prediction.checks import features_for
+from m3h_local.classifier.answers import defined_columns
 from m3h_local.classifier.classifier import Classifier
 from m3h_local.classifier.run.store import Run
 from m3h_local.classifier.verdicts import Verdicts
@@ -75,8 +76,7 @@ class Triage:
 def worth_reasoning(classifier: Classifier, verdicts: Verdicts, reason_for: str) -> Indicators:
     """A meme that cannot be labelled without reasoning always is."""
     labels = classifier.labels
-    is_real = [label != labels.scored.catch_all for label in labels.scored.labels]
-    is_labelled = verdicts.chosen[:, is_real].any(axis=1)
+    is_labelled = verdicts.chosen[:, defined_columns(labels.scored)].any(axis=1)
     # The gate does not read reasoning, so only a `none` that the heads have learnt can give way to it.
     has_own_none = bool(labels.outputs.catch_all) or labels.task.multi_label
     may_give_way = ~(verdicts.relevance < LEAST_RELEVANCE) & has_own_none

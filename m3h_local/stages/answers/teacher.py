@@ -42,8 +42,9 @@ class TeacherAnswers(Consultation[Asked]):
         # A word that is not among the likeliest is at most as likely as the last of them.
         least = [min((own for _, own in reply.tokens), default=0)]
         log_odds = f"{logsumexp(yes or least) - logsumexp(no or least):.3f}" if yes or no else ""
-        self._store.put({self._subject(item): {"log_odds": log_odds}})
-        return self._known([self._subject(item)])[self._subject(item)]
+        subject = self._subject(item)
+        self._store.put({subject: {"log_odds": log_odds}})
+        return self._known([subject])[subject]
 
     def _known(self, subjects: Sequence[str]) -> dict[str, Outcome]:
         neither = RowError("the teacher said neither Yes nor No")

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from threading import Lock
@@ -146,6 +147,11 @@ class Teacher(Consultation[Meme]):
 
     noun = "image"
 
+    @cached_property
+    def _identity(self) -> dict[str, object]:
+        identity = {"model": self.settings.model, "address": self.address, "prompt": TEACHER_PROMPT}
+        return {**identity, **sampling(self.settings)}
+
     def function(self) -> "Teacher":
         return self
 
@@ -175,8 +181,7 @@ class Teacher(Consultation[Meme]):
 
     def _keys(self, picture: str) -> tuple[str, str]:
         """Of an answer, and of a reply without one. Only the second is worth asking again at more length."""
-        identity = {"model": self.settings.model, "address": self.address, "prompt": TEACHER_PROMPT}
-        asked = ["teacher", VERSION, identity | sampling(self.settings)]
+        asked = ["teacher", VERSION, self._identity]
         declined = [picture, "declined", self.settings.max_tokens]
         return digest([*asked, picture]), digest([*asked, declined])
 
