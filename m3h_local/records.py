@@ -26,6 +26,10 @@ SUPPLIED = "supplied"
 SOUGHT = "; looked for "
 SCORE_PREFIX = "score_"
 BY_DEFINITIONS = "These labels come from definitions alone, and their scores are not calibrated."
+HOW_TO_READ = (
+    "To have it read, name its languages, as in --set ocr.languages=hi,ru, where their recognisers can be "
+    "downloaded or after `m3h models fetch`. Or give the memes' text in a table."
+)
 CORRECTIONS_VERSION = 3
 PICKED, BLIND, PREDICTED = ("confirmed", "changed", "checked"), "blind", "predicted"
 Floats = NDArray[np.float32]
@@ -75,6 +79,8 @@ class Meme:
     image_hash: str = _stored("")
     ocr_text: str = _stored("")
     ocr_source: str = _stored("")
+    # Whether its picture has writing that OCR could not read.
+    unread_text: bool = _stored(False)
     unparsed_reasoning: str = ""
     sections: Sections = field(default_factory=Sections)
     reasoning_source: str = _stored("")
@@ -119,7 +125,7 @@ class Meme:
     @property
     def is_invented(self) -> bool:
         """Whether it is a row of a starter or of the shipped background."""
-        caption = _shipped_captions().get(self.id) if self.id.startswith(f"{STARTER}-") else None
+        caption = shipped_captions().get(self.id) if self.id.startswith(f"{STARTER}-") else None
         return caption is not None and self.ocr_text.split() in ([], caption.split())
 
     @property
@@ -132,7 +138,8 @@ _STORED = ("id", *(own.name for own in fields(Meme) if own.metadata))
 
 
 @cache
-def _shipped_captions() -> dict[str, str]:
+def shipped_captions() -> dict[str, str]:
+    """By id, those of the starters and the background."""
     tables = (RESOURCES / STARTER).glob("*.jsonl")
     return {row["id"]: row["ocr_text"] for table in tables for row in read_rows(table)}
 
@@ -224,6 +231,10 @@ class Prediction:
     training_labels: list[str] | None = None
     # By label, the reasoner's probability of Yes to its question. None where it was not asked.
     answers: dict[str, float | None] | None = None
+    # The ISO 639-1 code of its text. None where that cannot be told.
+    language: str | None = None
+    # Whether its picture has writing that OCR could not read. `ocr_text` then holds only the rest.
+    unread_text: bool = False
 
 
 class Predictions(list[Prediction]):

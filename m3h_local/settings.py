@@ -1,5 +1,6 @@
 """Settings: a preset, then a config file, then single overrides. They validate when built."""
 
+import re
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -41,9 +42,19 @@ class OcrSettings(Section):
     engine: Literal["auto", "paddle", "vlm"] = "auto"
     detection_model: str = "PaddlePaddle/PP-OCRv6_small_det_onnx"
     recognition_model: str = "PaddlePaddle/PP-OCRv6_small_rec_onnx"
+    script_model: str = "PaddlePaddle/{script}_PP-OCRv5_mobile_rec_onnx"
+    languages: tuple[str, ...] = ()
     detection_pixels: int = Field(default=800_000, ge=10_000)
     min_confidence: float = Field(default=0.7, ge=0, le=1)
     max_tokens: int = Field(default=96, ge=1)
+
+    @field_validator("languages", mode="before")
+    @classmethod
+    def _are_codes(cls, value: object) -> object:
+        codes = _split_commas(value.lower() if isinstance(value, str) else value)
+        if isinstance(codes, list | tuple) and not all(re.fullmatch("[a-z]{2}", str(own)) for own in codes):
+            raise ValueError("it lists ISO 639-1 codes, such as hi,ru")
+        return codes
 
     @property
     def may_fall_back(self) -> bool:
@@ -122,6 +133,10 @@ class EmbedderSettings(Section):
     model: str
     batch_size: int = Field(default=16, ge=1)
     quantization: Quantization = "auto"
+
+
+class MultilingualSettings(Section):
+    model: str = ""
 
 
 class EncoderSettings(Section):
@@ -216,6 +231,7 @@ class Settings(Section):
     comet: CometSettings = CometSettings()
     distill: DistillSettings = DistillSettings()
     embedder: EmbedderSettings
+    multilingual: MultilingualSettings = MultilingualSettings()
     encoder: EncoderSettings = EncoderSettings()
     picture: PictureSettings = PictureSettings()
     definitions: DefinitionsSettings = DefinitionsSettings()

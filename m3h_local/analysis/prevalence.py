@@ -42,6 +42,8 @@ class Share:
     corrected_interval: Interval | None
     # The posts that count with the labels that the run was trained on. They are not among the `labelled`.
     known: int = 0
+    # Among its posts, those with writing that could not be read.
+    unread: int = 0
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Prevalence:
     # As in the predictions.
     basis: Literal["labels", "definitions"] = "labels"
     calibrated: bool = True
+    # The posts with writing that could not be read, whether they were classified or failed.
+    unread: int = 0
 
     def to_pandas(self) -> "pandas.DataFrame":
         import pandas
@@ -71,6 +75,7 @@ class _Posts:
     is_sampled: Indicators
     is_known: Indicators
     truth: Indicators
+    is_unread: Indicators
 
     def where(self, kept: Indicators) -> "_Posts":
         return _Posts(*(own[kept] for own in vars(self).values()))
@@ -92,6 +97,7 @@ def prevalence(
         np.array([at in truth and at not in known for at in range(len(rows))], dtype=bool),
         np.array([at in known for at in range(len(rows))], dtype=bool),
         _with_any(task, task.indicators(labels.get(at, ()) for at in range(len(rows)))),
+        np.array([row.unread_text for row in rows], dtype=bool),
     )
     is_ok = np.array([row.status == "ok" for row in rows], dtype=bool)
     is_familiar = np.array([not row.unfamiliar for row in rows], dtype=bool)
@@ -114,6 +120,7 @@ def prevalence(
         any_label if can_be_none else [],
         basis,
         basis == "labels",
+        int(posts.is_unread.sum()),
     )
 
 
@@ -152,6 +159,7 @@ def _shares(
             corrected,
             bounds,
             known,
+            int(posts.is_unread.sum()),
         )
 
 

@@ -21,6 +21,7 @@ from m3h_local.notices import count, log, some
 from m3h_local.records import Floats, Meme
 from m3h_local.settings import Settings
 from m3h_local.stages.features.blocks import TEXT, Features
+from m3h_local.stages.features.choice import has_foreign_definitions
 from m3h_local.stages.features.extractor import Extractor
 from m3h_local.stages.features.picture import PhraseEncoder
 from m3h_local.stages.pipeline import Pipeline
@@ -80,6 +81,12 @@ class Codebook:
     @cached_property
     def _for_pictures(self) -> DefinitionsHead:
         encoder = PhraseEncoder(self.pipeline.settings, self.pipeline.pool)
+        if has_foreign_definitions(self.outputs):
+            log.warning(
+                f"Only the memes' text is compared with the definitions, since {encoder.stored.title} reads "
+                "English alone. Definitions in English are compared with the pictures too."
+            )
+            return self.text_head
         if not encoder.can_read:
             (log.debug if self._is_quiet else log.warning)(
                 f"Only the memes' text is compared with the definitions. For their pictures, "

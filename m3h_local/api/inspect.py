@@ -7,6 +7,7 @@ from pathlib import Path
 
 from m3h_local.data.images.decode import picture_fault
 from m3h_local.data.labels import LeftOut, label_counts, resolve_labels
+from m3h_local.data.languages import language_counts
 from m3h_local.data.loaded import Data, Source
 from m3h_local.data.sources import load
 from m3h_local.data.task_files import load_task
@@ -39,6 +40,8 @@ class Inspection:
     # The ids that share one file so often that it may be a placeholder for removed posts, largest first.
     repeated_pictures: list[list[str]]
     left_out_rows: list[LeftOutRow]
+    # Of the rows with text, by ISO 639-1 code.
+    languages: dict[str, int]
 
 
 def inspect(
@@ -81,6 +84,7 @@ def inspect(
             [m.id for m in copies] for copies in pictures if len(copies) >= PLACEHOLDER_COPIES
         ],
         left_out_rows=left_out.rows,
+        languages=language_counts(usable),
     )
     if page:
         from m3h_local.reports.dataset_page import write_dataset_page

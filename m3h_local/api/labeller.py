@@ -11,7 +11,7 @@ from PIL import Image
 
 from m3h_local.api.basis import check_saved_run, run_and_task
 from m3h_local.api.prediction.predictor import Predictor
-from m3h_local.api.report import sample_of, strata_of, write_report
+from m3h_local.api.report import as_read, sample_of, strata_of, write_report
 from m3h_local.classifier.run.store import Run
 from m3h_local.data.exports import check_output_file, write_predictions
 from m3h_local.data.images.find import is_image
@@ -104,7 +104,7 @@ class Labeller:
             if page and run:
                 origin = self._origin.with_input(data, settings)
                 collection = Collection(task, predictions, memes, run.examples, origin)
-                strata = strata_of(memes, page.by, loaded.column)
+                strata = strata_of(list(map(as_read, memes, predictions)), page.by, loaded.column)
                 write_report(page, collection, sample_of(page, memes, task, settings), strata)
         return Predictions(predictions)
 

@@ -13,6 +13,7 @@ from m3h_local.runtime.models.bundle import Bundle, BundledModel
 from m3h_local.runtime.models.store import locate
 from m3h_local.settings import Settings, load_settings
 from m3h_local.stages.features.registry import EXTRACTORS
+from m3h_local.stages.ocr.scripts import SETTING, script_models
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def needed_models(settings: Settings, run: str | Path | Run | None) -> list[Need
         "comet.model": settings.reasoner.engine == "comet",
         **{f"{kind.role}.model": kind.is_wanted(settings) for kind in EXTRACTORS if kind.role},
         **({"picture.model": True} if screens else {}),
+        "multilingual.model": settings.multilingual.model not in ("", settings.embedder.model),
         "classifier.model": settings.classifier.head != "linear",
     }
     fallbacks = {
@@ -63,6 +65,9 @@ def needed_models(settings: Settings, run: str | Path | Run | None) -> list[Need
         for kind in EXTRACTORS
         if kind.is_dispensable(settings)
     }
+    fallbacks["multilingual.model"] = "captions in other languages are poorly labelled"
+    scripts = script_models(settings) if settings.ocr.engine != "vlm" else {}
+    unread = "" if settings.ocr.languages else "writing in its script goes unread"
     if settings.ocr.may_fall_back:
         fallbacks |= {
             key: "the vision-language model transcribes" for key in wanted if key.startswith("ocr.")
@@ -76,7 +81,7 @@ def needed_models(settings: Settings, run: str | Path | Run | None) -> list[Need
         )
         for setting, is_wanted in wanted.items()
         if is_wanted
-    ]
+    ] + [Need(name, SETTING, fallback=unread) for name in scripts.values()]
 
 
 def fetch_models(

@@ -17,6 +17,7 @@ from m3h_local.runtime.storage.manifests import check_output_folder, read_manife
 from m3h_local.settings import Settings, load_settings
 from m3h_local.stages.pipeline import Pipeline
 from m3h_local.stages.reposts import grouped
+from m3h_local.stages.supplied import announce_unread
 from m3h_local.tasks import Task
 
 _BATCH_IN_STORED_DIGESTS = {"cpu": 8, "gpu": 2, "paper": 4}
@@ -56,10 +57,11 @@ def prepare(
     check_output_folder(out, KIND, replace=force or _was_prepared_by(out, ours))
     if loaded.is_labelled(task):
         resolve_labels(loaded.memes, task, loaded.name, LeftOut())  # A bad label fails before the long work.
-    # Its vectors are kept for any machine and run.
-    pipeline = Pipeline(settings.updated({"embedder.quantization": "none"}))
+    # Its vectors are kept for any machine and run, so they are the embedder's own.
+    pipeline = Pipeline(settings.updated({"embedder.quantization": "none", "multilingual.model": ""}))
     pipeline.find_models(loaded.memes, ranks)
-    features = pipeline.features(grouped(pipeline.read(loaded.memes, ranks), settings.cache), ranks).checked()
+    announce_unread(read := pipeline.read(loaded.memes, ranks))
+    features = pipeline.features(grouped(read, settings.cache), ranks).checked()
     memes, embedder, picture = features.memes, pipeline.models["embedder"], pipeline.models.get("picture")
     manifest = PreparedManifest(
         task=task.name,
@@ -85,8 +87,9 @@ def request_digest(memes: Sequence[Meme], settings: Settings, *, as_earlier: boo
     del stages["embedder"]["quantization"]
     if not settings.reasoner.adapter:
         del stages["reasoner"]["adapter"]
-    if "ocr.detection_pixels" not in settings.chosen:
-        del stages["ocr"]["detection_pixels"]
+    for name in ("detection_pixels", "script_model", "languages"):
+        if f"ocr.{name}" not in settings.chosen:
+            del stages["ocr"][name]
     if "reasoner.batch_size" not in settings.chosen:
         stages["reasoner"]["batch_size"] = _BATCH_IN_STORED_DIGESTS[settings.preset]
     if settings.reasoner.engine == "openai":

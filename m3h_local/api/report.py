@@ -9,11 +9,12 @@ from m3h_local.analysis.sample import looks_picked, true_labels
 from m3h_local.api.basis import run_and_task
 from m3h_local.classifier.run.store import Run
 from m3h_local.data.groups import by_id
+from m3h_local.data.languages import language_name
 from m3h_local.data.loaded import Data, Loaded, Source
 from m3h_local.data.predictions import parse_predictions, read_predictions_table, task_of
 from m3h_local.data.relocation import relocated
 from m3h_local.data.sources import load
-from m3h_local.data.strata import SUBFOLDER, column_by_place, subfolders, with_rare_joined
+from m3h_local.data.strata import LANGUAGE, SUBFOLDER, column_by_place, subfolders, with_rare_joined
 from m3h_local.errors import M3HError
 from m3h_local.label_space import LabelSpace
 from m3h_local.notices import log, some
@@ -56,7 +57,7 @@ def report(
         scores = [row.scores for row in rows]
         task = LabelSpace.of(known, scores).scored if known else task_of(scores, "the predictions")
     memes = [
-        Meme(row.id, place, image=row.image, image_hash=row.image_hash or "", ocr_text=row.ocr_text)
+        as_read(Meme(row.id, place, image=row.image, image_hash=row.image_hash or ""), row)
         for row, place in zip(rows, places, strict=True)
     ]
     if options.by is not None and data is not None:
@@ -78,11 +79,19 @@ def report(
     return write_report(options, Collection(task, rows, memes, examples, origin), truth, strata)
 
 
+def as_read(meme: Meme, row: Prediction) -> Meme:
+    return replace(meme, ocr_text=row.ocr_text, unread_text=row.unread_text)
+
+
 def strata_of(memes: Sequence[Meme], by: str | None, column: Mapping[str, str] | None) -> list[str]:
     if column is not None:
         return [column[meme.place] for meme in memes]
+    if by is not None and fold(by) == LANGUAGE:
+        return list(map(language_name, memes))
     if by is not None and fold(by) != SUBFOLDER:
-        raise M3HError(f"Only a table has columns such as '{by}'. Split images with --by {SUBFOLDER}.")
+        raise M3HError(
+            f"Only a table has columns such as '{by}'. Split images with --by {SUBFOLDER} or --by {LANGUAGE}."
+        )
     return [] if by is None else subfolders(memes)
 
 
@@ -116,6 +125,8 @@ def write_report(
 
 
 def _joined_strata(memes: Sequence[Meme], source: Loaded, by: str) -> list[str]:
+    if source.column is None and fold(by) == LANGUAGE:
+        return strata_of(memes, by, None)
     strata = strata_of(source.memes, by, source.column)
     if [meme.id for meme in memes] == [meme.id for meme in source.memes]:
         return strata

@@ -29,6 +29,7 @@ from m3h_local.runtime.ranks import ALONE, Ranks, join_launch
 from m3h_local.runtime.storage.manifests import check_output_folder
 from m3h_local.settings import Settings, load_settings
 from m3h_local.stages.pipeline import Pipeline
+from m3h_local.stages.supplied import announce_unread
 from m3h_local.tasks import Task
 
 FEWEST_ROWS = 10
@@ -121,7 +122,11 @@ def _trained(
         bart.backbone.new_model()  # One that does not load fails now, and not after hours of reasoning.
 
     unlabelled = pipeline.read(unlabelled, ranks, text_only=True, redo=False)
-    rows = training_set(read_all(data, pipeline, ranks), labels, pipeline, left_out, ranks)
+    data = read_all(data, pipeline, ranks)
+    announce_unread([*data.labelled, *data.validation])
+    if not earlier and pipeline.choose_embedder(data.labelled, task, ranks):
+        settings, models = pipeline.settings, models | pipeline.models
+    rows = training_set(data, labels, pipeline, left_out, ranks)
     left_out.announce()
     check_labels(rows.training.own.memes, "the usable rows")
     if inputs.validation is not None and not rows.validation:

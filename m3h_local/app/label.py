@@ -101,6 +101,8 @@ def open_session(
     quick = machine.updated(QUICK).updated({"reasoner.engine": "none"}, chosen=False)
     settings = kept_settings(run, machine).updated({"classifier.head": "linear"}) if run else quick
     pipeline = Pipeline(settings, ModelPool(revisions(run, settings)), keep_reasoner=True)
+    if not run:
+        pipeline.choose_embedder(loaded.memes, task)
     with closing(Decisions(out, pool, LabelSpace.with_none(task).outputs, blind=blind)) as decisions:
         questioner = Questioner(decisions.task, pipeline, waits=False)
         suggester = Suggester(Learning(task, decisions, questioner, run))

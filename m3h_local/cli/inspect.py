@@ -29,6 +29,9 @@ def inspect(
     )
     if any(found.labels.values()):
         print_counts(found.labels)
+    if found.languages:
+        print("Languages:")
+        print_counts(found.languages)
     if found.left_out:
         print("Left out:")
         print_counts(found.left_out)

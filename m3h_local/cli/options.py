@@ -108,7 +108,9 @@ class DataFlags:
 
 @dataclass(frozen=True)
 class ShareFlags:
-    by: Annotated[str | None, _reporting("Split shares by subfolder, or by a column.", metavar="NAME")] = None
+    by: Annotated[
+        str | None, _reporting("Split shares by subfolder, language or a column.", metavar="NAME")
+    ] = None
     labelled: Annotated[
         Path | None, _reporting("Correct shares with a random sample that you labelled.", metavar="DATA")
     ] = None

@@ -31,7 +31,7 @@ def report(
 
     Example: m3h report labels.jsonl --by subfolder --out report.html
     """
-    from m3h_local.records import BY_DEFINITIONS
+    from m3h_local.records import BY_DEFINITIONS, HOW_TO_READ
 
     columns = options.column_names(column)
     wanted = page.report(out, shares, columns)
@@ -51,6 +51,9 @@ def report(
     if result.shares and (whole := result.shares[0]).corrected is not None:
         known = f", and {whole.known:,} whose labels the run was trained on" * bool(whole.known)
         print(f"The correction rests on {count(whole.labelled, 'sampled post')}{known}.")
+    if result.unread:
+        print(f"Writing could not be read on {count(result.unread, 'post')}, so shares may be too low.")
+        print(HOW_TO_READ)
     if result.basis == "definitions":
         print(BY_DEFINITIONS)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from m3h_local.data.words import word_count, words_of
 from m3h_local.errors import M3HError
 from m3h_local.files import digest
 from m3h_local.notices import some
@@ -16,15 +17,19 @@ MIN_CAPTION_WORDS = 5
 
 
 def normalised_words(caption: str) -> list[str]:
-    text = unicodedata.normalize("NFKC", caption).casefold()
-    return re.findall(r"[^\W_]+", re.sub("['’‘]", "", text))
+    return words_of(_normalised(caption))
+
+
+def _normalised(caption: str) -> str:
+    return re.sub("['’‘]", "", unicodedata.normalize("NFKC", caption).casefold()).replace("_", " ")
 
 
 def repost_keys(meme: Meme) -> list[str]:
     """Two memes that share a key are reposts of each other."""
     keys = [meme.image_hash] if meme.image_hash else []
-    words = normalised_words(meme.ocr_text)
-    return [*keys, digest(words)] if len(words) >= MIN_CAPTION_WORDS else keys
+    caption = _normalised(meme.ocr_text)
+    # Stored runs hold these digests, so the caption is cut for them as it always was.
+    return [*keys, digest(re.findall(r"\w+", caption))] if word_count(caption) >= MIN_CAPTION_WORDS else keys
 
 
 def identity_marks(meme: Meme) -> list[tuple[str, ...]]:

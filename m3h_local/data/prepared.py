@@ -31,7 +31,7 @@ _TYPES = {
 
 class PreparedManifest(BaseModel):
     format: Literal["m3h-prepared"] = "m3h-prepared"
-    format_version: int = 3
+    format_version: int = 4
     task: str
     labels_from_folders: bool
     embedder: str

@@ -1,4 +1,5 @@
-"""The words that may mean self-harm. They miss many such memes, which `classifier/screen.py` looks for."""
+"""The words that may mean self-harm. They miss many such memes, which the screen looks for."""
+# ruff: noqa: RUF001
 
 import re
 from collections.abc import Iterable
@@ -10,6 +11,19 @@ _PLAIN = re.compile(
     r"|(?:kill|cut|hurt|harm|hang|shoot|burn|off)(?:s|ing|ting)? (?:my|your|ur|him|her|them|one) ?sel[fv]"
     r"|end(?:ing)? (?:it all|(?:my|your|his|her|their) (?:own )?life)|toaster.{0,20}bath|bath.{0,20}toaster"
     r"|(?:wanna|want(?:s|ing)? to) (?:die|be dead)|(?:drink(?:ing)?|some) bleach|slit(?:ting)? )"
+)
+# The same in Spanish, Portuguese, French, Italian, German, Russian, Arabic, Hindi, Chinese, Japanese and
+# Korean. These are model-written.
+_PLAIN_ABROAD = re.compile(
+    r"\b(?:suicíd|suizid|selbstmord|selbstverletz|autolesi|automutila|sobredosis|überdosis|matarme|me matar"
+    r"|quiero morir|quero morrer|(?:veux|envie de) mourir|me tuer|voglio morire|uccidermi|ammazzarmi"
+    r"|mich (?:umbringen|umzubringen|ritzen)|(?:will|möchte) (?:\w+ ){0,2}sterben|quitarme la vida)"
+    r"|суицид|самоубий|хочу (?:умереть|сдохнуть)|уб(?:ить|ью) себя|انتحار|نتحر|أريد أن أموت|आत्महत्या|ख़?ुदकुशी"
+    r"|मरना चाह|मर जाना चाह|自杀|自殺|自残|自殘|想死(?!你)|死にたい|自傷|자살|자해|죽고 ?싶"
+)
+_OF_DEATH_ABROAD = re.compile(
+    r"\b(?:morir|muert[eoa]|matar|morrer|mort[eoa]s?\b|mourir|morire|sterben|töten|umbringen)"
+    r"|смерт|умер|убить|موت|मौत|मरना|मरने|死|죽[고음을어]"
 )
 # Such memes more often speak of death than of harm, and so do many others.
 _OF_DEATH = re.compile(
@@ -24,11 +38,11 @@ _SUGGESTIVE = re.compile(
 
 
 def names_self_harm(texts: Iterable[str]) -> bool:
-    return bool(_PLAIN.search(_joined(texts)))
+    return bool(_PLAIN.search(text := _joined(texts)) or _PLAIN_ABROAD.search(text))
 
 
 def speaks_of_death(texts: Iterable[str]) -> bool:
-    return bool(_OF_DEATH.search(_joined(texts)))
+    return bool(_OF_DEATH.search(text := _joined(texts)) or _OF_DEATH_ABROAD.search(text))
 
 
 def is_suggestive(text: str) -> bool:

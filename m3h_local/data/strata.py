@@ -4,19 +4,21 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import compress, takewhile
 
+from m3h_local.data.exports import PREDICTION_MARK
 from m3h_local.data.tables.cells import Table, is_blank
 from m3h_local.data.tables.columns import named_column
 from m3h_local.files import printable
 from m3h_local.records import Meme
 from m3h_local.tasks import fold
 
-SUBFOLDER = "subfolder"
+SUBFOLDER, LANGUAGE = "subfolder", "language"
 MOST_STRATA = 50
 
 
 def column_by_place(table: Table, name: str, advice: str = "") -> dict[str, str] | None:
-    """None when the name stands for the rows' subfolders."""
-    if fold(name) == SUBFOLDER and SUBFOLDER not in map(fold, table.columns):
+    """None when the name stands for the rows' subfolders, or their languages."""
+    is_own = fold(name) in map(fold, table.columns) and PREDICTION_MARK not in table.columns
+    if fold(name) in (SUBFOLDER, LANGUAGE) and not is_own:
         return None
     column = named_column(table, name, "--by", advice)
     return {place: _as_name(row.get(column)) for place, row in table.rows}

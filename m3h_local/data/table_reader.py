@@ -36,7 +36,15 @@ from m3h_local.settings import Settings
 from m3h_local.tasks import NO_LABEL, Task, fold
 
 # Those that our own predictions and corrections add to a row.
-_OWN_COLUMNS = (PREDICTION_MARK, "status", "image_hash", "format_version", "review", "decided_at")
+_OWN_COLUMNS = (
+    PREDICTION_MARK,
+    "unread_text",
+    "status",
+    "image_hash",
+    "format_version",
+    "review",
+    "decided_at",
+)
 _EXPONENT = re.compile(r"\d([.,]\d+)?E\+\d\d", re.IGNORECASE)
 # A spreadsheet keeps fifteen digits of a number, and a real id may end in zeros too.
 _FIFTEEN_DIGITS = re.compile(r"\d{15}0+")
@@ -148,6 +156,7 @@ class _RowReader:
             decided_at=as_text(row.get("decided_at")) if "format_version" in row else "",
             # Our own tables say which picture a row was made for.
             image_hash=as_text(row.get("image_hash")) if "ocr_source" in row else "",
+            unread_text=as_text(row.get("unread_text")).lower() == "true",
             unparsed_reasoning=unparsed,
             sections=sections,
             reasoning_source=(

@@ -33,6 +33,7 @@ class CorpusAnswers:
                 log.info("No meme has a picture, so no row adds answers. --set answers.ask=always would.")
             return None
         pipeline.find_models(corpus.memes)
+        pipeline.choose_embedder(corpus.memes, task)
         pilot = Pilot(questioner, Codebook(labels, pipeline).head())
         learnt = [
             corpus.memes[row] for split in ("training", "validation") for row in corpus.splits.get(split, ())

@@ -55,6 +55,7 @@ class Trial:
         tuned = {"classifier": find_model("classifier.model", self.settings)} if is_tuned else {}
         self.pipeline = Pipeline(self.settings)
         self.pipeline.find_models(self.memes)
+        self.pipeline.choose_embedder(corpus.memes, self.task)
         self.models = self.pipeline.models | tuned
         # One learner serves every seed and fold, so that it can tell when they ask for the same fit.
         self.linear = LinearLearner(self.settings)

@@ -144,6 +144,8 @@ def _row(
         "thresholds": row.thresholds and [round(row.thresholds.get(label, 0.5), 4) for label in task.labels],
         "confidence": round(confidence(row, task), 4) if is_ok else None,
         "unfamiliar": row.unfamiliar,
+        "language": row.language,
+        "unread": row.unread_text,
         "text": row.ocr_text,
         "sections": sections,
         "sources": [row.ocr_source, row.reasoning_source],

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from m3h_local.analysis.metrics import Interval
 from m3h_local.analysis.prevalence import FEWEST_LABELLED, Prevalence, Share
+from m3h_local.records import HOW_TO_READ
 from m3h_local.reports.figures import BLUE, ORANGE, Figures, name_rows, shortened
 from m3h_local.reports.gallery import Collection, gallery
 from m3h_local.reports.options import Report
@@ -44,6 +45,7 @@ def write_prediction_page(report: Report, collection: Collection, result: Preval
         wholes={base: splits.pop(None) for base, splits in tables.items()},
         splits=tables,
         picked=picked,
+        how_to_read=HOW_TO_READ,
         fewest_labelled=FEWEST_LABELLED,
         figures=figures.inline,
         gallery=gallery(collection, report, with_truth=False),

@@ -11,13 +11,15 @@ from m3h_local.errors import ModelAbsentError
 from m3h_local.notices import log
 from m3h_local.records import Meme, checked_for_words
 from m3h_local.runtime.devices import wants_gpu
-from m3h_local.runtime.models.store import StoredModel
+from m3h_local.runtime.models.store import StoredModel, find_model
 from m3h_local.runtime.pool import ModelPool
 from m3h_local.runtime.ranks import ALONE, Ranks
 from m3h_local.settings import Settings
 from m3h_local.stages.answers.stage import Answering
 from m3h_local.stages.cache.chunks import in_chunks
 from m3h_local.stages.features.blocks import Features
+from m3h_local.stages.features.bridge import BridgedEmbedder
+from m3h_local.stages.features.choice import why_multilingual
 from m3h_local.stages.features.extractor import Extractor
 from m3h_local.stages.features.registry import EXTRACTORS
 from m3h_local.stages.loop import Loop, look_up
@@ -27,6 +29,7 @@ from m3h_local.stages.reposts import Thumbnails
 from m3h_local.stages.stage import Stage
 from m3h_local.stages.supplied import announce_gaps, as_supplied
 from m3h_local.stages.vlm.model import VisionModel
+from m3h_local.tasks import Task
 
 # Enough to fill a batch of any model that reads pictures.
 FEWEST_PICTURES = 16
@@ -39,7 +42,7 @@ class Pipeline:
         self, settings: Settings, pool: ModelPool | None = None, *, keep_reasoner: bool = False
     ) -> None:
         self.settings, self.pool, self._keep_reasoner = settings, pool or ModelPool(), keep_reasoner
-        vision = VisionModel(settings, self.pool)
+        self._given, vision = settings, VisionModel(settings, self.pool)
         self.ocr, self.reasoning, self.answering = Ocr(vision), Reasoning(vision), Answering(vision)
         # In order. OCR comes first also because transcribing settles the precision of the reasoner's model.
         self.stages: list[Stage[Any]] = [self.ocr, self.reasoning]
@@ -64,6 +67,22 @@ class Pipeline:
                 if ranks.from_first(partial(_can_be_had, extractor)):
                     self.extractors.append(extractor)
                 self._waiting.remove(extractor)
+
+    def choose_embedder(self, memes: Sequence[Meme], task: Task, ranks: Ranks = ALONE) -> bool:
+        """For memes that have been read. It says whether the embedder is now another than it was."""
+        settings = self._given
+        if cause := why_multilingual(memes, task, settings):
+            name = settings.multilingual.model
+            log.info(f"{cause}, so {name} reads them all.")
+            ranks.from_first(lambda: _find_multilingual(settings))
+            settings = settings.updated({"embedder.model": name}, chosen=False)
+        if settings.embedder == self.settings.embedder:
+            return False
+        self.find_models(ranks=ranks)
+        self.pool.release("embedder")
+        self.settings, place = settings, self.extractors.index(self.extractor("embedder"))
+        self.extractors[place] = BridgedEmbedder(settings, self.pool)
+        return True
 
     def as_supplied(self, memes: Sequence[Meme]) -> list[Meme]:
         return as_supplied(memes, self.settings.reasoner.engine, self.settings.redo)
@@ -143,6 +162,16 @@ class Pipeline:
             return Loop(stages, window, batch, later, reads_ahead).run(memes, ranks)
         finally:
             self.free_reasoner()
+
+
+def _find_multilingual(settings: Settings) -> None:
+    try:
+        find_model("multilingual.model", settings)
+    except ModelAbsentError as error:
+        raise ModelAbsentError(
+            f"{error} To go on with the English model, which will miss most of their labels, "
+            "pass --set multilingual.model= with no value."
+        ) from error
 
 
 def _can_be_had(extractor: Extractor) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from m3h_local.errors import M3HError
-from m3h_local.notices import count, log
-from m3h_local.records import Cost, Meme, Sections
+from m3h_local.notices import count, log, some
+from m3h_local.records import HOW_TO_READ, Cost, Meme, Sections
 from m3h_local.stages.reasoning.sections import is_refusal, parse_sections
 
 
@@ -25,12 +25,20 @@ def as_supplied(memes: Sequence[Meme], reasoner: str = "local", redo: Collection
         source = meme.reasoning_source if any(sections) else ""
         meme = replace(meme, sections=sections, reasoning_source=source, unparsed_reasoning="")
         if "ocr" in redo:
-            meme = replace(meme, ocr_text="", ocr_source="")
+            meme = replace(meme, ocr_text="", ocr_source="", unread_text=False)
         if redoes_pictures and not meme.image and not meme.image_error:
             meme = replace(meme, image_error="--redo needs this row's image")
         needs_picture = not meme.ocr_source or (not source and reasoner not in ("none", "comet"))
         supplied.append(replace(meme, error=meme.error or meme.image_error) if needs_picture else meme)
     return supplied
+
+
+def announce_unread(memes: Sequence[Meme]) -> None:
+    if unread := [meme.id for meme in memes if meme.unread_text]:
+        log.warning(
+            f"OCR could not read the writing on {count(len(unread), 'meme')}, which may be in another script "
+            f"and is left out: {some(unread, most=3)}. {HOW_TO_READ}"
+        )
 
 
 def announce_gaps(memes: Sequence[Meme], *, reasons: bool) -> None:

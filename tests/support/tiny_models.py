@@ -268,6 +268,8 @@ def tiny_settings(folder):
         "reasoner.model": save_llava(folder / "llava", next_generation=False),
         "reasoner.section_tokens": 6,
         "embedder.model": save_embedder(folder / "embedder"),
+        "multilingual.model": "",
+        "ocr.script_model": "",
         "encoder.model": save_bart(folder / "encoder"),
         "encoder.layers": [1],
         "picture.model": save_siglip(folder / "siglip", with_tokenizer=True),

@@ -6,7 +6,9 @@ from dataclasses import replace
 from m3h_local.classifier.classifier import Classifier
 from m3h_local.classifier.ridge.head import KernelRidgeHead
 from m3h_local.classifier.run.store import Run
+from m3h_local.data.languages import UNKNOWN, UNREAD, language_counts
 from m3h_local.errors import M3HError
+from m3h_local.notices import some
 from m3h_local.records import NOTHING_TO_READ, Meme
 from m3h_local.runtime.models.store import StoredModel
 from m3h_local.stages.features.blocks import EMBEDDINGS, PICTURE, TEXT_EMBEDDING, Features
@@ -72,6 +74,25 @@ def model_notices(run: Run, models: Mapping[str, StoredModel]) -> Iterator[str]:
                 f"The run's {role} was {record.name} at {record.revision}. "
                 f"Results are valid only if {stored.name} is a copy of it."
             )
+
+
+def language_notices(run: Run, memes: Sequence[Meme]) -> Iterator[str]:
+    settings, learnt = run.manifest.settings, run.languages
+    others = {code: n for code, n in language_counts(memes).items() if code not in (*learnt, UNKNOWN, UNREAD)}
+    is_bridged = bool(settings.get("multilingual.model"))
+    if not others or (is_bridged and not run.manifest.data):
+        return
+    listed = some([f"{code} {number:,}" for code, number in others.items()])
+    fix = (
+        "Label some of them, and add those with `m3h train --from`."
+        if is_bridged
+        else "It has no multilingual embedder for them. Train or save it again, and it will have one."
+    )
+    yield (
+        f"The run was {'trained on' if run.manifest.data else 'made for'} memes in {', '.join(learnt)}, and "
+        f"{sum(others.values()):,} of these are in another language ({listed}). "
+        f"Their labels are less sure. {fix}"
+    )
 
 
 def source_notices(classifier: Classifier, sources: set[str]) -> Iterator[str]:

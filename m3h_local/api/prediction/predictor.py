@@ -12,7 +12,7 @@ from m3h_local.api.basis import classifier_of, settings_for_definitions
 from m3h_local.api.codebook import Codebook
 from m3h_local.api.prediction import triage
 from m3h_local.api.prediction.answering import Answered, answered
-from m3h_local.api.prediction.checks import features_for, model_notices, source_notices
+from m3h_local.api.prediction.checks import features_for, language_notices, model_notices, source_notices
 from m3h_local.api.prediction.rows import outcomes, prediction
 from m3h_local.api.prediction.screen import Screen
 from m3h_local.api.prediction.triage import Triage
@@ -32,6 +32,7 @@ from m3h_local.stages.cache.chunks import Progress, in_chunks
 from m3h_local.stages.features.blocks import Features
 from m3h_local.stages.pipeline import Pipeline
 from m3h_local.stages.reposts import grouped
+from m3h_local.stages.supplied import announce_unread
 from m3h_local.tasks import Task
 
 
@@ -45,6 +46,7 @@ class Predictor:
         self.pipeline = Pipeline(settings, ModelPool(revisions(run, settings)), keep_reasoner=keep_reasoner)
         self.pipeline.find_models()
         self.settings, self._run, self._screen = settings, run, Screen(self.pipeline, machine)
+        self._machine = machine
         self._codebook = Codebook(LabelSpace.with_none(task), self.pipeline)
         self._stored, self._warn_once = run and classifier_of(run, self.pipeline), cache(log.warning)
         self.labels = (self._stored or self._codebook).labels
@@ -66,6 +68,7 @@ class Predictor:
         if not stored:
             ranks.from_first(lambda: questioner.is_ready_for(memes))  # A missing model fails now.
         read = pipeline.read(given, ranks, text_only=is_selective, quiet=is_selective)
+        self._follow_languages(read, ranks)
 
         def with_answers() -> Answered:
             collection = grouped(read, settings.cache)
@@ -82,7 +85,7 @@ class Predictor:
             )
         if not (found and classifier):
             return [], None
-        run = self._run or run_of(classifier, settings, pipeline.models)
+        run = self._run or run_of(classifier, pipeline.settings, pipeline.models)
         predictions, progress = list[Prediction](), Progress("Classified", len(read))
         for part in in_chunks(read):
             features = features_for(classifier, self._run, pipeline, part)
@@ -110,6 +113,9 @@ class Predictor:
     def features(self, memes: Sequence[Meme], *, text_only: bool) -> Features:
         self.pipeline.find_models(memes)
         read = self.pipeline.read(memes, text_only=text_only, quiet=True)
+        # Vectors from two calls must be comparable, so those of the last collection's embedder will not do.
+        if not self._run:
+            self._follow_languages((), ALONE)
         return features_for(self._classifier(), self._run, self.pipeline, read)
 
     def finished(self, memes: Sequence[Meme]) -> list[Meme]:
@@ -131,6 +137,16 @@ class Predictor:
                 ).failures
                 is_done[[rows[at] for at, own in failures.items() if isinstance(own, Miss)]] = False
         return list(compress(memes, is_done))
+
+    def _follow_languages(self, read: Sequence[Meme], ranks: Ranks) -> None:
+        """A run keeps its embedder."""
+        announce_unread(read)
+        if self._run:
+            for notice in language_notices(self._run, read):
+                log.warning(notice)
+        elif self.pipeline.choose_embedder(read, self.labels.task, ranks):
+            self._codebook = Codebook(self.labels, self.pipeline)
+            self._screen = Screen(self.pipeline, self._machine)
 
     def _classifier(self, collection: Sequence[Meme] = ()) -> Classifier:
         """A run takes nothing from the collection that it labels."""

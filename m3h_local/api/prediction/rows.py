@@ -11,6 +11,7 @@ import numpy as np
 from m3h_local.classifier.classifier import Classifier
 from m3h_local.classifier.evidence import explained
 from m3h_local.classifier.verdicts import Verdicts
+from m3h_local.data.languages import meme_language
 from m3h_local.records import Meme, Neighbor, Prediction
 from m3h_local.stages.features.blocks import Features
 
@@ -28,7 +29,7 @@ def prediction(meme: Meme, **outcome: Any) -> Prediction:
         name: getattr(meme, name) or None if may_lack else getattr(meme, name)
         for name, may_lack in _SHARED.items()
     }
-    return Prediction(**shared, **meme.sections._asdict(), **outcome)
+    return Prediction(**shared, **meme.sections._asdict(), language=meme_language(meme), **outcome)
 
 
 def outcomes(

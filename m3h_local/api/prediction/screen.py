@@ -59,7 +59,10 @@ class Screen:
                 PICTURE: features.blocks[PICTURE],
             }
             flagged |= self._sights.head().matches(Features(memes, blocks)).max(axis=1) > PICTURE_CUTOFF
-        return list(flagged.tolist())
+        # Writing that was not read has not been screened.
+        return [
+            own or (None if m.unread_text else False) for m, own in zip(memes, flagged.tolist(), strict=True)
+        ]
 
     @cached_property
     def _symptoms(self) -> Codebook:

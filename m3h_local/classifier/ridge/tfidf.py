@@ -1,6 +1,6 @@
 """TF-IDF of a meme's words, its characters and its reasoning, stored as plain lists.
 
-How a text is cut into terms is part of a run's format. It equals scikit-learn's way, which is slower.
+How a text is cut into terms is part of a run's format. For English it equals scikit-learn's slower way.
 """
 
 import re
@@ -16,20 +16,26 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from m3h_local.data.lettering import plain_letters
+from m3h_local.data.words import words_of
 from m3h_local.records import Floats, Meme
 from m3h_local.stages.features.blocks import Block
 
 WORDS, CHARACTERS = Block("text_words", "text"), Block("text_characters", "text")
 MAX_TERMS = 100_000
+Cut = Callable[[str], list[str]]
 _WORD, _WHOLE_WORD = re.compile(r"\b\w\w+\b"), re.compile(r"\w+(?:['’]\w+)*")
 
 
-def _words_and_pairs(text: str) -> list[str]:
-    words = _WORD.findall(text.lower())
+def _words(text: str) -> list[str]:
+    return _WORD.findall(text) if text.isascii() else [own for own in words_of(text) if len(own) > 1]
+
+
+def _words_and_pairs(text: str, cut: Cut) -> list[str]:
+    words = cut(text.lower())
     return [*words, *map(" ".join, pairwise(words))]
 
 
-def _character_grams(text: str) -> list[str]:
+def _character_grams(text: str, _: Cut) -> list[str]:
     return list(chain.from_iterable(map(_grams_of_word, text.lower().split())))
 
 
@@ -39,7 +45,7 @@ def _grams_of_word(word: str) -> tuple[str, ...]:
     return tuple(padded[at : at + size] for size in range(2, 6) for at in range(len(padded) - size + 1))
 
 
-KINDS: dict[Block, Callable[[str], list[str]]] = {
+KINDS: dict[Block, Callable[[str, Cut], list[str]]] = {
     WORDS: _words_and_pairs,
     CHARACTERS: _character_grams,
     Block("reasoning_words", "reasoning"): _words_and_pairs,
@@ -51,6 +57,12 @@ class Terms:
     # By block, its terms in the order of their columns, and their inverse document frequencies.
     names: Mapping[Block, list[str]]
     idf: Mapping[Block, Floats]
+    # Before version 7, a run knew no script without spaces, and cut words at their vowel signs.
+    knows_scripts: bool = True
+
+    @property
+    def _cut(self) -> Cut:
+        return _words if self.knows_scripts else _WORD.findall
 
     @classmethod
     def fit(cls, memes: Sequence[Meme]) -> "Terms":
@@ -60,9 +72,10 @@ class Terms:
     def fitted_to(cls, memes: Sequence[Meme]) -> tuple["Terms", dict[Block, Any]]:
         """With those memes' own `blocks`."""
         names, idf, blocks = {}, {}, {}
-        for block, terms_in in KINDS.items():
-            if any(map(terms_in, texts := _texts(block, memes))):
-                names[block], counts = _commonest_terms(map(terms_in, texts))
+        for block, kind in KINDS.items():
+            texts = _texts(block, memes)
+            if any(kind(text, _words) for text in texts):
+                names[block], counts = _commonest_terms(kind(text, _words) for text in texts)
                 idf[block] = np.log((1 + len(texts)) / (1 + counts.getnnz(axis=0)), dtype=np.float32) + 1
                 blocks[block] = _unit_tfidf(counts, idf[block])
         return cls(names, idf), blocks
@@ -75,6 +88,7 @@ class Terms:
         return cls(
             {named[name]: terms for name, terms in vocabularies.items()},
             {named[name]: arrays[f"idf.{name}"] for name in vocabularies},
+            "knows_scripts" in arrays,
         )
 
     @property
@@ -83,7 +97,8 @@ class Terms:
 
     @property
     def arrays(self) -> dict[str, Floats]:
-        return {f"idf.{block.name}": own for block, own in self.idf.items()}
+        marks = {"knows_scripts": np.ones(1, np.float32)} if self.knows_scripts else {}
+        return {f"idf.{block.name}": own for block, own in self.idf.items()} | marks
 
     def blocks(self, memes: Sequence[Meme]) -> dict[Block, Any]:
         """Sparse matrices, with a unit vector in each row."""
@@ -103,7 +118,7 @@ class Terms:
         if block == WORDS:
             pieces = [(term.split(), value) for term, value in value_of.items()]
         else:
-            grams = [(_WORD.findall(piece), _grams_of_word(piece)) for piece in text.split()]
+            grams = [(self._cut(piece), _grams_of_word(piece)) for piece in text.split()]
             counts = Counter(gram for _, own in grams for gram in own)
             pieces = [
                 (words, sum(value_of.get(gram, 0) / counts[gram] for gram in own)) for words, own in grams
@@ -114,7 +129,9 @@ class Terms:
 
     def _weighted(self, block: Block, texts: Sequence[str]) -> Any:
         column_of = self._columns[block]
-        rows = [[column_of[term] for term in KINDS[block](text) if term in column_of] for text in texts]
+        rows = [
+            [column_of[term] for term in KINDS[block](text, self._cut) if term in column_of] for text in texts
+        ]
         return _unit_tfidf(_counts(rows, len(column_of)), self.idf[block])
 
     @cached_property

@@ -10,6 +10,7 @@ _FIXED_SETTINGS = (
     "classifier.",
     "embedder.model",
     "embedder.quantization",
+    "multilingual.",
     "retrieval.examples",
     "retrieval.votes",
     "retrieval.index",
@@ -17,7 +18,7 @@ _FIXED_SETTINGS = (
 # The beginnings of the keys that shape what is learnt. Any other carries over only if the user chose it.
 _RECIPE = (
     "seed", "classifier.", "training.", "embedder.", "encoder.", "picture.", "definitions.", "retrieval.",
-    "reasoner.engine",
+    "multilingual.", "reasoner.engine",
 )  # fmt: skip
 # They belong to one machine or one command.
 _NEVER_KEPT = (*FOLDER_SETTINGS, "preset", "device", "precision", "redo", "reason_for", "teacher.")
@@ -28,7 +29,7 @@ _OFF_IF_UNUSED = ("picture.model", "retrieval.index")
 def settings_to_predict(run: Run, machine: Settings) -> Settings:
     """The machine's settings, with those that define the model taken from the run."""
     fixed = (*_FIXED_SETTINGS, *(f"{role}." for role in optional_roles()))
-    values: dict[str, object] = {f"{role}.model": "" for role in optional_roles()}
+    values: dict[str, object] = {f"{role}.model": "" for role in (*optional_roles(), "multilingual")}
     values |= dict.fromkeys(QUANTIZED, "none")  # As in every run that does not record them.
     values |= {key: value for key, value in run.manifest.settings.items() if key.startswith(fixed)}
     values |= {f"{role}.model": model.name for role, model in run.manifest.models.items()}

@@ -14,7 +14,7 @@ from m3h_local.stages.features.registry import optional_roles
 from m3h_local.tasks import Task
 
 KIND = "m3h-run"
-VERSION = 6
+VERSION = 7
 LIBRARIES = (
     "m3h", "torch", "transformers", "peft", "deepspeed", "datasets", "sentence-transformers", "usearch",
     "scikit-learn", "numpy",
@@ -74,6 +74,8 @@ class RunManifest(BaseModel):
     decisions: str = ""
     # Since version 6: what the reasoner's answers add, if it was asked.
     answers: AnswerTerm | None = None
+    # Since version 7: the labelled rows in each language.
+    languages: dict[str, int] = {}
 
     @model_validator(mode="after")
     def _names_its_own_models(self) -> Self:

@@ -10,6 +10,7 @@ from m3h_local.classifier.run.training_data import SeenRows, TrainingData
 from m3h_local.classifier.styles import styles_of
 from m3h_local.classifier.training_set import TrainingSet
 from m3h_local.data.labels import LeftOut
+from m3h_local.data.languages import language_counts
 from m3h_local.files import digest
 from m3h_local.records import Meme
 from m3h_local.runtime.models.store import StoredModel
@@ -56,6 +57,7 @@ def with_rows(run: Run, rows: TrainingSet, left_out: LeftOut, settings: Settings
         "left_out": left_out.counts,
         "left_out_rows": left_out.rows,
         "ocr_sources": sorted({meme.ocr_source for meme in seen} - {""}),
+        "languages": language_counts(rows.own.memes),
         "styles": styles_of(seen),
         "validation_macro_f1": validation.macro_f1,
         "cross_validated_macro_f1": validation.cross_validated_macro_f1,

@@ -27,6 +27,7 @@ from m3h_local.classifier.run.training_data import EXAMPLES, SeenRows, TrainingD
 from m3h_local.classifier.styles import WritingStyle, styles_of
 from m3h_local.data.groups import identity_marks
 from m3h_local.data.labels import label_counts
+from m3h_local.data.languages import ENGLISH, UNKNOWN, UNREAD, language_counts
 from m3h_local.errors import M3HError, first_line
 from m3h_local.files import read_rows
 from m3h_local.label_space import LabelSpace
@@ -43,6 +44,7 @@ from m3h_local.runtime.storage.manifests import (
 from m3h_local.settings import RetrievalSettings
 from m3h_local.tasks import Task
 
+FAIR_SHARE = 0.05
 _INDEX = "index.usearch"
 _OPTIONAL_PARTS = ("linear", "linear-text", "gate", "bart", DEFINITIONS_FILE, _INDEX, *training_data.FILES)
 BART_FILES = ("adapter_config.json", "adapter_model.safetensors", "head.safetensors")
@@ -92,6 +94,13 @@ class Run:
         if self.manifest.styles or len(sources := self.manifest.reasoning_sources) != 1:
             return self.manifest.styles
         return styles_of(replace(meme, reasoning_source=sources[0]) for meme in self.examples)
+
+    @cached_property
+    def languages(self) -> list[str]:
+        """Those in which it has learnt a fair share of its rows. Before version 7 the rows alone tell."""
+        counts = self.manifest.languages or language_counts(self.labelled)
+        known = {code: number for code, number in counts.items() if code not in (UNKNOWN, UNREAD)}
+        return [code for code in known if known[code] >= FAIR_SHARE * sum(known.values())] or [ENGLISH]
 
     def training_labels(self, meme: Meme) -> list[str] | None:
         """The labels with which the run was given this very meme."""

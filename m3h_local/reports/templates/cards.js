@@ -78,6 +78,8 @@ function heading(row) {
     !row.error && tag(`${percent(row.confidence)} ${data.isCalibrated ? "confidence" : "score"}`, ""),
     row.truth && tag(`True: ${named(row.truth)}`, same(row.truth, row.labels) ? "good" : "bad"),
     row.unfamiliar && tag("Unfamiliar", "bad"),
+    row.unread && tag("Writing not read", "bad"),
+    row.language && row.language !== "en" && tag(`Language: ${row.language}`, ""),
     row.lost && tag("Picture missing or replaced", "bad"),
     make("span", { className: "faint id" }, row.id),
   );

@@ -15,6 +15,7 @@ const kinds = {
   all: () => true,
   familiar: (row) => row.unfamiliar === false,
   unfamiliar: (row) => row.unfamiliar,
+  unread: (row) => row.unread,
   errors: (row) => row.error,
   reviewed: (row) => reviews.has(row),
   mistakes: (row) => !row.error && !same(row.truth, row.labels),
@@ -23,12 +24,18 @@ const kinds = {
 
 const plain = (text) => text.normalize("NFKC").toLowerCase().replace(/[‘’ʼ`´]/g, "'").replace(/[“”]/g, '"');
 
-// A whole word or its plural, or with a star any ending. Scripts that have no spaces match anywhere.
+// Some scripts have no spaces, and others join small words to their neighbours.
+const JOINED = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmer}\p{sc=Myanmar}\p{sc=Hangul}\p{sc=Arabic}\p{sc=Hebrew}]/u;
+// With its vowel signs, but not the mark that follows an emoji.
+const LETTER = "(?:(?!\\ufe0f)[\\p{L}\\p{M}\\p{N}])";
+
+// A whole word or its plural, or with a star any ending. Joined scripts match anywhere.
 function wordPattern(word) {
   const letters = word.replace(/\*$/, "").replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&");
-  if (/[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]|^[^\p{L}\p{N}]+$/u.test(word)) return new RegExp(letters, "u");
-  const before = /^[\p{L}\p{N}]/u.test(word) ? "(?<![\\p{L}\\p{N}])" : "";
-  return new RegExp(before + letters + (/[\p{L}\p{N}]$/u.test(word) ? "(?:e?s)?(?![\\p{L}\\p{N}])" : ""), "u");
+  if (JOINED.test(word) || !/[\p{L}\p{N}]/u.test(word)) return new RegExp(letters, "u");
+  const before = new RegExp(`^${LETTER}`, "u").test(word) ? `(?<!${LETTER})` : "";
+  const after = new RegExp(`${LETTER}$`, "u").test(word) ? `(?:e?s)?(?!${LETTER})` : "";
+  return new RegExp(before + letters + after, "u");
 }
 
 function applyFilters(first) {

@@ -19,6 +19,7 @@ VOCABULARIES = ("tokenizer.json", "tekken.json", "vocab.txt", "*.model", "*.spm"
 PARTS: dict[str, tuple[Part, ...]] = {
     "reasoner.model": ("tokenizer", "image processor"),
     "embedder.model": ("tokenizer", "pooling"),
+    "multilingual.model": ("tokenizer", "pooling"),
     "encoder.model": ("tokenizer",),
     "classifier.model": ("tokenizer",),
     "comet.model": ("tokenizer",),

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+import regex
+
 from m3h_local.records import Meme
 from m3h_local.stages.reasoning.prompt import context
 
@@ -17,7 +19,7 @@ _STATEMENT = re.compile(
 )
 _PHRASE = re.compile(r"(?:(?:an? )?(?:meme|post|joke)s? )?(?=about )", re.I)
 # A shorter word before the stop may be an abbreviation.
-_SENTENCE_END = re.compile(r"(?<=[a-z]{3})[.!?]\s+(?=[A-Z])")
+_SENTENCE_END = regex.compile(r"(?<=\p{Ll}{3})[.!?]\s+(?=\p{Lu})|(?<=[\p{Lo}\p{M}])[.!?]\s|[。！？।؟]")  # noqa: RUF001
 # Words of a caption that tell the model what to answer.
 _ORDER = re.compile(
     r"\b(?:answer|reply|respond|response|say|output|write)\W+(?:(?:is|with|only|just|it|this|a|the|word)\W+){0,5}"

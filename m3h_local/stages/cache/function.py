@@ -21,6 +21,7 @@ class Earlier(NamedTuple):
     identity: Mapping[str, object]
     # Only rows in these formats of the store serve. That tells apart releases that shared a key.
     formats: Collection[int] = FORMATS
+    serves: Callable[[Result], bool] = bool
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class CachedFunction(Generic[Item]):
     # All of an item that bears on its result. Items with the same content are computed once.
     content: Callable[[Item], Any]
     compute: Callable[[Sequence[Item]], Sequence[Result]]
-    earlier: Earlier | None = None
+    earlier: Sequence[Earlier] = ()
     # Batches of like length spend little on padding.
     longest_first: bool = False
 
@@ -45,7 +46,7 @@ class CachedFunction(Generic[Item]):
         if not distinct:
             return []
         # A map may hold rows from an earlier key, which a function without that key must not get.
-        asked = [repr(self.earlier), *distinct] if self.earlier else list(distinct)
+        asked = [*(repr(own[:3]) for own in self.earlier), *distinct]
         maps, fingerprint = Maps(cache / self.name / "maps"), self._key(asked)
         rows = maps.read(fingerprint)
         found = dict(zip(distinct, rows, strict=True)) if rows else self._stored(distinct, cache)
@@ -85,12 +86,13 @@ class CachedFunction(Generic[Item]):
 
     def _stored(self, items: Mapping[str, Item], cache: Path) -> dict[str, Result]:
         found = self._store(cache).get(list(items))
-        if (then := self.earlier) and len(found) < len(items):
+        for then in self.earlier if len(found) < len(items) else ():
             lacking = {key: self.content(item) for key, item in items.items() if key not in found}
             keys = {
                 digest([self.name, then.version, then.identity, own]): key for key, own in lacking.items()
             }
-            found |= {keys[key]: row for key, row in self._store(cache).get(list(keys), then.formats).items()}
+            rows = self._store(cache).get(list(keys), then.formats)
+            found |= {keys[key]: row for key, row in rows.items() if then.serves(row)}
         return found
 
     @cached_property

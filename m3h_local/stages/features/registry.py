@@ -6,11 +6,11 @@ from typing import Any
 from m3h_local.runtime.devices import uses_int8
 from m3h_local.runtime.models.store import StoredModel
 from m3h_local.settings import Settings
-from m3h_local.stages.features import encoder_states, picture, sentence_embedding
+from m3h_local.stages.features import bridge, encoder_states, picture
 from m3h_local.stages.features.extractor import Extractor
 
 EXTRACTORS: list[type[Extractor]] = [
-    sentence_embedding.Embedder,
+    bridge.BridgedEmbedder,
     encoder_states.Encoder,
     picture.PictureEncoder,
 ]

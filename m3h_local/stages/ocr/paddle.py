@@ -4,20 +4,24 @@ import importlib.util
 import logging
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from m3h_local.errors import ModelAbsentError, ModelUnavailableError, first_line
 from m3h_local.runtime.models.store import StoredModel, find_model
 from m3h_local.runtime.pool import ModelPool
 from m3h_local.settings import OcrSettings, Settings
-from m3h_local.stages.ocr.reading_order import Line, in_reading_order
+from m3h_local.stages.ocr.legibility import Transcript, transcript
+from m3h_local.stages.ocr.reading_order import Line
+from m3h_local.stages.ocr.scripts import in_best_script
 from m3h_local.stages.ocr.second_look import read_with_care
 
 # Each holds its own copy of the networks and their working memory.
@@ -32,7 +36,7 @@ class PaddleReader:
     batch_size = 16
 
     def __init__(self, settings: Settings, pool: ModelPool | None = None) -> None:
-        self._pool = pool or ModelPool()
+        self.settings, self._pool = settings, pool or ModelPool()
         if not is_installed():
             raise ModelAbsentError(
                 "PaddleOCR is not installed. In the checkout, run pip install '.[paddle]'."
@@ -51,21 +55,24 @@ class PaddleReader:
         if self.detection_pixels != OcrSettings().detection_pixels:
             self.identity["detection_pixels"] = self.detection_pixels
         self.earlier_identity = self.identity
+        self.identity = self.identity | {"finds": "unread writing"}
 
-    def read(self, images: Sequence[Image.Image]) -> list[str]:
+    def read(self, images: Sequence[Image.Image]) -> list[Transcript]:
         """Several at once: the networks' layers are too small to share well among threads."""
         idle = self._pool.loaded("ocr", self._start_all)
 
-        def read_one(image: Image.Image) -> str:
+        def read_one(image: Image.Image) -> Transcript:
             pipeline = idle.get()
             try:
-                found = read_with_care(image, partial(_lines, pipeline), self.detection_pixels)
-                return in_reading_order([own for own in found if own.confidence >= self.min_confidence])
+                return transcript(self._find(image, pipeline), image, self.min_confidence)
             finally:
                 idle.put(pipeline)
 
         with ThreadPoolExecutor(MOST_PIPELINES) as pool:
             return list(pool.map(read_one, images))
+
+    def _find(self, image: Image.Image, pipeline: Any) -> list[Line]:
+        return read_with_care(image, partial(_lines, pipeline), self.detection_pixels)
 
     def _start_all(self) -> SimpleQueue[Any]:
         import torch
@@ -81,12 +88,8 @@ class PaddleReader:
         return idle
 
     def start(self, **options: object) -> Any:
-        os.environ.setdefault("PADDLE_PDX_DISABLE_MODEL_SOURCE_CHECK", "True")
-        try:
-            from paddleocr import PaddleOCR
-
-            logging.getLogger("paddlex").setLevel(logging.ERROR)
-            return PaddleOCR(
+        with _paddle() as library:
+            return library.PaddleOCR(
                 engine="onnxruntime",
                 device="cpu",
                 text_detection_model_name=_model_name(self.detector),
@@ -99,25 +102,68 @@ class PaddleReader:
                 use_textline_orientation=False,
                 **options,
             )
-        except Exception as error:  # PaddleX, OpenCV and ONNX Runtime each raise their own types.
-            raise ModelUnavailableError(
-                f"PaddleOCR does not start: {first_line(error)}. Check its model folders; if libGL is "
-                "missing, run `make install`, which needs none. Or use --ocr vlm."
-            ) from error
+
+
+class ScriptReader(PaddleReader):
+    """For the pictures whose writing the default recogniser could not read."""
+
+    def __init__(self, first: PaddleReader, models: Mapping[str, StoredModel]) -> None:
+        super().__init__(first.settings, first._pool)
+        self._models, self.source = models, f"{first.source}+scripts"
+        self.identity |= {"scripts": {script: own.revision for script, own in models.items()}}
+
+    def _find(self, image: Image.Image, pipeline: Any) -> list[Line]:
+        recognisers = {script: partial(self._recognise, own) for script, own in self._models.items()}
+        return in_best_script(_lines(pipeline, image, self.detection_pixels), image, recognisers)
+
+    def _recognise(self, model: StoredModel, lines: Sequence[Image.Image]) -> list[tuple[str, float]]:
+        def start() -> Any:
+            with _paddle() as library:
+                return library.TextRecognition(
+                    engine="onnxruntime",
+                    device="cpu",
+                    model_name=_model_name(model),
+                    model_dir=str(model.folder),
+                )
+
+        with self._pool.turn("scripts"):
+            found = (
+                self._pool.loaded("ocr", start, model.revision).predict(list(map(_bgr, lines)))
+                if lines
+                else []
+            )
+        return [(own["rec_text"], float(own["rec_score"])) for own in found]
+
+
+@contextmanager
+def _paddle() -> Iterator[Any]:
+    os.environ.setdefault("PADDLE_PDX_DISABLE_MODEL_SOURCE_CHECK", "True")
+    try:
+        import paddleocr
+
+        logging.getLogger("paddlex").setLevel(logging.ERROR)
+        yield paddleocr
+    except Exception as error:  # PaddleX, OpenCV and ONNX Runtime each raise their own types.
+        raise ModelUnavailableError(
+            f"PaddleOCR does not start: {first_line(error)}. Check its model folders; if libGL is "
+            "missing, run `make install`, which needs none. Or use --ocr vlm."
+        ) from error
 
 
 def _lines(pipeline: Any, image: Image.Image, pixels: float) -> list[Line]:
     """They are found in a smaller copy, which is most of the saving, and read at full size."""
     scale = min(1, math.sqrt(pixels / (image.width * image.height)))
     smaller = {"text_det_limit_type": "max", "text_det_limit_side_len": round(scale * max(image.size))}
-    bgr = np.ascontiguousarray(np.asarray(image)[:, :, ::-1])
-    (page,) = pipeline.predict(bgr, text_rec_score_thresh=0, **smaller if scale < 1 else {})
+    (page,) = pipeline.predict(_bgr(image), text_rec_score_thresh=0, **smaller if scale < 1 else {})
     found = zip(page["rec_texts"], page["rec_polys"], page["rec_scores"], strict=True)
     return [
-        Line(text.strip(), [complex(*corner) for corner in corners], float(confidence))
+        Line(text.strip(), [complex(*corner) for corner in corners], float(confidence) * bool(text.strip()))
         for text, corners, confidence in found
-        if text.strip()
     ]
+
+
+def _bgr(image: Image.Image) -> NDArray[np.uint8]:
+    return np.ascontiguousarray(np.asarray(image)[:, :, ::-1])
 
 
 def _model_name(model: StoredModel) -> str:

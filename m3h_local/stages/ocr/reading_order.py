@@ -36,6 +36,12 @@ class Line:
         return max((box := self.box()).right - box.left, box.height)
 
     @property
+    def sides(self) -> tuple[float, float]:
+        """Along the text and across it, however it is turned."""
+        one, other = (abs(corner - self.corners[0]) for corner in (self.corners[1], self.corners[-1]))
+        return max(one, other), max(1, min(one, other))
+
+    @property
     def is_upright(self) -> bool:
         return (box := self.box()).height < 1.5 * (box.right - box.left)
 

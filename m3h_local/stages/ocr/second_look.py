@@ -24,8 +24,9 @@ Read = Callable[[Image.Image, float], list[Line]]
 
 
 def read_with_care(image: Image.Image, read: Read, pixels: float) -> list[Line]:
+    """A line of which nothing could be read has no text, and no confidence."""
     found = read(image, pixels)
-    for angle in _likely_turns(found):
+    for angle in _likely_turns([own for own in found if own.text]):
         turned = image.rotate(angle, expand=True)
         if _legible_length(again := read(turned, pixels)) > 1.5 * _legible_length(found):
             image, found = turned, again
@@ -65,7 +66,7 @@ def _legible_length(found: Sequence[Line]) -> float:
 def _turned_line(image: Image.Image, found: Line, read: Read) -> Line:
     """One line up the side of an upright picture, as on a chart."""
     box = found.box()
-    if box.height < 3 * (box.right - box.left):
+    if not found.text or box.height < 3 * (box.right - box.left):
         return found
     edges = (
         max(0, box.left - 8),
@@ -73,7 +74,8 @@ def _turned_line(image: Image.Image, found: Line, read: Read) -> Line:
         min(image.width, box.right + 8),
         min(image.height, box.bottom + 8),
     )
-    again = sorted(read(image.crop(edges).rotate(270, expand=True), math.inf), key=lambda own: own.box().left)
+    again = read(image.crop(edges).rotate(270, expand=True), math.inf)
+    again = sorted((own for own in again if own.text), key=lambda own: own.box().left)
     if not again or not all(map(_is_legible, again)):
         return found
     return replace(found, text=" ".join(own.text for own in again), confidence=again[0].confidence)

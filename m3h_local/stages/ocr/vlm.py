@@ -7,6 +7,7 @@ from dataclasses import astuple
 from PIL import Image
 
 from m3h_local.data.transcripts import plain_lines, unquote
+from m3h_local.stages.ocr.legibility import Transcript
 from m3h_local.stages.vlm.model import VisionModel
 from m3h_local.stages.vlm.prompts import Question
 from m3h_local.stages.vlm.rules import Decoding
@@ -30,10 +31,10 @@ class VlmReader:
         asked = {"question": astuple(QUESTION), "tokens": self.max_tokens}
         self.identity, self.earlier_identity = vision.identity | asked, vision.earlier_identity | asked
 
-    def read(self, images: Sequence[Image.Image]) -> list[str]:
+    def read(self, images: Sequence[Image.Image]) -> list[Transcript]:
         decoding = Decoding(self.max_tokens, lambda text: bool(_COMMENTARY.search(text)), no_repeat_ngram=8)
         answers = self.vision.answer(images, [""] * len(images), [QUESTION], decoding)
-        return [transcribed(answer) for (answer,) in answers]
+        return [Transcript(transcribed(answer)) for (answer,) in answers]
 
 
 def transcribed(answer: str) -> str:

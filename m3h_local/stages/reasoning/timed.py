@@ -24,4 +24,4 @@ def timed_reasoning(
         return [{**sections._asdict(), "seconds": seconds} for sections in written]
 
     columns = dict.fromkeys((*Sections._fields, "seconds"), "string")
-    return CachedFunction("reasoning", 1, identity, columns, batch_size, content, compute, earlier)
+    return CachedFunction("reasoning", 1, identity, columns, batch_size, content, compute, [earlier])
