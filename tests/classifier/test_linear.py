@@ -197,7 +197,7 @@ def test_invented_examples_give_the_same_labels_with_less_confidence(configure, 
 
 
 @examples(max_examples=60, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.text("ab İß’_1.\n\u00a0日", max_size=20), min_size=4, max_size=8), st.integers(3, 60))
+@given(st.lists(st.text("ab éß’_1.\n\u00a0я", max_size=20), min_size=4, max_size=8), st.integers(3, 60))
 def test_tfidf_equals_scikit_learns(texts, most):
     memes = [Meme("x", ocr_text=text) for text in ("aa bb", *texts)]
     kinds = {WORDS: {"ngram_range": (1, 2)}, CHARACTERS: {"analyzer": "char_wb", "ngram_range": (2, 5)}}

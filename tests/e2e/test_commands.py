@@ -15,7 +15,7 @@ from tests.support.overrides import FP32, NO_SCREEN
 CONTRACT = (
     "id image status error labels scores unfamiliar group ocr_text ocr_source cause_effect "
     "figurative_understanding mental_state reasoning_source neighbors reasoning_weight relevance evidence "
-    "basis calibrated thresholds sensitive image_hash training_labels answers"
+    "basis calibrated thresholds sensitive image_hash training_labels answers language unread_text"
 )
 
 

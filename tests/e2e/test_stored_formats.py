@@ -24,6 +24,7 @@ from m3h_local.api.prepare import request_digest
 from m3h_local.classifier.bart import fine_tuning
 from m3h_local.classifier.bart.backbone import Backbone
 from m3h_local.classifier.bart.training.trainer import LabelledPrompts
+from m3h_local.classifier.ridge.tfidf import WORDS as WORD_TERMS
 from m3h_local.data.sources import load
 from m3h_local.data.task_files import load_task
 from m3h_local.records import Meme
@@ -39,7 +40,7 @@ from tests.support.overrides import VLM_READS
 from tests.support.teacher_server import first_token
 
 STORED = Path(__file__).parents[1] / "stored" / "v1"
-V2, V3, V4, V5, V6 = (STORED.parent / name for name in ("v2", "v3", "v4", "v5", "v6"))
+V2, V3, V4, V5, V6, V7 = (STORED.parent / name for name in ("v2", "v3", "v4", "v5", "v6", "v7"))
 
 
 @pytest.fixture
@@ -173,6 +174,27 @@ def test_version_1_replies_of_the_teacher_are_not_asked_for_again(settings):
         STORED / "teacher" / "memes.jsonl", run=STORED / "run", settings=settings.updated(asking)
     )
     assert (answered.cause_effect, refused.error) == ("A picture 8 wide.", "the teacher refused")
+
+
+def test_a_version_7_run_and_version_4_prepared_data_keep_their_languages(settings):
+    rows, expected = (
+        predict(V7 / "prepared", run=V7 / "run", settings=settings),
+        read_rows(V7 / "predictions.jsonl"),
+    )
+    assert [(row.language, row.unread_text) for row in rows] == [("zh", False), ("hi", False), (None, True)]
+    assert [row.scores for row in rows] == [pytest.approx(then["scores"], abs=1e-4) for then in expected]
+    assert load_run(V7 / "run").languages == ["zh", "hi"]
+
+
+def test_an_earlier_run_cuts_words_as_it_did_and_takes_no_other_embedder(settings, caplog):
+    terms = load_run(V6 / "run").classifier.heads["linear"].terms
+    assert [terms.blocks([Meme("a", ocr_text=own)])[WORD_TERMS].nnz for own in ("mast", "mast帆船")] == [1, 0]
+    rows = [{"text": "мой кот опять спит на моей подушке"}]
+    first, second = (
+        predict(rows, run=V3 / "run", settings=settings.updated({"multilingual.model": own}, chosen=False))
+        for own in ("", "nobody/nothing")
+    )
+    assert first == second and "older than the multilingual" in caplog.text and "nobody" not in caplog.text
 
 
 def test_version_1_corrections_are_read(settings):

@@ -26,6 +26,33 @@ def opened(page, tmp_path):
     return open_report
 
 
+def test_captions_in_other_scripts_are_found_and_run_in_their_own_direction(opened):
+    texts = {"ar": "القطة تنام!", "hi": "मेरी बिल्ली सो रही है", "ko": "고양이가 잔다", "en": "cat❤️ nap!"}
+    page = opened(
+        [*(prediction(code, ocr_text=own) for code, own in texts.items()), prediction("x", unread_text=True)]
+    )
+    is_leftmost = """(quote) => {
+        const range = new Range(), text = quote.firstChild;
+        range.setStart(text, text.length - 1), range.setEnd(text, text.length);
+        const mark = range.getBoundingClientRect().left;
+        range.setStart(text, 0);
+        return mark <= range.getBoundingClientRect().left;
+    }"""
+    assert [page.locator(".post blockquote").nth(at).evaluate(is_leftmost) for at in (0, 3)] == [True, False]
+    for word, expected in [
+        ("قطة", ["ar"]),
+        ("बिल्ली", ["hi"]),
+        ("बिल", []),
+        ("고양이", ["ko"]),
+        ("cat", ["en"]),
+    ]:
+        page.fill("[name=search]", word)
+        assert shown_ids(page) == expected
+    page.fill("[name=search]", "")
+    page.select_option("[name=show]", "unread")
+    assert shown_ids(page) == ["x"]
+
+
 def test_filters_search_and_order(opened):
     page = opened(
         [

@@ -110,7 +110,7 @@ def test_comet_names_its_precision_too(configure, cpu, tmp_path):
     cpu("avx512_bf16")
     in_bf16 = CometReasoner(settings, ModelPool()).function()
     assert in_fp32.identity != in_bf16.identity
-    assert in_fp32.earlier.identity == in_fp32.identity | {"precision": "auto"}
+    assert in_fp32.earlier[0].identity == in_fp32.identity | {"precision": "auto"}
 
 
 @pytest.mark.parametrize("engine", ["vlm", "auto"])
@@ -147,7 +147,7 @@ def test_released_reasoning_serves_auto_and_nobody_who_may_get_the_other_precisi
 def test_a_map_passes_no_earlier_row_to_a_stage_that_shuns_it(tmp_path):
     replace(STAGE, compute=lambda _: [{"loud": "old"}]).run("a", tmp_path)
     today = replace(STAGE, version=2)
-    lenient = replace(today, earlier=Earlier(1, STAGE.identity))
+    lenient = replace(today, earlier=[Earlier(1, STAGE.identity)])
     assert Shouter().run("ab", tmp_path, lenient) == [{"loud": "old"}, {"loud": "B"}]
     assert Shouter().run("ab", tmp_path, today) == [{"loud": "A"}, {"loud": "B"}]
 
@@ -163,10 +163,11 @@ def test_text_is_read_again_only_if_it_was_cached_before_the_second_look(configu
             "revisions": [reader.detector.revision, reader.recognizer.revision],
             "min_confidence": 0.7,
         }
+    then = "this is what it read then"
     for row_format, meme in zip((1, 2), read(memes, settings), strict=False):
-        plant(settings, "ocr", identity, meme.image_hash, {"ocr_text": "then"}, row_format)
+        plant(settings, "ocr", identity, meme.image_hash, {"ocr_text": then}, row_format)
     for _ in range(2):
-        assert [meme.ocr_text == "then" for meme in complete(memes, settings)] == [False, True, False]
+        assert [meme.ocr_text == then for meme in complete(memes, settings)] == [False, True, False]
 
 
 @pytest.mark.overrides(VLM_READS)

@@ -12,6 +12,7 @@ from m3h_local.data.sources import load
 from m3h_local.data.task_files import load_task
 from m3h_local.stages.ocr import paddle as paddle_module
 from m3h_local.stages.ocr.engines import cached_reading
+from m3h_local.stages.ocr.legibility import Transcript
 from m3h_local.stages.ocr.paddle import PaddleReader
 from m3h_local.stages.ocr.reading_order import Line, in_reading_order
 from m3h_local.stages.ocr.vlm import transcribed
@@ -188,7 +189,7 @@ def test_large_photographs_are_decoded_a_few_at_a_time(settings, tmp_path):
         identity={},
         earlier_identity={},
         batch_size=16,
-        read=lambda own: batches.append([i.size for i in own]) or [""] * len(own),
+        read=lambda own: batches.append([i.size for i in own]) or [Transcript("")] * len(own),
     )
     cached_reading(reader).compute(load(sorted(tmp_path.glob("*.jpg")), load_task("anxiety"), settings).memes)
     assert batches == [[(4000, 3000)] * 2] * 2

@@ -143,11 +143,18 @@ def observe(configure, tmp_path, request, monkeypatch):
                 # A digest of random weights may differ between CPUs.
                 key = {name: own for name, own in stage.identity.items() if not name.startswith("revision")}
                 keys += [own for own in [key | {"version": stage.version}] if own not in keys]
-                rows += [{name: SUMMARIES.get(name, str)(own) for name, own in row.items()} for row in found]
+                rows += [
+                    {name: SUMMARIES.get(name, str)(own) for name, own in row.items()}
+                    for row in map(_told, found)
+                ]
         return json.loads(json.dumps({"keys": keys, "rows": rows}))
 
     monkeypatch.setattr(CachedFunction, "run", watched)
     return observed
+
+
+def _told(row):
+    return {name: own for name, own in row.items() if own or name != "unread"}
 
 
 def tolerant(value):

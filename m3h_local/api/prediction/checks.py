@@ -79,14 +79,14 @@ def model_notices(run: Run, models: Mapping[str, StoredModel]) -> Iterator[str]:
 def language_notices(run: Run, memes: Sequence[Meme]) -> Iterator[str]:
     settings, learnt = run.manifest.settings, run.languages
     others = {code: n for code, n in language_counts(memes).items() if code not in (*learnt, UNKNOWN, UNREAD)}
-    is_bridged = bool(settings.get("multilingual.model"))
+    is_bridged = "multilingual.model" in settings
     if not others or (is_bridged and not run.manifest.data):
         return
     listed = some([f"{code} {number:,}" for code, number in others.items()])
     fix = (
         "Label some of them, and add those with `m3h train --from`."
         if is_bridged
-        else "It has no multilingual embedder for them. Train or save it again, and it will have one."
+        else "It is older than the multilingual embedder. To have that, train or save it again."
     )
     yield (
         f"The run was {'trained on' if run.manifest.data else 'made for'} memes in {', '.join(learnt)}, and "

@@ -28,6 +28,7 @@ _OFF_IF_UNUSED = ("picture.model", "retrieval.index")
 
 def settings_to_predict(run: Run, machine: Settings) -> Settings:
     """The machine's settings, with those that define the model taken from the run."""
+    machine = _for_its_embedder(run, machine)
     fixed = (*_FIXED_SETTINGS, *(f"{role}." for role in optional_roles()))
     values: dict[str, object] = {f"{role}.model": "" for role in (*optional_roles(), "multilingual")}
     values |= dict.fromkeys(QUANTIZED, "none")  # As in every run that does not record them.
@@ -44,6 +45,17 @@ def settings_to_predict(run: Run, machine: Settings) -> Settings:
     return machine.updated(values, chosen=False)
 
 
+def _for_its_embedder(run: Run, machine: Settings) -> Settings:
+    """Where the user names a copy of each embedder, a multilingual run must not be given the English one."""
+    stored, named = run.manifest.settings, machine.multilingual.model
+    if (
+        stored.get("multilingual.model") == stored["embedder.model"]
+        and "multilingual.model" in machine.chosen
+    ):
+        return machine.updated({"embedder.model": named} if named else {})
+    return machine
+
+
 def revisions(run: Run | None, settings: Settings) -> dict[str, str]:
     """By role, those that the run was trained on, unless the settings name another model."""
     named, models = settings.flat(), run.manifest.models if run else {}
@@ -55,6 +67,7 @@ def kept_settings(run: Run, machine: Settings) -> Settings:
     stored, chosen = run.manifest.settings, set(run.manifest.chosen_settings)
     if "preset" in machine.chosen and machine.preset != stored["preset"]:
         return machine
+    machine = _for_its_embedder(run, machine)
     kept = {
         key: stored[key]
         for key in stored.keys() & machine.flat().keys() - machine.chosen
