@@ -27,8 +27,9 @@ SOUGHT = "; looked for "
 SCORE_PREFIX = "score_"
 BY_DEFINITIONS = "These labels come from definitions alone, and their scores are not calibrated."
 HOW_TO_READ = (
-    "To have it read, name its languages, as in --set ocr.languages=hi,ru, where their recognisers can be "
-    "downloaded or after `m3h models fetch`. Or give the memes' text in a table."
+    "If it is in Cyrillic, Arabic, Devanagari, Korean, Thai, Tamil or Telugu, that recogniser may be "
+    "missing: name the language, as in --set ocr.languages=hi, to fetch it or see why it cannot be had. "
+    "Otherwise, give the memes' text in a table."
 )
 CORRECTIONS_VERSION = 3
 PICKED, BLIND, PREDICTED = ("confirmed", "changed", "checked"), "blind", "predicted"

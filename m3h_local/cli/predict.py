@@ -51,10 +51,10 @@ def predict(
     print(f"Wrote {count(len(rows), 'row')} to {out}.")
     labels = Counter(label for row in rows if row.status == "ok" for label in row.labels or ["(no label)"])
     print_counts(dict(labels.most_common()))
-    if (languages := Counter(row.language for row in rows if row.language)).keys() - {"en"}:
+    if (languages := Counter(row.language or "not told" for row in rows)).keys() - {"en", "not told"}:
         print(f"Languages: {', '.join(f'{code} {number:,}' for code, number in languages.most_common())}.")
     if unread := sum(row.unread_text for row in rows):
-        print(f"With writing that could not be read, so labelled with little basis: {unread:,}.")
+        print(f"With writing that could not be read: {unread:,}.")
     if any(row.basis == "definitions" for row in rows):
         print(BY_DEFINITIONS)
     elif unfamiliar := sum(bool(row.unfamiliar) for row in rows):

@@ -14,9 +14,9 @@ from m3h_local.records import Meme, shipped_captions
 
 ENGLISH = "en"
 UNKNOWN, UNREAD = "(unknown)", "(unread)"
-FEWEST_WORDS, FEWEST_LETTERS = 3, 4
+FEWEST_WORDS, MANY_WORDS, FEWEST_LETTERS = 3, 6, 2
 # Names and slang pass for some other language far more often than a foreign caption passes for English.
-LEAST_FOR_ENGLISH, LEAST_FOR_OTHERS, MOST_ENGLISH_WORDS = 0.5, 0.7, 0.4
+LEAST_FOR_ENGLISH, LEAST_FOR_OTHERS, LEAST_IF_LONG, MOST_ENGLISH_WORDS = 0.5, 0.7, 0.5, 0.4
 _HANDLE_OR_LINK = re.compile(r"\S*(?:@|://|\w\.(?:com|net|org)\b|\b[ur]/)\S*", re.ASCII)
 _DRAWN_OUT = re.compile(r"(.)\1{3,}")
 _LATIN_WORD, _OTHER_LETTER = (
@@ -33,7 +33,7 @@ def language_of(text: str) -> str | None:
     text = _HANDLE_OR_LINK.sub(" ", plain_letters(text[:MOST_CHARACTERS]).lower())
     text = _DRAWN_OUT.sub(r"\1", text.encode(errors="replace").decode())
     words, others = _LATIN_WORD.findall(text), len(_OTHER_LETTER.findall(text))
-    if others >= max(FEWEST_LETTERS, len(words) * 2):
+    if others >= FEWEST_LETTERS * (1 + len(words)):
         return _in_another_script(_LATIN_WORD.sub(" ", text))
     # Words that are scattered over a picture are no sentence.
     if len(distinct := set(words)) < FEWEST_WORDS or not any(
@@ -44,12 +44,17 @@ def language_of(text: str) -> str | None:
     if language == ENGLISH:
         return language if probability >= LEAST_FOR_ENGLISH else None
     is_plain = len(distinct & _english_words()) < MOST_ENGLISH_WORDS * len(distinct)
-    is_long = sum(len(word) > 2 for word in distinct) >= FEWEST_WORDS
-    return language if probability >= LEAST_FOR_OTHERS and is_plain and is_long else None
+    length = sum(len(word) > 2 for word in distinct)
+    is_sure = probability >= (LEAST_FOR_OTHERS if length < MANY_WORDS else LEAST_IF_LONG)
+    return language if is_plain and is_sure and length >= FEWEST_WORDS else None
 
 
 def is_foreign(text: str) -> bool:
     return language_of(text) not in (None, ENGLISH)
+
+
+def has_other_script(text: str) -> bool:
+    return bool(_OTHER_LETTER.search(text))
 
 
 def meme_language(meme: Meme) -> str | None:

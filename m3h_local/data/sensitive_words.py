@@ -4,6 +4,7 @@
 import re
 from collections.abc import Iterable
 
+from m3h_local.data.languages import is_foreign
 from m3h_local.data.lettering import plain_letters
 
 _PLAIN = re.compile(
@@ -42,11 +43,17 @@ def names_self_harm(texts: Iterable[str]) -> bool:
 
 
 def speaks_of_death(texts: Iterable[str]) -> bool:
-    return bool(_OF_DEATH.search(text := _joined(texts)) or _OF_DEATH_ABROAD.search(text))
+    texts = list(texts)
+    return bool(_OF_DEATH.search(_if_english(texts)) or _OF_DEATH_ABROAD.search(_joined(texts)))
 
 
 def is_suggestive(text: str) -> bool:
-    return speaks_of_death([text]) or bool(_SUGGESTIVE.search(_joined([text])))
+    return speaks_of_death([text]) or bool(_SUGGESTIVE.search(_if_english([text])))
+
+
+def _if_english(texts: Iterable[str]) -> str:
+    """In German, "die" is an article."""
+    return _joined(text for text in texts if not is_foreign(text))
 
 
 def _joined(texts: Iterable[str]) -> str:

@@ -14,10 +14,19 @@ from m3h_local.data.images.decode import store_image
 from m3h_local.data.images.find import ImageFolder, LoosePaths
 from m3h_local.data.images.links import held_picture, holds_its_picture, is_link, spellings
 from m3h_local.data.labels import is_marked, split_label_cell
+from m3h_local.data.languages import is_foreign
 from m3h_local.data.loaded import Loaded, Source
 from m3h_local.data.relocation import relocated
 from m3h_local.data.strata import column_by_place
-from m3h_local.data.tables.cells import Table, as_code, as_text, is_blank, is_formula_error, is_missing
+from m3h_local.data.tables.cells import (
+    Table,
+    as_code,
+    as_text,
+    is_blank,
+    is_formula_error,
+    is_missing,
+    mark_of,
+)
 from m3h_local.data.tables.columns import (
     Columns,
     check_label_columns,
@@ -156,7 +165,6 @@ class _RowReader:
             decided_at=as_text(row.get("decided_at")) if "format_version" in row else "",
             # Our own tables say which picture a row was made for.
             image_hash=as_text(row.get("image_hash")) if "ocr_source" in row else "",
-            unread_text=as_text(row.get("unread_text")).lower() == "true",
             unparsed_reasoning=unparsed,
             sections=sections,
             reasoning_source=(
@@ -169,7 +177,13 @@ class _RowReader:
         has_picture = meme.image or image_cell is not None
         if caption and is_missing(caption) and (has_picture or is_formula_error(caption)):
             return meme
-        return replace(meme, ocr_text=caption, ocr_source=text("ocr_source") or (SUPPLIED if caption else ""))
+        source, is_unread = (
+            text("ocr_source") or (SUPPLIED if caption else ""),
+            mark_of(row.get("unread_text")),
+        )
+        if is_unread and is_foreign(caption):  # Someone has typed it in.
+            source, is_unread = SUPPLIED, False
+        return replace(meme, ocr_text=caption, ocr_source=source, unread_text=bool(is_unread))
 
     def _text(self, cell: object, where: str) -> str:
         if isinstance(cell, list) and all(isinstance(line, str) for line in cell):

@@ -73,7 +73,7 @@ class Pipeline:
         settings = self._given
         if cause := why_multilingual(memes, task, settings):
             name = settings.multilingual.model
-            log.info(f"{cause}, so {name} reads them all.")
+            log.info(f"{cause}, so {name} reads all the text.")
             ranks.from_first(lambda: _find_multilingual(settings))
             settings = settings.updated({"embedder.model": name}, chosen=False)
         if settings.embedder == self.settings.embedder:

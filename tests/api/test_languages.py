@@ -89,6 +89,21 @@ def test_definitions_may_be_in_another_language_than_the_memes(both):
     assert labels(m3h_local.predict(rows, task=task, settings=both)) == truth(rows)
 
 
+def test_a_name_in_another_script_does_not_blur_an_english_definition(both):
+    def scores(names):
+        task = Task(name="t", labels=dict(zip(names, codebook.TASK.labels.values(), strict=True)))
+        return [
+            list(row.scores.values()) for row in m3h_local.predict(codebook.rows(2), task=task, settings=both)
+        ]
+
+    assert scores(["帆船", "面包", "象棋"]) == scores("ABC")
+
+
+def test_an_alias_makes_a_catch_all_of_any_name():
+    task = Task(name="t", labels={"Essen": "", "Arbeit": "", "Sonstiges": ""}, aliases={"none": "Sonstiges"})
+    assert task.catch_all == "Sonstiges"
+
+
 def test_english_memes_never_look_for_the_other_model_and_a_foreign_collection_needs_it(both, no_hub, caplog):
     lacking = both.updated({"multilingual.model": "nobody/nothing"})
     m3h_local.predict(codebook.rows(3), task=codebook.TASK, settings=lacking)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import m3h_local
 from m3h_local.data.groups import assign_groups
 from m3h_local.data.languages import is_foreign, language_of
-from m3h_local.data.sensitive_words import names_self_harm
+from m3h_local.data.sensitive_words import is_suggestive, names_self_harm
 from m3h_local.data.words import word_count, words_of
 from m3h_local.records import Meme, shipped_captions
 from m3h_local.stages.answers.questions import question_of
@@ -79,6 +79,17 @@ def test_self_harm_is_named_in_other_languages():
 )
 def test_a_question_takes_the_first_sentence_in_any_script(definition):
     assert not any(dogs in question_of("cats", definition) for dogs in ("狗", "कुत्ते", "собак"))
+
+
+def test_a_german_article_is_not_death():
+    assert is_suggestive("we all die in the end") and not is_suggestive("wenn die Kinder endlich schlafen")
+
+
+def test_text_that_was_typed_into_an_unread_row_counts_as_read(settings):
+    rows = [
+        {"ocr_text": own, "ocr_source": "paddle:x", "unread_text": "TRUE"} for own in (CATS["hi"], "BIBLE")
+    ]
+    assert m3h_local.inspect(rows, task="anxiety", settings=settings).languages == {"hi": 1, "(unread)": 1}
 
 
 def test_inspect_counts_languages(settings):

@@ -120,6 +120,8 @@ def test_a_named_language_needs_its_recogniser_and_fetch_brings_it(
     settings = configure(blind | {"ocr.languages": "ru", "ocr.script_model": "tiny/{script}"})
     with pytest.raises(M3HError, match="tiny/cyrillic"):
         read(picture, settings)
+    with pytest.raises(M3HError, match="tiny/cyrillic"):
+        read([{"image": str(picture), "ocr_source": "paddle:x", "unread_text": True}], settings)
     repository = tmp_path / "hub" / "models--tiny--cyrillic"
     respelt(paddle, repository / "snapshots" / ("a" * 40), CYRILLIC, "cyrillic_PP-OCRv5_mobile_rec")
     (repository / "refs").mkdir()

@@ -15,6 +15,7 @@ from m3h_local.stages.features.blocks import EMBEDDINGS, PICTURE, TEXT_EMBEDDING
 from m3h_local.stages.pipeline import Pipeline
 
 NO_PICTURE = "it has no picture, and the run has learnt from pictures alone"
+ONLY_UNREAD = "its writing could not be read, and this classifier does not judge by pictures"
 ONLY_A_PICTURE = (
     "it has no words, and the run has not learnt from pictures. Label such memes with `m3h label`, and add "
     "them with `m3h train --from`; or label them from definitions, with --task in place of --run"
@@ -41,11 +42,8 @@ def _readable(classifier: Classifier, features: Features, lacks_picture_model: b
         if is_seen or meme.error:
             memes.append(meme)
         elif not (meme.ocr_text or any(meme.sections)):
-            memes.append(
-                replace(
-                    meme, error=ONLY_A_PICTURE if meme.image_hash and lacks_picture_model else NOTHING_TO_READ
-                )
-            )
+            cause = ONLY_A_PICTURE if meme.image_hash and lacks_picture_model else NOTHING_TO_READ
+            memes.append(replace(meme, error=ONLY_UNREAD if meme.unread_text else cause))
         else:
             memes.append(replace(meme, error=NO_PICTURE) if needs_picture else meme)
     return replace(features, memes=memes)
@@ -84,7 +82,7 @@ def language_notices(run: Run, memes: Sequence[Meme]) -> Iterator[str]:
         return
     listed = some([f"{code} {number:,}" for code, number in others.items()])
     fix = (
-        "Label some of them, and add those with `m3h train --from`."
+        "Label some of them, and add those with `m3h train --from RUN --add FILE`."
         if is_bridged
         else "It is older than the multilingual embedder. To have that, train or save it again."
     )

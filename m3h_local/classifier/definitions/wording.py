@@ -7,6 +7,7 @@ from itertools import chain
 
 import numpy as np
 
+from m3h_local.data.languages import has_other_script
 from m3h_local.records import Floats
 from m3h_local.stages.features.blocks import unit
 
@@ -73,8 +74,11 @@ def directions(definitions: Mapping[str, str], embed: Embed) -> Floats:
 
 
 def _names(label: str, sentence: str) -> list[str]:
-    """In place of a code, the subjects that its definition lists, if it is such a list."""
-    if not is_code(label):
+    """In place of a code, the subjects that its definition lists, if it is such a list.
+
+    So too for a name in another script than its definition's, which the model may be unable to read.
+    """
+    if not is_code(label) and has_other_script(label) <= has_other_script(sentence):
         return [label.replace("_", " ")]
     listed = re.search(r".*\babout ([^.]+)", sentence.partition(". ")[0])
     subjects = re.split(r",? (?:or|and) |, ", listed[1]) if listed else []

@@ -64,6 +64,7 @@ class BridgedEmbedder(Embedder):
         cause = "Only the default pair of embedders can share them out."
         try:
             if all(map(self._is_mapped, (Embedder(self.settings, self.pool), self._second))):
+                log.info(f"{self._second.stored.title} reads the captions that are not in English.")
                 return True
         except ModelAbsentError as error:
             cause = str(error)

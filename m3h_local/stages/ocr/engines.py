@@ -52,7 +52,9 @@ class Ocr(Stage[Meme]):
         return isinstance(self._reader, PaddleReader)
 
     def inputs(self, meme: Meme) -> list[Meme]:
-        return [meme] if meme.image and not meme.error and not meme.ocr_source else []
+        # Predictions and prepared data bring their unread rows along.
+        is_retried = meme.unread_text and self.settings.ocr.languages and not meme.image_error
+        return [meme] if meme.image and not meme.error and (is_retried or not meme.ocr_source) else []
 
     def prepare(self, memes: Sequence[Meme], ranks: Ranks) -> None:
         self._reader = self._reader or _choose_reader(self.settings, self._vision, ranks)
