@@ -33,6 +33,7 @@ HOW_TO_READ = (
 )
 CORRECTIONS_VERSION = 3
 PICKED, BLIND, PREDICTED = ("confirmed", "changed", "checked"), "blind", "predicted"
+PostValue = str | bool | int | float | None
 Floats = NDArray[np.float32]
 Indicators = NDArray[np.bool_]
 
@@ -105,6 +106,8 @@ class Meme:
     decoded: "dict[str, Image] | None" = field(default=None, compare=False, repr=False)
     # Every file of the input that holds this picture. Copies are read once, so any of them may be the one.
     copies: Sequence[str] = field(default=(), compare=False, repr=False)
+    # The input's other columns, or its sidecar's plain fields.
+    post: Mapping[str, PostValue] = field(default_factory=dict, compare=False, repr=False)
     # Why its label was not read: the tool that it was labelled in marks the work as rejected or skipped.
     rejection: str = ""
 
@@ -236,6 +239,8 @@ class Prediction:
     language: str | None = None
     # Whether its picture has writing that OCR could not read. `ocr_text` then holds only the rest.
     unread_text: bool = False
+    # The input's other columns, or its sidecar's plain fields.
+    post: dict[str, PostValue] | None = None
 
 
 class Predictions(list[Prediction]):

@@ -30,6 +30,20 @@ def _without_none(kind: Any) -> Any:
 
 # Each field's type. Every format's cells follow from it.
 FIELD_TYPES = {name: _without_none(kind) for name, kind in get_type_hints(Prediction).items()}
+POST_PREFIX = "post."
+_RESERVED = {*FIELD_TYPES, *(name for names in ACCEPTED_NAMES.values() for name in names)}
+
+
+def post_column(name: str) -> str:
+    """Where each of a post's fields is a column, one that could be taken for ours gets a prefix."""
+    is_ours = fold(name) in _RESERVED or name.lower().startswith((SCORE_PREFIX, POST_PREFIX))
+    return POST_PREFIX * is_ours + name
+
+
+def post_field(column: str) -> str | None:
+    """The field that a column of predictions holds. It is None for one of our own columns."""
+    is_ours = fold(column) in FIELD_TYPES or column.lower().startswith(SCORE_PREFIX)
+    return column.removeprefix(POST_PREFIX) if column.startswith(POST_PREFIX) or not is_ours else None
 
 
 def check_output_file(path: Path, data: object) -> None:
