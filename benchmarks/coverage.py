@@ -1,64 +1,145 @@
-"""How often the 95% intervals of prevalence hold the truth, in simulated collections.
+"""How often the corrected 95% intervals hold the truth, in simulated collections, and how wide they are.
 
-python -m benchmarks.coverage
+The baseline is the same estimator on the labelled sample alone.
+
+python -m benchmarks.coverage --trials 1000
 """
 
 import argparse
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
+from scipy.special import expit, logit
 
-from m3h_local.analysis.prevalence import prevalence
-from m3h_local.records import Prediction
-from m3h_local.tasks import Task
+from m3h_local.analysis.formula import has_events
+from m3h_local.analysis.metrics import Interval, Numbers
+from m3h_local.analysis.regression import Case, design_based_regression
+from m3h_local.analysis.sampling import Sampling, cross_fitted
+from m3h_local.analysis.shares import dispersion, newcombe, prediction_powered_share, wilson
+from m3h_local.errors import M3HError
+from m3h_local.records import Indicators
 
-TASK = Task(name="simulated", labels=dict.fromkeys("abcd", ""))
-TRUE_SHARES = np.array([0.5, 0.3, 0.15, 0.05])
-# A classifier that is right about seven times in ten, and whose errors favour the rare labels.
-CONFUSION = 0.6 * np.eye(4) + 0.4 * np.array([0.1, 0.2, 0.3, 0.4])
-_ROW = Prediction("", None, "ok", None, [], {}, False, "", "", None, "", "", "", None, [])
+POSTS = 3000
+# A label's odds are this much higher in the second forum, which has this share of the posts.
+LOG_ODDS_RATIO, SECOND_FORUM = 0.5, 0.3
+# What the label adds to a post's upvotes, whose noise is 1.
+EFFECT = 1.0
+QUANTITIES = ("share", "share of a part", "difference", "label as outcome", "label as predictor")
+# The truth, and the intervals from the correction and from the sample alone.
+Trial = tuple[float, Interval | None, Interval | None]
 
 
-def coverage(
-    memes: int, labelled: int, reposting: float, trials: int, known: int = 0
-) -> dict[tuple[str, str], float]:
-    """By unit and kind of interval, over trials and labels. `reposting` is the chance of each repost.
+@dataclass(frozen=True)
+class Study:
+    rate: float
+    # Between the scores of memes with the label and without, in deviations. At 0 the classifier is useless.
+    separation: float
+    labelled: int
+    reposting: float
+    known: int = 0
 
-    The run was trained on `known` posts, which were picked from those that the classifier gets wrong.
-    """
-    random, names = np.random.default_rng(0), list(TASK.labels)
-    rates = dict(zip(names, zip(TRUE_SHARES, TRUE_SHARES @ CONFUSION, strict=True), strict=True))
-    hits = defaultdict(list)
+    @property
+    def rates(self) -> Numbers:
+        return np.asarray(expit(logit(self.rate) + LOG_ODDS_RATIO * (np.arange(2) - SECOND_FORUM)))
+
+    def drawn(self, random: np.random.Generator) -> tuple[Numbers, Indicators, Indicators, Numbers, Sampling]:
+        """The scores are too sure, and too high in the second forum. Known posts are among the worst."""
+        memes = np.repeat(np.arange(POSTS), random.geometric(1 - self.reposting, POSTS))[:POSTS]
+        forum = (random.random(POSTS) < SECOND_FORUM)[memes]
+        truth = random.random(POSTS)[memes] < self.rates[forum * 1]
+        scores = expit(
+            1.5 * (self.separation * (truth - 0.5) + 0.4 * forum + random.normal(size=POSTS)[memes])
+        )
+        upvotes = EFFECT * truth + (random.normal(size=POSTS)[memes] + random.normal(size=POSTS)) / 2**0.5
+        is_known = np.isin(np.arange(POSTS), np.argsort(-abs(truth - scores))[: self.known])
+        is_sampled = np.isin(np.arange(POSTS), random.choice(POSTS, self.labelled, replace=False)) & ~is_known
+        return scores, truth, forum, upvotes, Sampling(memes, is_sampled, is_known)
+
+    def trial(self, random: np.random.Generator) -> Iterator[Trial]:
+        scores, truth, forum, upvotes, sampling = self.drawn(random)
+        chances, sampled = cross_fitted(scores, truth, sampling), sampling.is_sampled
+        pooled, corrected, alone = dispersion(chances[sampled], truth[sampled]), [], []
+        for rows in (np.ones(POSTS, bool), forum, ~forum):
+            found = prediction_powered_share(
+                chances[rows], truth[rows], sampling.take(rows), np.ones(rows.sum()), pooled
+            )
+            corrected.append((found.estimate, found.interval(found.sampled)))
+            share = truth[rows & sampled].mean()
+            alone.append((share, wilson(share, found.sampled)))
+        yield float(self.rates @ [1 - SECOND_FORUM, SECOND_FORUM]), corrected[0][1], alone[0][1]
+        yield self.rates[1], corrected[1][1], alone[1][1]
+        yield (
+            self.rates[1] - self.rates[0],
+            newcombe(*corrected[1], *corrected[2]),
+            newcombe(*alone[1], *alone[2]),
+        )
+
+        ones = np.ones(POSTS)
+        chances = cross_fitted(scores, truth, sampling, others=forum.astype(float))
+        cases = [Case(np.c_[ones, forum], ones * own, abs(1 - own - chances), truth == own) for own in (0, 1)]
+        yield LOG_ODDS_RATIO, *slopes(cases, truth, sampling, logistic=True)
+        chances = cross_fitted(scores, truth, sampling, upvotes)
+        cases = [
+            Case(np.c_[ones, ones * own], upvotes, abs(1 - own - chances), truth == own) for own in (0, 1)
+        ]
+        yield EFFECT, *slopes(cases, truth, sampling, logistic=False)
+
+
+def slopes(
+    cases: list[Case], truth: Indicators, sampling: Sampling, *, logistic: bool
+) -> tuple[Interval | None, Interval | None]:
+    rows = sampling.is_sampled
+    sample = [
+        Case(own.design[rows], own.outcome[rows], own.probabilities[rows], own.is_true[rows]) for own in cases
+    ]
+    with suppress(M3HError):
+        if has_events(truth, sampling):
+            corrected = design_based_regression(cases, sampling, logistic=logistic)[1].interval
+            with suppress(M3HError):
+                return corrected, design_based_regression(sample, sampling.take(rows), logistic=logistic)[
+                    1
+                ].interval
+            return corrected, None
+    return None, None
+
+
+def coverage(study: Study, trials: int) -> dict[str, tuple[float, float, float]]:
+    """By quantity: how often an interval is given, how often that holds the truth, and its relative width."""
+    random, hits, widths = (
+        np.random.default_rng(0),
+        defaultdict[str, list[bool]](list),
+        defaultdict[str, list[Numbers]](list),
+    )
     for _ in range(trials):
-        true = random.choice(len(names), memes, p=TRUE_SHARES)
-        given = (random.random(memes)[:, None] > CONFUSION[true].cumsum(axis=1)).sum(axis=1)
-        posts = np.repeat(np.arange(memes), random.geometric(1 - reposting, memes))
-        rows = [replace(_ROW, labels=[names[given[meme]]], group=str(meme)) for meme in posts]
-        for at in np.flatnonzero(given[posts] != true[posts])[:known]:
-            rows[at] = replace(rows[at], training_labels=[names[true[posts[at]]]])
-        sample = random.choice(len(posts), labelled, replace=False)
-        for share in prevalence(rows, TASK, {at: [names[true[posts[at]]]] for at in sample}).shares:
-            assert share.corrected_interval
-            truth, classified = rates[share.label]
-            for kind, (low, high), target in (
-                ("classified", share.interval, classified),
-                ("uncorrected", share.interval, truth),
-                ("corrected", share.corrected_interval, truth),
-            ):
-                hits[share.unit, kind].append(low <= target <= high)
-    return {key: float(np.mean(own)) for key, own in hits.items()}
+        for name, (truth, corrected, alone) in zip(QUANTITIES, study.trial(random), strict=True):
+            hits[name] += [corrected[0] <= truth <= corrected[1]] if corrected else []
+            widths[name] += [np.ptp([corrected, alone], axis=1)] if corrected and alone else []
+    return {
+        name: (len(own) / trials, float(np.mean(own)), float(np.divide(*np.sum(widths[name], axis=0))))
+        for name, own in hits.items()
+        if widths[name]
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
     trials = parser.parse_args().trials
-    cases = ((200, 30, 0, 0), (2000, 100, 0, 0), (2000, 100, 0.5, 0), (2000, 500, 0.5, 0), (400, 80, 0, 80))
-    for memes, labelled, reposting, known in cases:
-        print(f"{memes:,} memes, {labelled} posts labelled, {known} known, chance of a repost {reposting}")
-        for (unit, kind), rate in coverage(memes, labelled, reposting, trials, known).items():
-            print(f"  {rate:6.1%}  {kind}, by {unit}")
+    print("| Rate | Separation | Labelled | Reposts | Known |", " | ".join(QUANTITIES), "|")
+    grid = [Study(*own) for own in product((0.25, 0.03), (2, 0), (100, 500), (0, 0.5))]
+    for study in (*grid, Study(0.25, 2, 200, 0.5, known=300)):
+        found = coverage(study, trials)
+        cells = (
+            f"{own[1]:.1%} at {own[2]:.2f}" + f" (given in {own[0]:.0%})" * (own[0] < 0.99)
+            if own
+            else "not given"
+            for own in map(found.get, QUANTITIES)
+        )
+        print("|", " | ".join(map(str, vars(study).values())), "|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 # The public names. `__init__.py` reads this list, and "x as x" tells a type checker that x is public.
-from .analysis.prevalence import Prevalence as Prevalence
+from .analysis.findings import Prevalence as Prevalence
 from .api.cache import cache_sizes as cache_sizes
 from .api.cache import clear_cache as clear_cache
 from .api.demo import demo as demo

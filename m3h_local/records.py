@@ -243,6 +243,10 @@ class Prediction:
     post: dict[str, PostValue] | None = None
 
 
+# Either has an id, a picture, its text and its post.
+Post = Meme | Prediction
+
+
 class Predictions(list[Prediction]):
     """A list, with one prediction for each input row."""
 

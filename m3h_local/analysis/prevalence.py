@@ -1,193 +1,214 @@
-"""How common each label is, and how sure that figure is."""
+"""How common each label is in a collection, in its parts and over time."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from itertools import product
-from typing import TYPE_CHECKING, Literal
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations, product
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from m3h_local.analysis.metrics import Interval, Numbers, interval
+from m3h_local.analysis.findings import Difference, Prevalence, Share, Unit
+from m3h_local.analysis.metrics import Numbers, f1_scores
+from m3h_local.analysis.sampling import Sampling, cross_fitted, kish_size
+from m3h_local.analysis.shares import FEWEST_IN_PART, dispersion, newcombe, prediction_powered_share, wilson
 from m3h_local.records import Indicators, Prediction
 from m3h_local.tasks import Task
 
-if TYPE_CHECKING:
-    import pandas
-
-Unit = Literal["post", "group"]
 UNITS: tuple[Unit, ...] = ("post", "group")
 ANY_LABEL = "any label"
 FEWEST_LABELLED = 10
-DRAWS = 4000
-_Z = 1.959964
+# With more parts than this, each is compared only with the largest.
+MOST_PAIRED = 6
+Key = TypeVar("Key", bound=Hashable)
+Rows = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
-class Share:
-    # None for the whole collection.
-    split: str | None
-    unit: Unit
-    with_unfamiliar: bool
-    label: str
-    # A group whose posts differ counts in part.
-    count: float
-    n: int
-    share: float
-    interval: Interval
-    # The labelled posts behind the correction, which is None if they are too few.
-    labelled: int
-    corrected: float | None
-    corrected_interval: Interval | None
-    # The posts that count with the labels that the run was trained on. They are not among the `labelled`.
-    known: int = 0
-    # Among its posts, those with writing that could not be read.
-    unread: int = 0
+class Posts:
+    """Those that were classified, with a column for each label and a last one for having any."""
 
-
-@dataclass(frozen=True)
-class Prevalence:
-    """Fractions with 95% intervals. Failed rows are in no denominator."""
-
-    n: int
-    failed: int
-    by: str | None
-    shares: list[Share]
-    # The same for having any label but `none`. Empty if every post has one and no sample says otherwise.
-    any_label: list[Share] = field(default_factory=list)
-    # As in the predictions.
-    basis: Literal["labels", "definitions"] = "labels"
-    calibrated: bool = True
-    # The posts with writing that could not be read, whether they were classified or failed.
-    unread: int = 0
-
-    def to_pandas(self) -> "pandas.DataFrame":
-        import pandas
-
-        return pandas.DataFrame(map(asdict, self.shares))
-
-
-@dataclass(frozen=True)
-class _Posts:
+    task: Task
+    # Where each stands among all the predictions.
+    places: Rows
+    scores: Numbers
     predicted: Indicators
-    groups: NDArray[np.intp]
-    is_sampled: Indicators
-    is_known: Indicators
     truth: Indicators
+    sampling: Sampling
+    is_familiar: Indicators
     is_unread: Indicators
 
-    def where(self, kept: Indicators) -> "_Posts":
-        return _Posts(*(own[kept] for own in vars(self).values()))
+    @classmethod
+    def of(cls, everyone: Sequence[Prediction], task: Task, sample: Mapping[int, Sequence[str]]) -> "Posts":
+        """`sample` holds a person's labels for a random sample of the predictions, by position."""
+        places = [at for at, row in enumerate(everyone) if row.status == "ok"]
+        rows, is_real = [everyone[at] for at in places], [label != task.catch_all for label in task.labels]
+        is_known = np.array([bool(sample and row.training_labels) for row in rows], bool)
+        is_sampled = np.isin(places, list(sample)) & ~is_known
+        predicted, truth = (
+            task.indicators(row.labels for row in rows),
+            np.zeros((len(rows), len(is_real)), bool),
+        )
+        labelled = np.flatnonzero(is_known | is_sampled)
+        # A blind label is the less swayed of the two.
+        truth[labelled] = task.indicators(
+            sample.get(places[at], rows[at].training_labels or ()) for at in labelled
+        )
+        scores = np.fromiter((row.scores.get(label, 0) for row in rows for label in task.labels), float)
+        scores = scores.reshape(truth.shape)
+        of_any = scores[:, is_real].max(axis=1) if task.multi_label else scores[:, is_real].sum(axis=1)
+        predicted, truth = (np.column_stack([own, own[:, is_real].any(axis=1)]) for own in (predicted, truth))
+        return cls(
+            task,
+            np.array(places, np.intp),
+            np.column_stack([scores, of_any]),
+            predicted,
+            truth,
+            Sampling(numbered(row.group for row in rows), is_sampled, is_known),
+            np.array([not row.unfamiliar for row in rows], bool),
+            np.array([row.unread_text for row in rows], bool),
+        )
+
+    @property
+    def labels(self) -> list[str]:
+        return [*self.task.labels, ANY_LABEL]
+
+    @cached_property
+    def can_correct(self) -> bool:
+        is_sampled, is_known = self.sampling.is_sampled, self.sampling.is_known
+        return bool(is_sampled.sum() >= FEWEST_LABELLED or (is_known.any() and (is_sampled | is_known).all()))
+
+    @cached_property
+    def calibrated(self) -> list[tuple[Numbers, float]]:
+        """For each label, the probabilities that the whole sample gives every post, and their dispersion."""
+        columns, sampled = zip(self.scores.T, self.truth.T, strict=True), self.sampling.is_sampled
+        chances = ((cross_fitted(scores, truth, self.sampling), truth) for scores, truth in columns)
+        return [(own, dispersion(own[sampled], truth[sampled])) for own, truth in chances]
+
+
+def numbered(names: Iterable[str]) -> Rows:
+    """In alphabetical order, so that the order of the rows plays no part."""
+    names = list(names)
+    number_of = {name: number for number, name in enumerate(sorted(set(names)))}
+    return np.fromiter(map(number_of.__getitem__, names), np.intp, len(names))
 
 
 def prevalence(
-    rows: Sequence[Prediction],
-    task: Task,
-    truth: Mapping[int, Sequence[str]],
-    by: str | None = None,
-    strata: Sequence[str] = (),
+    rows: Sequence[Prediction], posts: Posts, parts: Sequence[str] = (), width: float | None = None
 ) -> Prevalence:
-    """`truth` holds a person's labels for a random sample of the rows, by position."""
-    known = {at: row.training_labels for at, row in enumerate(rows) if truth and row.training_labels}
-    labels = known | dict(truth)  # A blind label is the less swayed of the two.
-    posts = _Posts(
-        _with_any(task, task.indicators(row.labels for row in rows)),
-        np.unique([row.group for row in rows], return_inverse=True)[1],
-        np.array([at in truth and at not in known for at in range(len(rows))], dtype=bool),
-        np.array([at in known for at in range(len(rows))], dtype=bool),
-        _with_any(task, task.indicators(labels.get(at, ()) for at in range(len(rows)))),
-        np.array([row.unread_text for row in rows], dtype=bool),
-    )
-    is_ok = np.array([row.status == "ok" for row in rows], dtype=bool)
-    is_familiar = np.array([not row.unfamiliar for row in rows], dtype=bool)
-    names, shares, any_label = np.array(strata, dtype=object), list[Share](), list[Share]()
-    for split in (None, *sorted(Counter(strata))):
-        within = is_ok if split is None else is_ok & (names == split)
-        for with_unfamiliar, unit in product((True, False), UNITS):
-            if (kept := within & (is_familiar | with_unfamiliar)).any():
-                *by_label, overall = _shares(posts.where(kept), task, split, unit, with_unfamiliar)
-                shares, any_label = shares + by_label, [*any_label, overall]
-    can_be_none = task.multi_label or task.catch_all or not posts.truth[list(labels), -1].all()
-    basis: Literal["labels", "definitions"] = (
-        "definitions" if any(row.basis == "definitions" for row in rows) else "labels"
-    )
+    """`parts` names the part of each row."""
+    shares, any_label = list[Share](), list[Share]()
+    splits: dict[str | None, Rows] = {None: np.arange(len(posts.places))}
+    splits |= _members(parts[at] for at in posts.places) if parts else {}
+    for (split, members), with_unfamiliar, unit in product(splits.items(), (True, False), UNITS):
+        if len(kept := members[posts.is_familiar[members] | with_unfamiliar]):
+            *by_label, overall = _shares(posts, kept, split, unit, with_unfamiliar, width)
+            shares, any_label = shares + by_label, [*any_label, overall]
+    any_label = any_label if _can_be_none(posts) else []
+    is_trained, sampled = all(row.basis == "labels" for row in rows), posts.sampling.is_sampled
+    agreement = f1_scores(posts.truth[sampled, :-1], posts.predicted[sampled, :-1])
     return Prevalence(
-        int(is_ok.sum()),
-        int((~is_ok).sum()),
-        by,
+        len(posts.places),
+        len(rows) - len(posts.places),
+        None,
         shares,
-        any_label if can_be_none else [],
-        basis,
-        basis == "labels",
-        int(posts.is_unread.sum()),
+        any_label,
+        "labels" if is_trained else "definitions",
+        is_trained,
+        sum(row.unread_text for row in rows),
+        list(_differences([own for own in (*shares, *any_label) if own.is_main])),
+        sample_macro_f1=agreement.macro_f1 if sampled.any() else None,
     )
 
 
-def _with_any(task: Task, indicators: Indicators) -> Indicators:
-    is_real = [label != task.catch_all for label in task.labels]
-    return np.column_stack([indicators, indicators[:, is_real].any(axis=1)])
+def trend(posts: Posts, periods: Sequence[str], parts: Sequence[str] = ()) -> list[Share]:
+    """`periods` names that of each row, and is empty for one that has no date."""
+    cells = _members(("", periods[at]) for at in posts.places)
+    cells |= _members((parts[at], periods[at]) for at in posts.places) if parts else {}
+    return [
+        replace(share, period=period)
+        for (part, period), members in cells.items()
+        for share in (_shares(posts, members, part or None, "post", True, None) if period else ())
+        if share.label != ANY_LABEL or _can_be_none(posts)
+    ]
 
 
-def wilson(share: float, n: float) -> Interval:
-    middle = (share + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
-    reach = _Z * (share * (1 - share) / n + (_Z / (2 * n)) ** 2) ** 0.5 / (1 + _Z**2 / n)
-    return max(0.0, min(share, middle - reach)), min(1.0, max(share, middle + reach))
+def _members(keys: Iterable[Key]) -> dict[Key, Rows]:
+    members = defaultdict[Key, list[int]](list)
+    for row, key in enumerate(keys):
+        members[key].append(row)
+    return {key: np.array(members[key]) for key in sorted(members, key=str)}
+
+
+def _can_be_none(posts: Posts) -> bool:
+    labelled = posts.sampling.is_sampled | posts.sampling.is_known
+    return bool(posts.task.multi_label or posts.task.catch_all or not posts.truth[labelled, -1].all())
 
 
 def _shares(
-    posts: _Posts, task: Task, split: str | None, unit: Unit, with_unfamiliar: bool
+    posts: Posts, rows: Rows, split: str | None, unit: Unit, with_unfamiliar: bool, width: float | None
 ) -> Iterator[Share]:
-    weights = np.ones(len(posts.groups)) if unit == "post" else 1 / np.bincount(posts.groups)[posts.groups]
-    n, size = round(weights.sum()), _size(weights, posts.groups)
-    labelled, known = int(posts.is_sampled.sum()), int(posts.is_known.sum())
-    can_correct = labelled >= FEWEST_LABELLED or (known > 0 and labelled + known == len(weights))
-    for column, label in enumerate((*task.labels, ANY_LABEL)):
-        count = round(float(weights @ posts.predicted[:, column]), 6)
-        share = count / n
-        corrected, bounds = _corrected(posts, weights, column) if can_correct else (None, None)
-        yield Share(
+    sampling = posts.sampling.take(rows)
+    groups, labelled = sampling.clusters, int(sampling.is_sampled.sum())
+    weights = np.ones(len(rows)) if unit == "post" else 1 / np.bincount(groups)[groups]
+    n, size = round(weights.sum()), kish_size(weights, groups)
+    others = int(sampling.is_known.sum()), int(posts.is_unread[rows].sum())
+    for column, label in enumerate(posts.labels):
+        count = round(float(weights @ posts.predicted[rows, column]), 6)
+        share = Share(
             split,
             unit,
             with_unfamiliar,
             label,
             count,
             n,
-            share,
-            wilson(share, size),
+            count / n,
+            wilson(count / n, size),
             labelled,
-            corrected,
-            bounds,
-            known,
-            int(posts.is_unread.sum()),
+            None,
+            None,
+            *others,
         )
+        if posts.can_correct:
+            chances, pooled = posts.calibrated[column]
+            found = prediction_powered_share(
+                chances[rows], posts.truth[rows, column], sampling, weights, pooled
+            )
+            has_interval = found.is_certain or found.sampled >= FEWEST_IN_PART
+            interval = found.interval(found.sampled) if has_interval else None
+            share = replace(share, corrected=found.estimate, corrected_interval=interval)
+            if width and interval and interval[1] - interval[0] <= width:
+                share = replace(share, more_labels=0)
+            elif width and (needed := found.labels_for(width)):
+                # Only some of the next labels will fall among these posts.
+                spread = (~posts.sampling.is_known).sum() / found.unknown_posts
+                undrawn = (~posts.sampling.is_known & ~posts.sampling.is_sampled).sum()
+                share = replace(
+                    share, more_labels=int(min(undrawn, math.ceil(max(1, needed - labelled) * spread)))
+                )
+        yield share
 
 
-def _size(weights: Numbers, groups: NDArray[np.intp]) -> float:
-    """Kish's effective sample size over groups, since a repost is no new evidence."""
-    return float(weights.sum() ** 2 / (np.bincount(groups, weights) ** 2).sum()) if len(weights) else 0.0
-
-
-def _corrected(posts: _Posts, weights: Numbers, column: int) -> tuple[float, Interval]:
-    """The sample shows how often the label is true where it was given, and where it was not.
-
-    The posts that the run was trained on were picked, and it knows their labels. So they count as they are,
-    and the sample speaks only for the rest.
-    """
-    random = np.random.default_rng(0)
-    is_given, is_true, is_known = posts.predicted[:, column], posts.truth[:, column], posts.is_known
-
-    def rate(of: Indicators, among: Indicators, otherwise: float = 0) -> Numbers:
-        """The estimate, followed by draws from its posterior under Jeffreys's prior."""
-        found = float(np.average(of[among], weights=weights[among])) if among.any() else otherwise
-        n = _size(weights[among], posts.groups[among])
-        return np.append(found, random.beta(0.5 + found * n, 0.5 + (1 - found) * n, DRAWS))
-
-    right, missed = rate(is_true, posts.is_sampled & is_given, 1), rate(is_true, posts.is_sampled & ~is_given)
-    given = rate(is_given, ~is_known)
-    shares = given * right + (1 - given) * missed
-    if is_known.any():
-        known = rate(is_known, np.ones_like(is_known))
-        shares = known * rate(is_true, is_known) + (1 - known) * shares
-    corrected, (low, high) = float(shares[0]), interval(shares[1:])
-    return corrected, (min(low, corrected), max(high, corrected))
+def _differences(shares: Sequence[Share]) -> Iterator[Difference]:
+    by_part = defaultdict[str, list[Share]](list)
+    for share in shares:
+        if share.split is not None:
+            by_part[share.split].append(share)
+    pairs = [(later, earlier) for earlier, later in combinations(by_part, 2)]
+    if len(by_part) > MOST_PAIRED:
+        largest = max(by_part, key=lambda part: by_part[part][0].n)
+        pairs = [(part, largest) for part in by_part if part != largest]
+    for part, versus in pairs:
+        for one, other in zip(by_part[part], by_part[versus], strict=True):
+            corrected = bounds = None
+            if one.corrected is not None and other.corrected is not None:
+                corrected = one.corrected - other.corrected
+                if one.corrected_interval and other.corrected_interval:
+                    bounds = newcombe(
+                        one.corrected, one.corrected_interval, other.corrected, other.corrected_interval
+                    )
+            interval = newcombe(one.share, one.interval, other.share, other.interval)
+            yield Difference(part, versus, one.label, one.share - other.share, interval, corrected, bounds)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
@@ -13,15 +14,21 @@ from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.loaded import Loaded
 from m3h_local.errors import M3HError
 from m3h_local.notices import count, log, some
-from m3h_local.records import PICKED, Meme, Prediction
+from m3h_local.records import BLIND, PICKED, Meme, Post, Prediction
 from m3h_local.tasks import Task
 
 # Standard errors by which a random sample's confidence hardly ever differs from the rest's.
-SKEW_LIMIT = 3.5
+SKEW_LIMIT, MOST_COMPARED = 3.5, 50_000
 
 
-def true_labels(sample: Loaded, posts: Sequence[Meme], task: Task) -> dict[int, tuple[str, ...]]:
-    """By position among the posts."""
+class Sample(NamedTuple):
+    # By position among the posts.
+    labels: Mapping[int, Sequence[str]]
+    # Whether the labelling page drew it, and showed no suggestion.
+    is_blind: bool = False
+
+
+def true_labels(sample: Loaded, posts: Sequence[Post], task: Task) -> Sample:
     sample.require_true_labels()
     labelled, left_out = _with_known_labels(_drawn_at_random(sample), task), LeftOut()
     by_id = {post.id: position for position, post in reversed(list(enumerate(posts)))}
@@ -46,10 +53,10 @@ def true_labels(sample: Loaded, posts: Sequence[Meme], task: Task) -> dict[int, 
         )
     if strays:
         log.warning(f"Not used, as no post has their picture, or their id: {some(strays)} of {sample.name}.")
-    return truth
+    return Sample(truth, all(meme.review == BLIND for _, meme in found))
 
 
-def _may_be_same(one: Meme, other: Meme) -> bool:
+def _may_be_same(one: Meme, other: Post) -> bool:
     """Two folders, or two versions of a table, may use one id for two memes."""
     if one.image_hash and other.image_hash:
         return one.image_hash == other.image_hash
@@ -82,15 +89,12 @@ def with_thresholds(rows: Sequence[Prediction], task: Task) -> Sequence[Predicti
 
 def looks_picked(rows: Sequence[Prediction], truth: Mapping[int, object], task: Task) -> bool:
     """A person who mends the least certain labels has not drawn a random sample."""
-    sureness = {
-        at: confidence(row, task)
-        for at, row in enumerate(rows)
-        if row.status == "ok" and not row.training_labels
-    }
-    everyone, sampled = np.array(list(sureness.values())), [sureness[at] for at in truth if at in sureness]
-    if not sampled or len(sampled) == len(everyone):
+    places = [at for at, row in enumerate(rows) if row.status == "ok" and not row.training_labels]
+    sampled = [confidence(rows[at], task) for at in places if at in truth]
+    if not sampled or len(sampled) == len(places):
         return False
-    error = everyone.std() * np.sqrt(1 / len(sampled) - 1 / len(everyone))
+    everyone = np.array([confidence(rows[at], task) for at in places[:: 1 + len(places) // MOST_COMPARED]])
+    error = everyone.std() * np.sqrt(1 / len(sampled) - 1 / len(places))
     return bool(abs(np.mean(sampled) - everyone.mean()) > SKEW_LIMIT * error + 1e-9)
 
 

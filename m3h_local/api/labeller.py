@@ -10,14 +10,16 @@ import numpy as np
 from PIL import Image
 
 from m3h_local.api.basis import check_saved_run, run_and_task
+from m3h_local.api.findings import Study
 from m3h_local.api.prediction.predictor import Predictor
-from m3h_local.api.report import as_read, sample_of, strata_of, write_report
+from m3h_local.api.report import sample_of, write_report
 from m3h_local.classifier.run.store import Run
 from m3h_local.data.exports import check_output_file, write_predictions
 from m3h_local.data.images.find import is_image
 from m3h_local.data.loaded import Data, Picture, Source
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
+from m3h_local.label_space import LabelSpace
 from m3h_local.notices import count, log, some
 from m3h_local.records import Floats, Neighbor, Predictions
 from m3h_local.reports.gallery import Collection
@@ -82,10 +84,10 @@ class Labeller:
             check_saved_run(save_run := Path(save_run).expanduser(), self._run, task)
         page = None if report is None else checked(report, has_shares=True)
         ranks = join_launch(choose_hardware(settings).device, training=False) if launched else ALONE
-        loaded = load(data, task, settings, with_labels=False, by=page.by if page else None)
+        loaded = load(data, task, settings, with_labels=False)
         memes = loaded.memes
         if page:  # A wrong column or sample fails before the long work.
-            strata_of(memes, page.by, loaded.column)
+            Study(page, memes, LabelSpace.with_none(task).scored)
             sample_of(page, memes, task, settings)
         with self._turn() as predictor:
             if finished_only:
@@ -103,9 +105,8 @@ class Labeller:
                 run.save(Path(save_run))
             if page and run:
                 origin = self._origin.with_input(data, settings)
-                collection = Collection(task, predictions, memes, run.examples, origin)
-                strata = strata_of(list(map(as_read, memes, predictions)), page.by, loaded.column)
-                write_report(page, collection, sample_of(page, memes, task, settings), strata)
+                collection = Collection(task, predictions, memes, run.examples, origin, run)
+                write_report(page, collection, sample_of(page, memes, task, settings))
         return Predictions(predictions)
 
     def embed(self, data: Data | Source) -> dict[str, Floats]:

@@ -109,11 +109,31 @@ class DataFlags:
 @dataclass(frozen=True)
 class ShareFlags:
     by: Annotated[
-        str | None, _reporting("Split shares by subfolder, language or a column.", metavar="NAME")
+        str | None, _reporting("Split shares by columns, subfolder or language.", metavar="A,B")
     ] = None
     labelled: Annotated[
-        Path | None, _reporting("Correct shares with a random sample that you labelled.", metavar="DATA")
+        Path | None, _reporting("Correct estimates with a random sample that you labelled.", metavar="DATA")
     ] = None
+    over: Annotated[Literal["day", "week", "month", "year"] | None, _reporting("Give shares over time.")] = (
+        None
+    )
+    date: Annotated[str | None, _reporting("The column of dates.", metavar="COLUMN")] = None
+    day_first: Annotated[bool | None, _reporting("How to read 01/02/2024.", "--day-first/--month-first")] = (
+        None
+    )
+    regress: Annotated[
+        str | None, _reporting("As in 'score ~ Nervousness + subreddit'.", metavar="FORMULA")
+    ] = None
+    linear: Annotated[bool, _reporting("Fit a linear model to an outcome of 0 or 1.", "--linear")] = False
+    cluster: Annotated[str | None, _reporting("Cluster errors by it, not by reposts.", metavar="COLUMN")] = (
+        None
+    )
+    width: Annotated[
+        float | None, _reporting("Say how many more labels make an interval so wide.", metavar="POINTS")
+    ] = None
+    table: Annotated[Path | None, _reporting("Write the estimates: .csv, .tex or .dta.", metavar="FILE")] = (
+        None
+    )
 
 
 @dataclass(frozen=True)
@@ -124,10 +144,12 @@ class PageFlags:
     def report(
         self, out: Path | None, shares: ShareFlags | None = None, columns: Mapping[str, str] | None = None
     ) -> "m3h_local.Report | None":
+        """With `columns` it is for `m3h report`, which needs no page."""
         shares = shares or ShareFlags()
-        if out is not None:
+        if out is not None or shares.table or columns is not None:
             labelled = shares.labelled and m3h_local.Source(shares.labelled, columns=columns or {})
-            return m3h_local.Report(out, self.no_images, self.figures, shares.by, labelled)
+            flags: dict[str, Any] = vars(self) | vars(shares) | {"labelled": labelled}
+            return m3h_local.Report(out, **flags)
         for name, value in (vars(self) | vars(shares)).items():
             if value:
                 raise M3HError(f"--{name.replace('_', '-')} is for a report. Add --report FILE.html.")

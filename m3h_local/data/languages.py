@@ -10,7 +10,7 @@ from typing import Any
 import regex
 
 from m3h_local.data.lettering import plain_letters
-from m3h_local.records import Meme, shipped_captions
+from m3h_local.records import Meme, Post, shipped_captions
 
 ENGLISH = "en"
 UNKNOWN, UNREAD = "(unknown)", "(unread)"
@@ -62,8 +62,12 @@ def meme_language(meme: Meme) -> str | None:
     return None if meme.unread_text else language_of(meme.ocr_text)
 
 
-def language_name(meme: Meme) -> str:
-    return UNREAD if meme.unread_text else language_of(meme.ocr_text) or UNKNOWN
+def language_name(post: Post) -> str:
+    return (
+        UNREAD
+        if post.unread_text
+        else getattr(post, "language", None) or language_of(post.ocr_text) or UNKNOWN
+    )
 
 
 def language_counts(memes: Iterable[Meme]) -> dict[str, int]:

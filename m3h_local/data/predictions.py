@@ -2,40 +2,71 @@
 
 import dataclasses
 import json
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import fields
+from functools import cache
+from itertools import count
 from pathlib import Path
+from sys import intern
 from types import NoneType
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from m3h_local.data.exports import FIELD_TYPES, as_written
+from m3h_local.data.exports import FIELD_TYPES, POST_PREFIX, as_written, post_field
 from m3h_local.data.labels import split_label_cell
-from m3h_local.data.tables.cells import Table, is_blank
+from m3h_local.data.tables.cells import SAMPLE_ROWS, Table, as_text, is_blank
 from m3h_local.data.tables.read import read_table, table_format
 from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, describe_invalid
 from m3h_local.label_space import LabelSpace
-from m3h_local.records import SCORE_PREFIX, Prediction
+from m3h_local.records import SCORE_PREFIX, PostValue, Prediction
 from m3h_local.tasks import BUILT_IN, Task, fold
 
 _REQUIRED = ("id", "status", "labels", "unfamiliar", "group")
+_COUNTED = (
+    *_REQUIRED, "scores", "thresholds", "training_labels", "basis", "image", "image_hash", "ocr_text",
+    "ocr_source", "reasoning_source", "language", "unread_text", "post",
+)  # fmt: skip
+SCORES_SEEN = 1000
 _PREDICTION = TypeAdapter(Prediction)
+_NAMES = list[str]
 _SCORES = TypeAdapter(dict[str, Annotated[float, Field(ge=0, le=1)]])
 
 
-def read_predictions_table(path: Path) -> Table:
+def read_predictions_table(path: Path, wanted: Collection[str] | None = None) -> Table:
+    """With the names of the `wanted` columns, it keeps only those and what shares are counted from."""
     if not path.exists():
         raise M3HError(f"{path} does not exist. Give the file that `m3h predict` wrote.")
-    table = read_table(path, lambda name: fold(name) in FIELD_TYPES)
+    folded, numbers = {*_COUNTED, *(fold(own.removeprefix(POST_PREFIX)) for own in wanted or ())}, count()
+
+    @cache
+    def is_used(name: str) -> bool:
+        is_score = name.lower().startswith(SCORE_PREFIX)
+        return wanted is None or is_score or fold(name.removeprefix(POST_PREFIX)) in folded
+
+    def slim(row: Any) -> Any:
+        """The first rows stay whole, to tell the user which columns there are."""
+        if not isinstance(row, dict) or next(numbers) < SAMPLE_ROWS:
+            return row
+        return {
+            intern(name): slim(cell) if name == "post" else _with_shared_keys(cell)
+            for name, cell in row.items()
+            if is_used(name)
+        }
+
+    table = read_table(path, lambda name: fold(name) in FIELD_TYPES, is_used, slim)
     if not table.rows:
         raise M3HError(f"{path} holds no predictions. Give the file that `m3h predict` wrote.")
-    names = {name: fold(name) if fold(name) in FIELD_TYPES else name for name in table.columns}
-    if missing := [name for name in _REQUIRED if name not in names.values()]:
+    if missing := [name for name in _REQUIRED if name not in map(fold, table.columns)]:
         raise M3HError(f"{path} has no {', '.join(missing)} column. Give the file that `m3h predict` wrote.")
-    restore = as_written if table_format(path) in (".csv", ".tsv", ".xlsx") else lambda cell: cell
-    rows = [(at, {names[k]: restore(cell) for k, cell in row.items() if k}) for at, row in table.rows]
-    return Table(table.name, list(names.values()), rows)
+    for (_, row), whole in zip(table.rows, table.sample, strict=False):
+        row.update(whole)
+    return table
+
+
+def _with_shared_keys(cell: object) -> object:
+    return {intern(name): own for name, own in cell.items()} if isinstance(cell, dict) else cell
 
 
 def task_of(scores: list[dict[str, float]], origin: str) -> Task:
@@ -52,37 +83,81 @@ def task_of(scores: list[dict[str, float]], origin: str) -> Task:
 
 
 def parse_predictions(table: Table, task: Task | None) -> tuple[list[Prediction], Task]:
-    rows, place = [], ""
+    """It empties the table as it goes, so that a large one is never held twice."""
+    is_text = table_format(Path(table.name)) in (".csv", ".tsv", ".xlsx")
+    columns, rows, place = _Columns(table.columns, as_written if is_text else lambda cell: cell), [], ""
     try:
-        scores = []
+        scores: list[dict[str, float]] = []
         for place, row in table.rows:  # noqa: B007
-            scores.append(_SCORES.validate_python(_scores(row)))
+            scores += filter(None, [columns.scores(row)])
+            if len(scores) == SCORES_SEEN:
+                break
         task = LabelSpace.of(task, scores).scored if task else task_of(scores, table.name)
-        for (place, row), own in zip(table.rows, scores, strict=True):  # noqa: B007
-            rows.append(_prediction(row, own, task))
+        reader = _RowReader(columns, task)
+        table.rows.reverse()
+        while table.rows:
+            place, row = table.rows.pop()
+            rows.append(reader.read(row))
     except ValueError as error:
         cause = describe_invalid(error) if isinstance(error, ValidationError) else error
         raise M3HError(f"{table.name}, {place}: {cause}. Correct it, or run `m3h predict` again.") from None
     return rows, task
 
 
-def _scores(row: dict[str, Any]) -> object:
-    columns = {name[len(SCORE_PREFIX) :]: row[name] for name in row if name.lower().startswith(SCORE_PREFIX)}
-    scores = row.get("scores") or columns
-    if not isinstance(scores, dict):
-        return scores
-    return {label: _number(score) for label, score in scores.items() if not is_blank(score)}
+class _Columns:
+    """By column, the field, the label or the post's field that it holds."""
+
+    def __init__(self, names: Sequence[str], restore: Callable[[Any], Any]) -> None:
+        self.restore, written = restore, {name: str(restore(name)) for name in names}
+        self.fields = {
+            name: fold(name) for name in names if post_field(name) is None and fold(name) in FIELD_TYPES
+        }
+        self.labels = {
+            name: name[len(SCORE_PREFIX) :] for name in names if name.lower().startswith(SCORE_PREFIX)
+        }
+        self.posts = {name: field for name, own in written.items() if (field := post_field(own))}
+
+    def scores(self, row: dict[str, Any]) -> dict[str, float]:
+        scores = row.get("scores") or {label: row.get(name) for name, label in self.labels.items()}
+        if isinstance(scores, dict):
+            scores = {label: _number(own) for label, own in scores.items() if own is not None and own != ""}
+        return _SCORES.validate_python(scores)
 
 
-def _prediction(row: dict[str, Any], scores: dict[str, float], task: Task) -> Prediction:
-    cells = {own.name: _value(own, row.get(own.name), task) for own in fields(Prediction)}
-    cells["calibrated"] = cells["basis"] == "labels"
-    cells["labels"] = [_label(name, task) for name in split_label_cell(row["labels"], task)]
-    cells["scores"] = {label: score for name, score in scores.items() if (label := task.canonical(name))}
-    prediction = _PREDICTION.validate_python(cells)
-    if prediction.status == "ok" and (missing := task.labels.keys() - prediction.scores.keys()):
-        raise ValueError(f"it has no score for {', '.join(sorted(missing))} of the task '{task.name}'")
-    return prediction
+class _RowReader:
+    def __init__(self, columns: _Columns, task: Task) -> None:
+        self.columns, self.task, self._canonical = columns, task, cache(task.canonical)
+        self._blanks: dict[str, Any] = {own.name: _blank(own) for own in fields(Prediction)}
+        self._labels = cache(lambda cell: [_label(name, task) for name in split_label_cell(cell, task)])
+
+    def read(self, row: dict[str, Any]) -> Prediction:
+        columns, cells, post = self.columns, self._blanks.copy(), {}
+        for column, cell in row.items():
+            if column in columns.posts:
+                post[columns.posts[column]] = None if cell == "" else _plain(columns.restore(cell))
+            elif (name := columns.fields.get(column)) == "labels":
+                cells[name] = self._labels(
+                    tuple(map(str, cell)) if isinstance(cell, list) else as_text(columns.restore(cell))
+                )
+            elif name and not is_blank(cell):
+                cells[name] = _value(FIELD_TYPES[name], columns.restore(cell), self.task)
+        cells["calibrated"] = cells["basis"] == "labels"
+        cells["scores"] = {
+            own: score for name, score in columns.scores(row).items() if (own := self._canonical(name))
+        }
+        if any(own is not None for own in post.values()):
+            cells["post"] = (cells["post"] or {}) | post
+        prediction = _PREDICTION.validate_python(cells)
+        if prediction.status == "ok" and (missing := self.task.labels.keys() - prediction.scores.keys()):
+            raise ValueError(
+                f"it has no score for {', '.join(sorted(missing))} of the task '{self.task.name}'"
+            )
+        return prediction
+
+
+def _plain(cell: object) -> object:
+    """A spreadsheet turns text into dates."""
+    return cell if isinstance(cell, PostValue) else str(cell)
 
 
 def _label(spelling: str, task: Task) -> str:
@@ -96,16 +171,23 @@ def _number(cell: object) -> object:
     return cell.replace(",", ".") if isinstance(cell, str) else cell
 
 
-def _value(field: dataclasses.Field[Any], cell: object, task: Task) -> object:
+def _blank(field: dataclasses.Field[Any]) -> object:
+    if field.default is not dataclasses.MISSING:
+        return field.default
+    return (
+        None
+        if NoneType in get_args(field.type)
+        else []
+        if get_origin(FIELD_TYPES[field.name]) is list
+        else ""
+    )
+
+
+def _value(kind: Any, cell: object, task: Task) -> object:
     """A cell as the field's type. A spreadsheet turns any type into text, and text into numbers."""
-    kind = FIELD_TYPES[field.name]
-    if is_blank(cell):
-        if field.default is not dataclasses.MISSING:
-            return field.default
-        return None if NoneType in get_args(field.type) else [] if get_origin(kind) is list else ""
     if kind is str:
         return str(cell)
-    if kind == list[str]:
+    if kind == _NAMES:
         return [task.canonical(name) or name for name in split_label_cell(cell, task)]
     if kind is float:
         return _number(cell)

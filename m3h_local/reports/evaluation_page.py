@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from m3h_local.analysis import metrics
-from m3h_local.analysis.prevalence import wilson
+from m3h_local.analysis.shares import wilson
 from m3h_local.classifier.bart.training.history import BartFit
 from m3h_local.label_space import describe_average
 from m3h_local.records import Indicators

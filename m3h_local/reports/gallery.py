@@ -7,6 +7,7 @@ from pathlib import Path, PurePath
 from statistics import median
 
 from m3h_local.analysis.sample import confidence, with_thresholds
+from m3h_local.classifier.run.store import Run
 from m3h_local.files import digest
 from m3h_local.notices import count, log, some
 from m3h_local.records import BY_DEFINITIONS, CORRECTIONS_VERSION, SOUGHT, Meme, Prediction, Sections
@@ -29,6 +30,8 @@ class Collection:
     # The run's labelled examples, where the run is known.
     examples: Sequence[Meme] = ()
     origin: Origin = field(default_factory=Origin)
+    # Definitions that made these predictions just now, if no run was given.
+    made_by: Run | None = None
 
     @property
     def is_by_definitions(self) -> bool:

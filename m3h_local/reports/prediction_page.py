@@ -6,13 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from m3h_local.analysis.findings import Prevalence, Share
 from m3h_local.analysis.metrics import Interval
-from m3h_local.analysis.prevalence import FEWEST_LABELLED, Prevalence, Share
 from m3h_local.records import HOW_TO_READ
+from m3h_local.reports.estimates import UNCORRECTED, readable
 from m3h_local.reports.figures import BLUE, ORANGE, Figures, name_rows, shortened
 from m3h_local.reports.gallery import Collection, gallery
 from m3h_local.reports.options import Report
 from m3h_local.reports.pages import write_page
+from m3h_local.reports.trend import draw_trend
 
 BASES = {
     ("post", True): "Posts",
@@ -33,6 +35,13 @@ def write_prediction_page(report: Report, collection: Collection, result: Preval
         _draw_whole(figures, tables["Posts"][None])
         if result.by is not None:
             _draw_splits(figures, [own for split, own in tables["Posts"].items() if split is not None])
+    if result.trend:
+        draw_trend(figures, result)
+    if report.out is None:
+        return
+    kinds = defaultdict(list)
+    for finding in result.main_findings():
+        kinds["trend" if finding.period else finding.kind].append(finding)
     for share in result.any_label:
         tables[BASES[share.unit, share.with_unfamiliar]][share.split].append(share)
     write_page(
@@ -46,7 +55,9 @@ def write_prediction_page(report: Report, collection: Collection, result: Preval
         splits=tables,
         picked=picked,
         how_to_read=HOW_TO_READ,
-        fewest_labelled=FEWEST_LABELLED,
+        findings={kind: [row[1:] for row in readable(own)] for kind, own in kinds.items()},
+        uncorrected=UNCORRECTED,
+        width=report.width_as_fraction,
         figures=figures.inline,
         gallery=gallery(collection, report, with_truth=False),
     )

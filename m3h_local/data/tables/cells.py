@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import filterfalse, islice
+from itertools import chain, filterfalse, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from m3h_local.errors import M3HError
 
 HEADER_SEARCH_ROWS, SAMPLE_ROWS = 20, 50
 IsField = Callable[[str], bool]
+# Keeps of a row only what will be needed.
+Slim = Callable[[Any], Any]
 NumberedLines = Iterable[tuple[int, Sequence[Any]]]
 Row = tuple[str, dict[str, Any]]
 # What a spreadsheet shows for a formula that failed. Any caption that begins with = or - may become one.
@@ -100,11 +102,11 @@ def fields_in(row: Sequence[Any], is_field: IsField) -> int:
     return len({cell for cell in row if isinstance(cell, str) and is_field(cell)})
 
 
-def from_grid(path: Path, grid: NumberedLines, is_field: IsField, unit: str) -> Table:
-    filled = [(number, row) for number, row in grid if not all(map(is_blank, row))]
-    if not filled:
+def from_grid(path: Path, grid: NumberedLines, is_field: IsField, unit: str, slim: Slim = dict) -> Table:
+    later = ((number, row) for number, row in grid if not all(map(is_blank, row)))
+    if not (filled := list(islice(later, HEADER_SEARCH_ROWS))):
         return Table(str(path), [], [])
-    start = max(range(min(len(filled), HEADER_SEARCH_ROWS)), key=lambda i: fields_in(filled[i][1], is_field))
+    start = max(range(len(filled)), key=lambda i: fields_in(filled[i][1], is_field))
     header = ["" if is_blank(cell) else str(cell).strip() for cell in filled[start][1]]
     while not header[-1]:
         header.pop()
@@ -112,7 +114,7 @@ def from_grid(path: Path, grid: NumberedLines, is_field: IsField, unit: str) -> 
         if header.count(name) > 1 and is_field(name):
             raise M3HError(f"{path} has two columns named '{name}'. Rename or remove one.")
     rows = []
-    for number, row in islice(filled, start + 1, None):
+    for number, row in chain(filled[start + 1 :], later):
         if row == filled[start][1]:  # Joined files repeat their header.
             continue
         if not all(map(is_blank, row[len(header) :])):
@@ -120,5 +122,5 @@ def from_grid(path: Path, grid: NumberedLines, is_field: IsField, unit: str) -> 
                 f"{path}, {unit} {number}: there are more cells than the header's {len(header)}. "
                 "Put quotes around text that holds the separator, or name the extra column."
             )
-        rows.append((f"{unit} {number}", dict(zip(header, row, strict=False))))
+        rows.append((f"{unit} {number}", slim(dict(zip(header, row, strict=False)))))
     return Table(str(path), [name for name in header if name], rows)

@@ -24,6 +24,7 @@ from m3h_local.data.tables.cells import (
     HEADER_SEARCH_ROWS,
     IsField,
     NumberedLines,
+    Slim,
     Table,
     fields_in,
     from_grid,
@@ -49,10 +50,11 @@ def table_format(path: Path) -> str:
     return inner if outer in DECOMPRESSORS and inner in _TEXT_READERS else outer
 
 
-def read_table(path: Path, is_field: IsField, is_used: IsField = bool) -> Table:
+def read_table(path: Path, is_field: IsField, is_used: IsField = bool, slim: Slim | None = None) -> Table:
     """`is_field` recognises column names, which tells the header from a title above it.
 
-    A format that can will leave out the cells of the columns that are not `is_used`.
+    A format that can will leave out the cells of the columns that are not `is_used`. One that is read
+    line by line passes each row through `slim`.
     """
     reader = READERS.get(table_format(path))
     if reader is None:
@@ -63,6 +65,8 @@ def read_table(path: Path, is_field: IsField, is_used: IsField = bool) -> Table:
     try:
         if path.suffix.lower() in DECOMPRESSORS:
             _count_unpacked_bytes(path)
+        if slim and reader in (_read_delimited, _read_json_lines):
+            return reader(path, is_field, slim)
         return reader(path, is_used if reader is _read_parquet else is_field)
     except MemoryError:
         raise too_large(path) from None
@@ -121,7 +125,7 @@ def too_large(table: object) -> M3HError:
     )
 
 
-def _read_delimited(path: Path, is_field: IsField) -> Table:
+def _read_delimited(path: Path, is_field: IsField, slim: Slim = dict) -> Table:
     _count_lines(path, header=1)
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
     top = [line for _, line in islice(_lines(path), HEADER_SEARCH_ROWS)]
@@ -154,13 +158,14 @@ def _read_delimited(path: Path, is_field: IsField) -> Table:
             if sum(bool(row) for _, row in grid(delimiter)) == widths.total():
                 return from_grid(path, grid(delimiter), is_field, "line")
         return from_grid(path, unquoted(), is_field, "line")
-    return from_grid(path, grid(delimiter), is_field, "line")
+    return from_grid(path, grid(delimiter), is_field, "line", slim)
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     with _as_text(path) as file:
         for number, line in enumerate(iter(partial(file.readline, limits.LINE_CHARACTERS + 1), ""), start=1):
-            within(len(line), limits.LINE_CHARACTERS, f"{path}, line {number},", "characters")
+            if len(line) > limits.LINE_CHARACTERS:
+                within(len(line), limits.LINE_CHARACTERS, f"{path}, line {number},", "characters")
             within(number - 1, limits.TABLE_ROWS, path, "lines")
             yield number, line
 
@@ -244,13 +249,13 @@ def _read_json(path: Path, is_field: IsField) -> Table:
     return as_flat_table(str(path), numbered(records))
 
 
-def _read_json_lines(path: Path, _: IsField) -> Table:
+def _read_json_lines(path: Path, _: IsField, slim: Slim = lambda own: own) -> Table:
     records = []
     _count_lines(path, header=0)
     for number, line in _lines(path):
         try:
             if line.strip():
-                records.append((f"line {number}", _parse_json(line, f"{path}, line {number},")))
+                records.append((f"line {number}", slim(_parse_json(line, f"{path}, line {number},"))))
         except json.JSONDecodeError as error:
             raise ValueError(f"{error.msg} on line {number}") from error
     return as_flat_table(str(path), records)
@@ -261,16 +266,17 @@ def _parse_json(text: str, what: object) -> Any:
         value = json.loads(text)
     except RecursionError:
         within(limits.JSON_DEPTH + 1, limits.JSON_DEPTH, what, "levels of nesting")
-    level, depth = [value], 0
+    level, depth = [value] * (text.count("[") + text.count("{") > limits.JSON_DEPTH), 0
     while containers := [item for item in level if isinstance(item, list | dict)]:
         within(depth := depth + 1, limits.JSON_DEPTH, what, "levels of nesting")
         level = [item for own in containers for item in (own.values() if isinstance(own, dict) else own)]
     return value
 
 
-_TEXT_READERS: dict[str, Callable[[Path, IsField], Table]] = {
+_TEXT_READERS: dict[str, Callable[..., Table]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), _read_delimited),
     ".json": _read_json,
-    **dict.fromkeys((".jsonl", ".ndjson"), _read_json_lines),
+    ".jsonl": _read_json_lines,
+    ".ndjson": _read_json_lines,
 }
 READERS = _TEXT_READERS | {".parquet": _read_parquet, ".xlsx": _read_xlsx}
