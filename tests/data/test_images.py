@@ -80,7 +80,7 @@ def test_a_tall_comic_is_cut_between_its_lines(tmp_path):
 
 
 def test_a_folder_is_searched_without_its_debris(memes, caplog):
-    for name in ("._a.png", ".hidden/x.png", "__MACOSX/x.png", "a.png.json", "clip.mp4", "b.psd"):
+    for name in ("._a.png", ".hidden/x.png", "__MACOSX/x.png", "a.png.json", "clip.avi", "b.psd"):
         (memes / name).parent.mkdir(exist_ok=True)
         (memes / name).touch()
     (memes / "deep" / "loop").symlink_to(memes)
@@ -90,7 +90,7 @@ def test_a_folder_is_searched_without_its_debris(memes, caplog):
         "deep/c.webp",
     ]
     announce_skipped(memes, list_files(memes)[1])
-    assert all(own in caplog.text for own in ("6 files", "1 .mp4", "1 .psd", "1 .json", "1 in __MACOSX"))
+    assert all(own in caplog.text for own in ("6 files", "1 .avi", "1 .psd", "1 .json", "1 in __MACOSX"))
 
 
 @pytest.mark.slow

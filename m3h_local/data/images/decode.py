@@ -1,13 +1,13 @@
-"""Decodes an image file into upright RGB, as a viewer would show it."""
+"""Decodes an image file, or a short video, into upright RGB, as a viewer would show it."""
 
 import base64
 import hashlib
 import io
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +17,7 @@ from pillow_heif import register_heif_opener
 
 from m3h_local import limits
 from m3h_local.data.images.resize import LONGEST_SIDE, WHOLE_SIDE, shrunk
+from m3h_local.data.images.video import container_of, open_video
 from m3h_local.errors import RowError, first_line
 from m3h_local.records import Meme
 from m3h_local.runtime.storage.atomic import staged
@@ -29,7 +30,7 @@ FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 UNREAD_FORMATS = {
     "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
     "JPEG 2000": rb"\0\0\0\x0cjP  ",
-    "a video": rb"....ftyp(iso|mp4|M4V|qt|avc|dash|3g)|\x1a\x45\xdf\xa3|RIFF....AVI ",
+    "an AVI video": rb"RIFF....AVI ",
     "SVG": rb"\s*(<\?xml.{0,300})?<svg",
     "PDF": rb"%PDF",
     "a Photoshop document": rb"8BPS",
@@ -78,10 +79,8 @@ def frames_of(meme: Meme) -> list[Image.Image]:
     shown = decode(content)
     if meme.decoded is not None:
         meme.decoded[meme.image_hash] = shrunk(shown, WHOLE_SIDE)
-    with suppress(Exception), _open(io.BytesIO(content)) as image:
-        # A camera's JPEG may hold a preview or a depth map as its second frame.
-        if getattr(image, "is_animated", False) and image.format in ANIMATIONS:
-            return [shown, *(own for own in _later_frames(image) if own.tobytes() != shown.tobytes())]
+    with suppress(Exception):
+        return [shown, *(own for own in _later_frames(content) if own.tobytes() != shown.tobytes())]
     return [shown]
 
 
@@ -102,14 +101,17 @@ def decode(content: bytes) -> Image.Image:
     except Exception as error:  # Each of Pillow's decoders raises its own types.
         if whole := _lacking_only_its_end(content):
             return whole
-        raise RowError(f"the image cannot be read: {first_line(error)}") from error
+        kind = "file is a video that" if container_of(content) else "image"
+        cause = getattr(error, "strerror", None) or first_line(error)
+        raise RowError(f"the {kind} cannot be read: {cause}") from error
 
 
 def holds_picture(path: Path) -> bool:
     with suppress(Exception):
         if path.is_file() and path.stat().st_size <= limits.IMAGE_BYTES:
-            with _open(path):
-                return True
+            with path.open("rb") as file:
+                # Sound alone comes in the same containers, under extensions of its own.
+                return bool((not path.suffix and container_of(file.read(12))) or _open(file))
     return False
 
 
@@ -153,6 +155,9 @@ def _content(meme: Meme) -> bytes:
 
 
 def _decoded(content: bytes) -> Image.Image:
+    if container_of(content):
+        with open_video(content) as video:
+            return _main_frame(zip(_within_limits(video.frames()), repeat(1)))
     with _open(io.BytesIO(content)) as image:
         if image.width * image.height > limits.IMAGE_PIXELS or max(image.size) > limits.IMAGE_SIDE:
             raise RowError(TOO_MANY_PIXELS)
@@ -160,7 +165,7 @@ def _decoded(content: bytes) -> Image.Image:
         if (scale := LONGEST_SIDE / max(image.size)) < 1 and image.height < 2 * image.width:
             image.draft(None, (round(scale * image.width) or 1, round(scale * image.height) or 1))
         is_animation = getattr(image, "is_animated", False) and image.format not in ("MPO", "HEIF")
-        return _main_frame(image) if is_animation else _to_rgb(image)
+        return _main_frame(_frames(image)) if is_animation else _to_rgb(image)
 
 
 def _lacking_only_its_end(content: bytes) -> Image.Image | None:
@@ -172,26 +177,31 @@ def _lacking_only_its_end(content: bytes) -> Image.Image | None:
     return None
 
 
-def _open(file: Path | IO[bytes]) -> Image.Image:
+def _open(file: IO[bytes]) -> Image.Image:
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         return Image.open(file, formats=FORMATS)
 
 
-def _frames(image: Image.Image) -> Iterator[tuple[Image.Image, float]]:
-    """Within the limits, each with the time for which it is shown."""
+def _within_limits(frames: Iterable[Image.Image]) -> Iterator[Image.Image]:
     budget = limits.IMAGE_PIXELS
-    for frame in islice(ImageSequence.Iterator(image), MOST_FRAMES):
+    for frame in islice(frames, MOST_FRAMES):
         budget -= frame.width * frame.height
         if budget < 0 or max(frame.size) > limits.IMAGE_SIDE:
             return
+        yield frame
+
+
+def _frames(image: Image.Image) -> Iterator[tuple[Image.Image, float]]:
+    """Each with the time for which it is shown."""
+    for frame in _within_limits(ImageSequence.Iterator(image)):
         frame.load()
         yield frame, max(frame.info.get("duration") or 0, 1)
 
 
-def _main_frame(image: Image.Image) -> Image.Image:
+def _main_frame(frames: Iterable[tuple[Image.Image, float]]) -> Image.Image:
     """The first that is not blank, unless one soon after it is shown far longer."""
     best, longest, seen = None, 0.0, 0
-    for frame, duration in _frames(image):
+    for frame, duration in frames:
         if duration > 2 * longest:
             picture = _to_rgb(frame)
             if np.ptp(np.asarray(picture.convert("L"))) >= BLANK_RANGE:
@@ -199,15 +209,23 @@ def _main_frame(image: Image.Image) -> Image.Image:
             best = best or picture
         if (seen := seen + bool(longest)) == OPENING_FRAMES:
             break
-    assert best
+    if best is None:
+        raise ValueError("it has no whole frame")
     return best
 
 
-def _later_frames(image: Image.Image) -> Iterator[Image.Image]:
-    ends = np.cumsum([duration for _, duration in _frames(image)])
-    for number in np.unique(np.searchsorted(ends, np.multiply(MOMENTS, ends[-1]))):
-        image.seek(int(number))
-        yield _to_rgb(image)
+def _later_frames(content: bytes) -> Iterator[Image.Image]:
+    if container_of(content):
+        with open_video(content) as video:
+            yield from map(video.frame_at, MOMENTS)
+        return
+    with _open(io.BytesIO(content)) as image:
+        # A camera's JPEG may hold a preview or a depth map as its second frame.
+        if getattr(image, "is_animated", False) and image.format in ANIMATIONS:
+            ends = np.cumsum([duration for _, duration in _frames(image)])
+            for number in np.unique(np.searchsorted(ends, np.multiply(MOMENTS, ends[-1]))):
+                image.seek(int(number))
+                yield _to_rgb(image)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

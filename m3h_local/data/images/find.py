@@ -15,10 +15,14 @@ from m3h_local.errors import M3HError
 from m3h_local.files import printable
 from m3h_local.notices import count, log
 
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"}
+_STILLS = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"}
 # People convert these, and keep the original beside its copy.
 _ORIGINALS = {".heic", ".heif", ".jxl"}
-IMAGE_SUFFIXES |= _ORIGINALS
+_STILLS |= _ORIGINALS
+_VIDEOS = {".mp4", ".m4v", ".webm", ".mov"}
+IMAGE_SUFFIXES = _STILLS | _VIDEOS
+# Scrapers and phones save a video with its cover. The two are one meme.
+_COVERED = "videos beside their covers"
 SIDECAR_SUFFIXES = {".json", ".jsonl", ".txt", ".csv", ".tsv", ".xml", ".db", ".ini"}
 # What systems, scrapers and our own reports leave among pictures.
 _DEBRIS_FOLDERS = {
@@ -56,9 +60,13 @@ def list_files(folder: Path) -> tuple[list[Path], dict[Path, str]]:
             }
         subfolders[:] = sorted(name for name in subfolders if not _is_debris_folder(name))
         stems = {name.rpartition(".")[0] for name in names}
-        for path in (Path(parent, name) for name in names):
+        paths = [Path(parent, name) for name in names]
+        stills = {own.stem for own in paths if own.suffix.lower() in _STILLS}
+        for path in paths:
             if _is_debris_file(path.name, stems):
                 others[path] = "thumbnails or system files"
+            elif path.suffix.lower() in _VIDEOS and path.stem in stills:
+                others[path] = _COVERED
             elif is_image(path):
                 images.append(path)
             else:
@@ -100,10 +108,10 @@ class ImageFolder:
         self._by_ending: dict[str, list[Path]] = defaultdict(list)
         self._by_upload_name: dict[str, list[Path]] = defaultdict(list)
         # The table says which files count, so the others need no notice.
-        images, others = list_files(folder)
-        # A video or a document is found too, so that its row says what it is.
-        self._others = {path for path, kind in others.items() if kind == path.suffix.lower()}
-        for path in (*images, *sorted(self._others)):
+        self.pictures, others = list_files(folder)
+        # A document is found too, so that its row says what it is.
+        self.others = {path for path, kind in others.items() if kind in (path.suffix.lower(), _COVERED)}
+        for path in (*self.pictures, *sorted(self.others)):
             self._by_upload_name[as_uploaded(path.name)].append(path)
             relative = path.relative_to(folder)
             is_sidecar = path.suffix.lower() in SIDECAR_SUFFIXES
@@ -118,7 +126,7 @@ class ImageFolder:
         matches = next(filter(None, map(self._matching, spellings(name))), [])
         if not matches and (loose := loose_name(name)):
             matches = self._matching(loose) or self._by_upload_name.get(as_uploaded(loose), [])
-        pictures = [own for own in matches if own not in self._others]
+        pictures = [own for own in matches if own not in self.others]
         copies = [own for own in pictures if own.suffix.lower() not in _ORIGINALS]
         return _only(name, copies or pictures or matches[:1])
 
