@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import re
+import sys
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-from pyarrow import ArrowException, input_stream
+from pyarrow import ArrowException
 
 from m3h_local import limits
 from m3h_local.data.tables.cells import (
@@ -33,12 +34,18 @@ from m3h_local.data.tables.cells import (
 from m3h_local.data.tables.labelling_tools import as_flat_table
 from m3h_local.errors import M3HError, first_line
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 DELIMITERS = ",;\t|"
 DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
-    ".zst": input_stream,
+    # Reddit's dumps are packed with the longest window, which a reader must allow.
+    ".zst": partial(zstd.open, options={zstd.DecompressionParameter.window_log_max: 31}),
 }
 ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar", *DECOMPRESSORS)
 
@@ -46,6 +53,8 @@ ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar", *DECOMPRESSORS)
 def table_format(path: Path) -> str:
     """Its extension; of a compressed table of text, the one before that."""
     outer, inner = path.suffix.lower(), Path(path.stem).suffix.lower()
+    if outer == ".zst" and not inner:  # As Reddit's dumps are named.
+        return ".jsonl"
     return inner if outer in DECOMPRESSORS and inner in _TEXT_READERS else outer
 
 
@@ -77,6 +86,7 @@ def read_table(path: Path, is_field: IsField, is_used: IsField = bool) -> Table:
         csv.Error,
         lzma.LZMAError,
         zlib.error,
+        zstd.ZstdError,
         BadZipFile,
         ArrowException,
     ) as error:
