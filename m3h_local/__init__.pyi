@@ -21,6 +21,7 @@ from .api.train import train as train
 from .app.label import label as label
 from .classifier.run.store import Run as Run
 from .classifier.run.store import load_run as load_run
+from .data.exports import Predictions as Predictions
 from .data.loaded import Source as Source
 from .errors import M3HError as M3HError
 from .experiments.ablate import ablate as ablate
@@ -38,7 +39,6 @@ from .records import Check as Check
 from .records import Evidence as Evidence
 from .records import Neighbor as Neighbor
 from .records import Prediction as Prediction
-from .records import Predictions as Predictions
 from .reports.options import Report as Report
 from .settings import Settings as Settings
 from .settings import load_settings as load_settings

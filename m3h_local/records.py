@@ -1,7 +1,7 @@
 """The records that pass between stages and out to the user."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NotRequired, TypeVar
@@ -13,7 +13,6 @@ from typing_extensions import TypedDict
 from m3h_local.files import RESOURCES, read_rows
 
 if TYPE_CHECKING:
-    import pandas
     from PIL.Image import Image
 
 Value = TypeVar("Value")
@@ -24,7 +23,7 @@ STARTER = "starter"
 SUPPLIED = "supplied"
 # In the cause of an error, it comes before the cell whose picture was not found.
 SOUGHT = "; looked for "
-SCORE_PREFIX = "score_"
+SCORE_PREFIX, POST_PREFIX = "score_", "post."
 BY_DEFINITIONS = "These labels come from definitions alone, and their scores are not calibrated."
 HOW_TO_READ = (
     "If it is in Cyrillic, Arabic, Devanagari, Korean, Thai, Tamil or Telugu, that recogniser may be "
@@ -108,6 +107,8 @@ class Meme:
     copies: Sequence[str] = field(default=(), compare=False, repr=False)
     # The input's other columns, or its sidecar's plain fields.
     post: Mapping[str, PostValue] = field(default_factory=dict, compare=False, repr=False)
+    # Those of the post's words that the classifier reads too. It is all that a run keeps of a post.
+    post_text: str = _stored("")
     # Why its label was not read: the tool that it was labelled in marks the work as rejected or skipped.
     rejection: str = ""
 
@@ -125,6 +126,11 @@ class Meme:
     def has_another_picture(self, other: "Meme") -> bool:
         """That can be known only where both have one."""
         return len({self.image_hash, other.image_hash} - {""}) > 1
+
+    @property
+    def text(self) -> str:
+        """What the classifier reads. OCR, reasoning and reposts go by the picture's own words."""
+        return f"{self.ocr_text}\n{self.post_text}".strip() if self.post_text else self.ocr_text
 
     @property
     def is_invented(self) -> bool:
@@ -154,7 +160,7 @@ def now() -> str:
 
 
 def checked_for_words(meme: Meme) -> Meme:
-    return meme if meme.error or meme.ocr_text or any(meme.sections) else replace(meme, error=NOTHING_TO_READ)
+    return meme if meme.error or meme.text or any(meme.sections) else replace(meme, error=NOTHING_TO_READ)
 
 
 @dataclass(frozen=True, slots=True)
@@ -239,19 +245,10 @@ class Prediction:
     language: str | None = None
     # Whether its picture has writing that OCR could not read. `ocr_text` then holds only the rest.
     unread_text: bool = False
+    # What the classifier read of its post, after `ocr_text`.
+    post_text: str | None = None
     # The input's other columns, or its sidecar's plain fields.
     post: dict[str, PostValue] | None = None
-
-
-class Predictions(list[Prediction]):
-    """A list, with one prediction for each input row."""
-
-    def to_pandas(self) -> "pandas.DataFrame":
-        """With a `score_LABEL` column for each label, as in CSV."""
-        import pandas
-
-        table = pandas.DataFrame(map(asdict, self), columns=[field.name for field in fields(Prediction)])
-        return table.join(pandas.DataFrame(list(table.pop("scores"))).add_prefix(SCORE_PREFIX))
 
 
 @dataclass(frozen=True)

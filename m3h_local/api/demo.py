@@ -4,12 +4,13 @@ from pathlib import Path
 
 from m3h_local.api.predict import predict
 from m3h_local.api.train import train
+from m3h_local.data.exports import Predictions
 from m3h_local.data.loaded import Source
 from m3h_local.data.samples import draw_samples
 from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError
 from m3h_local.notices import log
-from m3h_local.records import STARTER, Predictions
+from m3h_local.records import STARTER
 from m3h_local.settings import Settings, load_settings
 from m3h_local.tasks import starter_table
 

@@ -13,13 +13,13 @@ from m3h_local.api.basis import check_saved_run, run_and_task
 from m3h_local.api.prediction.predictor import Predictor
 from m3h_local.api.report import as_read, sample_of, strata_of, write_report
 from m3h_local.classifier.run.store import Run
-from m3h_local.data.exports import check_output_file, write_predictions
+from m3h_local.data.exports import Predictions, check_output_file, write_predictions
 from m3h_local.data.images.find import is_image
 from m3h_local.data.loaded import Data, Picture, Source
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
 from m3h_local.notices import count, log, some
-from m3h_local.records import Floats, Neighbor, Predictions
+from m3h_local.records import Floats, Neighbor
 from m3h_local.reports.gallery import Collection
 from m3h_local.reports.options import Report, checked
 from m3h_local.reports.retraining import Origin

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from m3h_local.api.labeller import Labeller
 from m3h_local.classifier.run.store import Run
+from m3h_local.data.exports import Predictions
 from m3h_local.data.loaded import Data, Source
-from m3h_local.records import Predictions
 from m3h_local.reports.options import Report
 from m3h_local.settings import Settings
 from m3h_local.tasks import Task

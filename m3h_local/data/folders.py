@@ -8,7 +8,7 @@ from pathlib import Path
 
 from m3h_local.data.images.find import announce_skipped, list_files
 from m3h_local.data.loaded import Loaded
-from m3h_local.data.strata import SUBFOLDER
+from m3h_local.data.sidecars import Sidecars
 from m3h_local.data.table_reader import TableReader
 from m3h_local.data.tables.cells import Table
 from m3h_local.data.tables.columns import ACCEPTED_NAMES
@@ -31,10 +31,17 @@ def read_folder(reader: TableReader, folder: Path) -> Loaded:
     if not images and (files := _shards(folder)):
         return reader.memes(joined(str(folder), list(map(reader.table, files))), folder)
     names = {path: printable(path.relative_to(folder).as_posix()) for path in images}
-    memes = [Meme(name, name, tuple(name.split("/")[:-1][:1]), str(path)) for path, name in names.items()]
+    sidecars = Sidecars(others)
+    posts = sidecars.posts(images, reader.post_fields)
+    sidecars.announce()
+    memes = [
+        Meme(name, name, tuple(name.split("/")[:-1][:1]), str(path), post=posts.get(path, {}))
+        for path, name in names.items()
+    ]
     files = sorted(own for own, kind in others.items() if own.name in METADATA_FILES and kind == own.suffix)
     tables = {file: own for file in files if _picture_column(own := reader.table(file))}
-    announce_skipped(folder, {path: kind for path, kind in others.items() if path not in tables})
+    used = {*tables, *sidecars.opened}
+    announce_skipped(folder, {path: kind for path, kind in others.items() if path not in used})
     fault = _layout_fault(folder, list(names.values()), reader.task)
     unlabelled = M3HError(
         f"{folder} has no labels. Put its images in one subfolder a label, or give a table."
@@ -49,21 +56,18 @@ def read_folder(reader: TableReader, folder: Path) -> Loaded:
 def _with_metadata(reader: TableReader, plain: Loaded, folder: Path, tables: Mapping[Path, Table]) -> Loaded:
     """A picture that the metadata leaves out is kept, as a row with no label."""
     parts = [
-        replace(reader, by=None if fold(reader.by or "") == SUBFOLDER else reader.by).memes(
-            table, file.parent, {"image": str(_picture_column(table))}
-        )
+        reader.memes(table, file.parent, {"image": str(_picture_column(table))})
         for file, table in tables.items()
     ]
     has_labels = not any(part.unlabelled for part in parts)
     by_path = {own.image: own for own in plain.memes}
-    memes, column = [], dict[str, str]()
+    memes = []
     for file, part in zip(tables, parts, strict=True):
         has_ids = any(fold(name) in ACCEPTED_NAMES["id"] for name in tables[file].columns)
         for meme in part.memes:
             own, place = by_path.get(meme.image, meme), f"{file.relative_to(folder)}, {meme.place}"
-            labels = meme.labels if has_labels else own.labels
-            memes.append(replace(meme, id=meme.id if has_ids else own.id, place=place, labels=labels))
-            column[place] = (part.column or {}).get(meme.place, "")
+            name, labels = meme.id if has_ids else own.id, meme.labels if has_labels else own.labels
+            memes.append(replace(meme, id=name, place=place, labels=labels, post={**own.post, **meme.post}))
     listed = {meme.image for meme in memes}
     if rest := [
         replace(own, labels=() if has_labels else own.labels)
@@ -71,7 +75,6 @@ def _with_metadata(reader: TableReader, plain: Loaded, folder: Path, tables: Map
         if own.image not in listed
     ]:
         log.warning(f"The metadata of {folder} leaves out {some([own.id for own in rest])}.")
-    column |= dict.fromkeys((own.place for own in rest), "")
     # Training on all the splits at once would learn the test rows.
     is_split = len({file.parent for file in tables}) > 1
     return replace(
@@ -79,7 +82,6 @@ def _with_metadata(reader: TableReader, plain: Loaded, folder: Path, tables: Map
         memes=memes + rest,
         unlabelled=plain.unlabelled if is_split or not has_labels else None,
         labels_from_folders=not has_labels,
-        column=column if any(part.column for part in parts) else None,
     )
 
 

@@ -41,8 +41,6 @@ class Loaded:
     labels_from_folders: bool = False
     # Why its ids are only row numbers, by which no table should be joined.
     unnamed: M3HError | None = None
-    # By place, the values of the table's column that `by` named.
-    column: Mapping[str, str] | None = None
 
     def require_ids(self) -> None:
         if self.unnamed:

@@ -1,5 +1,6 @@
 """The folder that `prepare` writes: a Parquet table of memes with their vectors, and a manifest."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -31,7 +32,7 @@ _TYPES = {
 
 class PreparedManifest(BaseModel):
     format: Literal["m3h-prepared"] = "m3h-prepared"
-    format_version: int = 4
+    format_version: int = 5
     task: str
     labels_from_folders: bool
     embedder: str
@@ -50,6 +51,7 @@ def write_prepared(
         meme.as_row()
         | {"error": meme.error, "image": meme.image and printable(str(Path(meme.image).resolve()))}
         | {"reasoning_seconds": meme.cost.seconds, "reasoning_tokens": meme.cost.tokens}
+        | {"post": json.dumps(meme.post)}
         | {name: blocks[name][row] for name in _vector_columns(manifest)}
         for row, meme in enumerate(memes)
     ]
@@ -67,7 +69,7 @@ def read_prepared(folder: Path) -> tuple[list[Meme], PreparedManifest]:
         vectors = zip(*(table[name].to_numpy() for name in _vector_columns(manifest)), strict=True)
         rows = zip(table.drop_columns(_vector_columns(manifest)).to_pylist(), vectors, strict=True)
         return [_meme(f"row {at}", *pair, manifest) for at, pair in enumerate(rows, start=1)], manifest
-    except (OSError, KeyError, pyarrow.ArrowException) as error:
+    except (OSError, KeyError, ValueError, pyarrow.ArrowException) as error:
         raise M3HError(f"{folder / TABLE} is damaged ({first_line(error)}). Prepare it again.") from error
 
 
@@ -84,10 +86,9 @@ def _meme(place: str, row: dict[str, Any], vectors: Sequence[Floats], manifest: 
         image_error="" if row["image"] else row["error"],
         error=row["error"] if row["error"].endswith(LONG_CELL) else "",
         cost=Cost(row.get("reasoning_seconds"), row.get("reasoning_tokens")),
+        post=json.loads(row.get("post", "{}")),
     )
-    keys = [
-        VectorKey("embedder", manifest.embedder_revision, own) for own in (meme.ocr_text, meme.sections.text)
-    ]
+    keys = [VectorKey("embedder", manifest.embedder_revision, own) for own in (meme.text, meme.sections.text)]
     keys.append(VectorKey("picture", manifest.picture_revision, meme.image_hash))
     # Zeros stand for a failure.
     return replace(meme, vectors={key: own for key, own in zip(keys, vectors, strict=False) if own.any()})

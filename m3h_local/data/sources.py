@@ -36,11 +36,11 @@ def load(
     *,
     with_labels: bool = True,
     ids_suffice: bool = False,
-    by: str | None = None,
     with_hashes: bool = True,
 ) -> Loaded:
     source = data if isinstance(data, Source) else Source(data)
-    loaded = _read(TableReader(source, task, settings, with_labels, ids_suffice, by))
+    loaded = _read(reader := TableReader(source, task, settings, with_labels, ids_suffice))
+    reader.post_fields.announce(loaded.name)
     if not loaded.memes:
         raise M3HError(f"{loaded.name} holds no memes. Give a table with rows, or a folder with images.")
     memes = _select(loaded.memes, source, settings.seed)

@@ -1,7 +1,7 @@
 """Reads a table's columns and rows as memes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,15 +9,16 @@ from typing import Any
 from PIL import Image
 
 from m3h_local import limits
-from m3h_local.data.exports import PREDICTION_MARK, as_written
+from m3h_local.data.downloads import MemeRow, holds_posts, joined_posts
+from m3h_local.data.exports import PREDICTION_MARK, as_written, post_field
 from m3h_local.data.images.decode import store_image
 from m3h_local.data.images.find import ImageFolder, LoosePaths
 from m3h_local.data.images.links import held_picture, holds_its_picture, is_link, spellings
 from m3h_local.data.labels import is_marked, split_label_cell
 from m3h_local.data.languages import is_foreign
 from m3h_local.data.loaded import Loaded, Source
+from m3h_local.data.posts import PostFields
 from m3h_local.data.relocation import relocated
-from m3h_local.data.strata import column_by_place
 from m3h_local.data.tables.cells import (
     Table,
     as_code,
@@ -44,16 +45,8 @@ from m3h_local.records import PREDICTED, SOUGHT, SUPPLIED, Meme, Sections
 from m3h_local.settings import Settings
 from m3h_local.tasks import NO_LABEL, Task, fold
 
-# Those that our own predictions and corrections add to a row.
-_OWN_COLUMNS = (
-    PREDICTION_MARK,
-    "unread_text",
-    "status",
-    "image_hash",
-    "format_version",
-    "review",
-    "decided_at",
-)
+# Those that our own corrections and decisions add to a row.
+_DECISION_COLUMNS = {"format_version", "review", "decided_at"}
 _EXPONENT = re.compile(r"\d([.,]\d+)?E\+\d\d", re.IGNORECASE)
 # A spreadsheet keeps fifteen digits of a number, and a real id may end in zeros too.
 _FIFTEEN_DIGITS = re.compile(r"\d{15}0+")
@@ -66,17 +59,16 @@ class TableReader:
     settings: Settings
     with_labels: bool
     ids_suffice: bool
-    by: str | None
+    post_fields: PostFields = field(default_factory=PostFields)
 
     def table(self, path: Path) -> Table:
         known = field_names(self.source.columns)
-        more = (fold(self.by or ""), *_OWN_COLUMNS)
 
         def is_used(name: str) -> bool:
             is_mark = self.with_labels and (
                 self.task.named(name) or resembled_label(name, self.task.labels) or is_verdict_column(name)
             )
-            return bool(fold(name) in (*known, *more) or name.endswith("file_name") or is_mark)
+            return bool(fold(name) in known or name.endswith("file_name") or is_mark)
 
         return read_table(path, lambda name: fold(name) in known, is_used)
 
@@ -98,24 +90,60 @@ class TableReader:
             )
         reader = _RowReader(table.name, columns, task, self.with_labels, base, images, self.settings.cache)
         rows = [(place, row) for place, row in table.rows if not all(map(is_blank, row.values()))]
-        if PREDICTION_MARK in table.columns and table_format(Path(table.name)) == ".csv":
+        if PREDICTION_MARK in table.columns and table_format(Path(table.name)) in (".csv", ".tsv", ".xlsx"):
             rows = [(place, {name: as_written(cell) for name, cell in row.items()}) for place, row in rows]
         try:
             memes = [reader.read(number, place, row) for number, (place, row) in enumerate(rows, start=1)]
         except MemoryError:
             raise too_large(table.name) from None
-        memes = _with_moved_pictures(memes, source.images, base)
+        rounded = next(filter(None, (_rounded_ids(table.name, m.place, m.id) for m in memes)), None)
+        pairs = list(zip(_with_moved_pictures(memes, source.images, base), (r for _, r in rows), strict=True))
+        if images and not _is_ours(table) and holds_posts(table.columns, images):
+            if rounded and not all(meme.image for meme in memes):
+                raise rounded
+            pairs = joined_posts(table, pairs, columns, images)
+        memes = self._with_own_posts(table, pairs) if _is_ours(table) else self._with_posts(columns, pairs)
         is_predicted = PREDICTION_MARK in table.columns and columns.by_field.get("labels") == ["labels"]
         if is_predicted and "labels" not in chosen:
             memes = [replace(meme, review=PREDICTED) for meme in memes]
         has_labels = "labels" in columns.by_field or columns.by_label
         unnamed = None if columns.by_field.keys() & {"id", "image"} else columns.missing(table, "id")
-        unnamed = unnamed or next(
-            filter(None, (_rounded_ids(table.name, m.place, m.id) for m in memes)), None
-        )
         unlabelled = None if has_labels else columns.missing(table, "labels")
-        column = None if self.by is None else column_by_place(table, self.by)
-        return Loaded(table.name, memes, unlabelled, unnamed=unnamed, column=column)
+        return Loaded(table.name, memes, unlabelled, unnamed=unnamed or rounded)
+
+    def _with_posts(self, columns: Columns, pairs: Sequence[MemeRow]) -> list[Meme]:
+        """A post is all that its meme has not taken from its row."""
+        kept = {
+            "labels": True,
+            # Where a post has several pictures, its own id shows which belong together.
+            "id": len({meme.place for meme, _ in pairs}) < len(pairs),
+            "image": "image" in columns.guesses,
+            "text": "ocr" in self.settings.redo,
+        }
+        memes, taken = [], [name for name in columns.by_field if not kept.get(name)]
+        for meme, row in pairs:
+            read = {columns.holding(name, row) for name in taken}
+            rest = {column: cell for column, cell in row.items() if column not in read}
+            memes.append(replace(meme, post=self.post_fields.plain(rest)))
+        return memes
+
+    def _with_own_posts(self, table: Table, pairs: Sequence[MemeRow]) -> list[Meme]:
+        """Our own tables give back what they carried, and none of their own columns."""
+        ours = set() if PREDICTION_MARK in table.columns else _DECISION_COLUMNS
+        names = {
+            column: post_field(str(as_written(column))) for column in table.columns if column not in ours
+        }
+        memes = []
+        for meme, row in pairs:
+            post = {name: row[column] for column, name in names.items() if name and column in row}
+            post = row["post"] | post if isinstance(row.get("post"), dict) else post
+            text = as_text(row.get("post_text"))[: limits.CELL_CHARACTERS]
+            memes.append(replace(meme, post=self.post_fields.plain(post), post_text=text))
+        return memes
+
+
+def _is_ours(table: Table) -> bool:
+    return any({"labels", mark} <= set(table.columns) for mark in (PREDICTION_MARK, "format_version"))
 
 
 @dataclass(frozen=True)

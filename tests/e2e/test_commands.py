@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pyarrow.parquet
 import pytest
@@ -15,7 +16,8 @@ from tests.support.overrides import FP32, NO_SCREEN
 CONTRACT = (
     "id image status error labels scores unfamiliar group ocr_text ocr_source cause_effect "
     "figurative_understanding mental_state reasoning_source neighbors reasoning_weight relevance evidence "
-    "basis calibrated thresholds sensitive image_hash training_labels answers language unread_text"
+    "basis calibrated thresholds sensitive image_hash training_labels answers language unread_text "
+    "post_text post"
 )
 
 
@@ -46,7 +48,7 @@ def test_csv_and_parquet_hold_the_same_result_and_no_formula(m3h, run, tmp_path)
         assert m3h("predict", table, "--run", run, "--out", tmp_path / f"p.{suffix}").code == 3
     failed, expected = read_rows(tmp_path / "p.jsonl")
     assert (failed["labels"], failed["error"]) == ([], "no text or reasoning to classify")
-    assert pyarrow.parquet.read_table(tmp_path / "p.parquet").to_pylist()[1] == expected
+    assert pyarrow.parquet.read_table(tmp_path / "p.parquet").to_pylist()[1] | {"post": None} == expected
     with (tmp_path / "p.csv").open(encoding="utf-8-sig") as file:
         row = list(csv.DictReader(file))[1]
     assert (row["id"], row["ocr_text"]) == ("0012", "'=1+1 </s>")
@@ -58,7 +60,8 @@ def test_csv_and_parquet_hold_the_same_result_and_no_formula(m3h, run, tmp_path)
 def test_labels_have_no_effect_on_a_prediction(settings, run, table, tmp_path):
     relabelled = write_rows(tmp_path / "other.jsonl", [row | {"label": "nonsense"} for row in anxiety_rows()])
     first, second = (m3h_local.predict(data, run=run, settings=settings) for data in (table, relabelled))
-    assert first == second
+    assert first == [replace(row, post=own.post) for row, own in zip(second, first, strict=True)]
+    assert second[0].post == {"label": "nonsense"}
     assert not any(neighbor.id == row.id for row in first for neighbor in row.neighbors)
 
 

@@ -12,7 +12,7 @@ from m3h_local.data.tables.guesses import as_flags, guessed_columns, holds_marks
 from m3h_local.data.tables.labelling_tools import is_verdict_column
 from m3h_local.errors import M3HError, suggestion
 from m3h_local.notices import log
-from m3h_local.records import SCORE_PREFIX, Prediction, Sections
+from m3h_local.records import POST_PREFIX, SCORE_PREFIX, Prediction, Sections
 from m3h_local.tasks import Task, fold
 
 # Where a table has several names for one field, the earliest here wins.
@@ -35,7 +35,11 @@ CONTENT_FIELDS = ("image", "text", "reasoning", *Sections._fields)
 _EXPORT_MARKS = {"annotation_id", "lead_time", "_input_hash", "_task_hash", "unfamiliar"}
 _BOOKKEEPING = re.compile(
     "|".join(
-        (r"(.*_)?id|annotator|lead_time|_.*", f"{SCORE_PREFIX}.*", *(own.name for own in fields(Prediction)))
+        (
+            r"(.*_)?id|annotator|lead_time|_.*",
+            *(f"{re.escape(prefix)}.*" for prefix in (SCORE_PREFIX, POST_PREFIX)),
+            *(own.name for own in fields(Prediction)),
+        )
     )
 )
 
@@ -96,6 +100,7 @@ def match_columns(
     if base is None and "image" in guesses:
         by_field["image"] = [guesses["image"]]
     verdicts = [name for name in others if is_verdict_column(name) and name not in by_label.values()]
+    verdicts = [name for name in verdicts if not name.startswith(POST_PREFIX)]
     columns = Columns(by_field, by_label, guesses, as_flags(table, guesses, base), verdicts)
     if not by_field.keys() & set(CONTENT_FIELDS) and not (has_images and "id" in by_field):
         advice = (

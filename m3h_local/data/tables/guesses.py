@@ -44,7 +44,7 @@ def guessed_columns(
         return share(name, _is_prose) + 0.6 * hint(name, "text")
 
     merits: dict[str, Callable[[str], float]] = {
-        "image": lambda name: max(name in table.pictures, share(name, _is_picture)),
+        "image": lambda name: max(name in table.pictures, share(name, is_picture)),
         "labels": lambda name: share(name, lambda cell: is_label(cell, task)) + 0.6 * hint(name, "labels"),
         "id": lambda name: hint(name, "id") and "image" not in {*known, *guesses},
         "text": as_caption,
@@ -90,7 +90,7 @@ def holds_marks(table: Table, column: str) -> bool:
     return all(is_missing(row.get(column)) or mark_of(row[column]) is not None for _, row in table.rows)
 
 
-def _is_picture(cell: object) -> bool:
+def is_picture(cell: object) -> bool:
     if isinstance(cell, dict):
         return cell.keys() == {"bytes", "path"}
     if holds_its_picture(cell):

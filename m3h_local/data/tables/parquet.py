@@ -1,7 +1,8 @@
-"""Reads the columns in use from Parquet, without unpacking more than the limits allow."""
+"""Reads Parquet without unpacking more than the limits allow."""
 
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,9 @@ from m3h_local.data.tables.in_memory import with_class_names
 BATCH_ROWS = 4096
 # A column that is not in use is glanced at only if that is cheap.
 MOST_SAMPLED_BYTES = 10_000_000
+# What a cell counts for beside its content, so that one budget keeps to both limits.
+CELL_BYTES = limits.TABLE_BYTES // limits.TABLE_CELLS
+_UNKEPT_TYPE = re.compile(r"struct|map|binary|list<.*(list|float|double)")
 
 
 def read_parquet(path: Path, is_used: Callable[[str], bool]) -> Table:
@@ -37,6 +41,10 @@ def read_parquet(path: Path, is_used: Callable[[str], bool]) -> Table:
     repeated = [own for own in chunks if own.has_dictionary_page and own.physical_type == "BYTE_ARRAY"]
     with pyarrow.parquet.ParquetFile(path, read_dictionary={own.path_in_schema for own in repeated}) as file:
         records = _records(file, used, path) if used else [{}] * min(1, metadata.num_rows)
+        others = [name for name in schema.names if used and name not in used]
+        for name, cells in _other_columns(file, others, chunks):
+            for record, cell in zip(records, cells, strict=True):
+                record[name] = cell
         sample = _sample(file, schema.names, chunks[: len(leaves)]) if metadata.num_rows else []
     table = from_records(str(path), numbered(with_class_names(records, features)))
     return replace(table, columns=schema.names, sample=with_class_names(sample, features), pictures=pictures)
@@ -48,12 +56,30 @@ def _of(name: str, chunks: list[Any]) -> list[Any]:
 
 def _records(file: Any, names: list[str], path: Path) -> list[dict[str, Any]]:
     batches, size = [], 0
-    for group in range(file.num_row_groups):
-        for batch in file.iter_batches(BATCH_ROWS, [group], names):
-            size += sum(map(_unpacked_bytes, batch.columns))
-            within(size, limits.TABLE_BYTES, path, "bytes unpacked")
-            batches.append(batch)
+    for batch in _batches(file, names):
+        size += sum(map(_unpacked_bytes, batch.columns))
+        within(size, limits.TABLE_BYTES, path, "bytes unpacked")
+        batches.append(batch)
     return [record for batch in batches for record in batch.to_pylist()]
+
+
+def _batches(file: Any, names: list[str]) -> Iterator[Any]:
+    for group in range(file.num_row_groups):
+        yield from file.iter_batches(BATCH_ROWS, [group], names)
+
+
+def _other_columns(file: Any, names: list[str], chunks: list[Any]) -> Iterator[tuple[str, list[Any]]]:
+    """For the posts. One that they could not keep is not unpacked, and empty objects stand for its cells."""
+    rows, room = file.metadata.num_rows, limits.TABLE_BYTES
+    for name in names:
+        cells, most = [dict[str, Any]()] * rows, min(room, (rows + 1) * limits.POST_CHARACTERS)
+        size = sum(own.total_uncompressed_size + CELL_BYTES * own.num_values for own in _of(name, chunks))
+        if size <= most and not _UNKEPT_TYPE.search(str(file.schema_arrow.field(name).type)):
+            parts = [batch.column(name) for batch in _batches(file, [name])]
+            if (size := max(size, sum(map(_unpacked_bytes, parts)))) <= most:
+                with suppress(OverflowError, ValueError):  # A date that Python cannot hold.
+                    cells, room = [cell for part in parts for cell in part.to_pylist()], room - size
+        yield name, cells
 
 
 def _sample(file: Any, names: list[str], first_group: list[Any]) -> list[dict[str, Any]]:
