@@ -147,6 +147,7 @@ def _row(
         "language": row.language,
         "unread": row.unread_text,
         "text": row.ocr_text,
+        "postText": row.post_text,
         "sections": sections,
         "sources": [row.ocr_source, row.reasoning_source],
         "evidence": row.evidence and asdict(row.evidence),

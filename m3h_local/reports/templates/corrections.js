@@ -81,6 +81,7 @@ function asTableRow([row, labels]) {
     decided_at: drafts.get(`${reviewName(row)} at`),
     ocr_text: row.text,
     ocr_source: row.sources[0],
+    post_text: row.postText ?? undefined,
     ...Object.fromEntries(Object.keys(sectionTitles).map((name, at) => [name, row.sections[at]])),
     reasoning_source: row.sources[1],
     format_version: data.version,
