@@ -224,6 +224,7 @@ class Settings(Section):
     reasoning_weight: float | None = Field(default=None, ge=0, le=1)
     reason_for: Literal["all", "relevant", "unsure"] = "relevant"
     flag_sensitive: bool = True
+    post_text: tuple[str, ...] = ()
     ocr: OcrSettings = OcrSettings()
     reasoner: ReasonerSettings
     answers: AnswersSettings = AnswersSettings()
@@ -243,6 +244,11 @@ class Settings(Section):
     chosen: frozenset[str] = Field(default=frozenset(), exclude=True)
 
     _split_redo = field_validator("redo", mode="before")(_split_commas)
+
+    @field_validator("post_text", mode="before")
+    @classmethod
+    def _names_may_hold_spaces(cls, value: object) -> object:
+        return [own.strip() for own in value.split(",") if own.strip()] if isinstance(value, str) else value
 
     @field_validator(*FOLDER_SETTINGS)
     @classmethod

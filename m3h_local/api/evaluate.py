@@ -178,4 +178,6 @@ def score(memes: Sequence[Meme], rows: Sequence[Prediction], task: Task) -> Scor
 
 def _as_read(meme: Meme, row: Prediction) -> Meme:
     sections = Sections(row.cause_effect, row.figurative_understanding, row.mental_state)
-    return replace(meme, ocr_text=row.ocr_text, sections=sections, group=row.group)
+    return replace(
+        meme, ocr_text=row.ocr_text, post_text=row.post_text or "", sections=sections, group=row.group
+    )

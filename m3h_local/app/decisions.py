@@ -201,6 +201,7 @@ def _entry(meme: Meme, labels: Labels, review: str) -> Entry:
         "decided_at": now(),
         "ocr_text": meme.ocr_text,
         "ocr_source": meme.ocr_source or None,
+        **({"post_text": meme.post_text} if meme.post_text else {}),
         **sections._asdict(),
         "reasoning_source": meme.reasoning_source or None,
         "format_version": CORRECTIONS_VERSION,

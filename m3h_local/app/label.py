@@ -21,6 +21,7 @@ from m3h_local.app.suggester import Suggester
 from m3h_local.classifier.run.continuation import kept_settings, revisions
 from m3h_local.classifier.run.store import Run
 from m3h_local.data.loaded import Data, Source
+from m3h_local.data.posts import require_post_text, with_post_text
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
 from m3h_local.label_space import LabelSpace
@@ -96,10 +97,11 @@ def open_session(
             log.warning(obstacle)
     task = run.manifest.task if run else task
     loaded = load(data, task, machine, with_labels=False, with_hashes=False)
-    pool = Pool(loaded.memes, machine.seed, blind=blind)
     # Having no reasoning to write is not the user's choice, and so does not turn the answers off.
     quick = machine.updated(QUICK).updated({"reasoner.engine": "none"}, chosen=False)
     settings = kept_settings(run, machine).updated({"classifier.head": "linear"}) if run else quick
+    require_post_text(loaded.memes, settings.post_text, loaded.name)
+    pool = Pool(with_post_text(loaded.memes, settings.post_text), machine.seed, blind=blind)
     pipeline = Pipeline(settings, ModelPool(revisions(run, settings)), keep_reasoner=True)
     if not run:
         pipeline.choose_embedder(loaded.memes, task)

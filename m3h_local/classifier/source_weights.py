@@ -30,9 +30,9 @@ class SourceWeights(BaseModel):
 
     def of_memes(self, memes: Sequence[Meme], forced: float | None) -> Probabilities:
         def weight(meme: Meme) -> float:
-            if meme.ocr_text and any(meme.sections):
+            if meme.text and any(meme.sections):
                 return self.of_source(meme.reasoning_source, forced)
-            return 0.0 if meme.ocr_text else 1.0
+            return 0.0 if meme.text else 1.0
 
         return np.array(list(map(weight, memes)))
 

@@ -73,7 +73,7 @@ class TrainingSet:
     @property
     def texts(self) -> list[tuple[int, str]]:
         """What a row shares with its text view."""
-        return [(origin, m.ocr_text) for origin, m in zip(self.origin.tolist(), self.memes, strict=True)]
+        return [(origin, m.text) for origin, m in zip(self.origin.tolist(), self.memes, strict=True)]
 
     def is_one_label_minority(self, chosen: Indicators) -> bool:
         """Whether the chosen rows are a minority of nearly one label, which their style could stand for."""

@@ -127,7 +127,7 @@ class Tuner:
         bare, twin_of = self.tune(fits, is_text), {texts[row]: row for row in np.flatnonzero(is_text)}
         sources, weights = Counter(meme.reasoning_source for meme in rows.training.memes), {}
         for source in sorted(sources.keys() - {""}):
-            is_its = [meme.reasoning_source == source and bool(meme.ocr_text) for meme in rows.memes]
+            is_its = [meme.reasoning_source == source and bool(meme.text) for meme in rows.memes]
             own = np.flatnonzero(reasoned.judged & is_its)
             twins = [twin_of[texts[row]] for row in own]
             if rows.is_one_label_minority(np.array(is_its)):

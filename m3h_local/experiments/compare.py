@@ -60,7 +60,7 @@ def compare(
     plain = corpora[NONE]
     given_task, task = task, plain.labels(task).scored
     content = {
-        name: [[m.id, m.labels, m.ocr_text, m.sections] for m in own.memes] for name, own in corpora.items()
+        name: [[m.id, m.labels, m.text, m.sections] for m in own.memes] for name, own in corpora.items()
     }
     request = digest([task.name, settings.classifier.head, names, plain.splits, content])
     if not force and would_lose([out / RESULT, out / PAGE, out / RATING_PAGE], lambda _: [request]):

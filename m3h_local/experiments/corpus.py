@@ -9,6 +9,7 @@ from m3h_local.data.groups import by_id
 from m3h_local.data.labelled import check_labels, scorable_memes, trainable_memes
 from m3h_local.data.labels import LeftOut
 from m3h_local.data.loaded import Data, Loaded, Source
+from m3h_local.data.posts import require_post_text
 from m3h_local.data.sources import load
 from m3h_local.data.splits import deal_folds, split_validation
 from m3h_local.errors import M3HError
@@ -60,6 +61,8 @@ class Corpus:
     def read(cls, given: dict[str, Data | Source], task: Task, settings: Settings) -> "Corpus":
         left_out = LeftOut()
         sources = {split: load(data, task, settings) for split, data in given.items()}
+        for source in sources.values():
+            require_post_text(source.memes, settings.post_text, source.name)
         labelled = {split: memes_for(split, source, task, left_out) for split, source in sources.items()}
         pipeline = Pipeline(settings)
         read = iter(pipeline.read([meme for part in labelled.values() for meme in part]))

@@ -7,6 +7,7 @@ from m3h_local.data.groups import by_id
 from m3h_local.data.labelled import check_labels
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.loaded import Data, Loaded, Source
+from m3h_local.data.posts import require_post_text, with_post_text
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
 from m3h_local.experiments.corpus import Corpus, memes_for
@@ -36,7 +37,9 @@ def join(splits: Mapping[str, Tables], text_from: str, task: Task, settings: Set
     for split, own in numbers.items():
         if not own:
             raise M3HError(f"The sources' {split} tables share no labelled meme. Give them the same ids.")
-    plain = grouped([_plain(row, text_from) for row in rows], settings.cache)
+    plain = with_post_text([_plain(row, text_from) for row in rows], settings.post_text)
+    require_post_text(plain, settings.post_text, f"the source {text_from}")
+    plain = grouped(plain, settings.cache)
     if not any(meme.ocr_text for meme in plain):
         raise M3HError(f"The source {text_from} has no text. Name one that has with --text-from.")
     check_labels([plain[row] for row in numbers["training"]], "what the sources share")
@@ -109,5 +112,6 @@ def _plain(row: Mapping[str, Meme], text_from: str) -> Meme:
         group=pictured.group,
         ocr_text=row[text_from].ocr_text,
         ocr_source=row[text_from].ocr_source,
+        post=row[text_from].post,
         vectors={key: own for meme in memes for key, own in meme.vectors.items()},
     )

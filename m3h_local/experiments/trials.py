@@ -101,7 +101,7 @@ class Trial:
         recipe["fixed_penalty"] = self.linear.fixed_penalty
         if self.term:
             recipe["answers"] = [self.term.model_dump(), [meme.answers for meme in self.memes]]
-        rows = [[m.id, m.labels, m.group, m.image_hash, m.ocr_text, m.sections] for m in self.memes]
+        rows = [[m.id, m.labels, m.group, m.image_hash, m.text, m.sections] for m in self.memes]
         revisions, precision = list(self.revisions.values()), choose_hardware(self.settings).precision
         return digest(
             [TRIAL_VERSION, self.task.model_dump(), recipe, self.arm.searches_by, revisions, precision, rows]

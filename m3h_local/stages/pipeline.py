@@ -7,6 +7,7 @@ from itertools import filterfalse
 from threading import RLock
 from typing import Any
 
+from m3h_local.data.posts import with_post_text
 from m3h_local.errors import ModelAbsentError
 from m3h_local.notices import log
 from m3h_local.records import Meme, checked_for_words
@@ -85,6 +86,7 @@ class Pipeline:
         return True
 
     def as_supplied(self, memes: Sequence[Meme]) -> list[Meme]:
+        memes = with_post_text(memes, self.settings.post_text)
         return as_supplied(memes, self.settings.reasoner.engine, self.settings.redo)
 
     def needs_model(self, meme: Meme) -> bool:
@@ -102,7 +104,7 @@ class Pipeline:
         """Every meme, in order, with its text and reasoning. One that failed carries the cause in `error`."""
         settings = self.settings
         engine = "none" if text_only else settings.reasoner.engine
-        memes = as_supplied(memes, engine, settings.redo if redo else ())
+        memes = as_supplied(with_post_text(memes, settings.post_text), engine, settings.redo if redo else ())
         if stages := self._needed(memes, text_only):
             with self._lock:
                 memes = self._run(stages, memes, ranks)

@@ -40,7 +40,7 @@ from tests.support.overrides import VLM_READS
 from tests.support.teacher_server import first_token
 
 STORED = Path(__file__).parents[1] / "stored" / "v1"
-V2, V3, V4, V5, V6, V7 = (STORED.parent / name for name in ("v2", "v3", "v4", "v5", "v6", "v7"))
+V2, V3, V4, V5, V6, V7, V8 = (STORED.parent / f"v{number}" for number in range(2, 9))
 
 
 @pytest.fixture
@@ -184,6 +184,13 @@ def test_a_version_7_run_and_version_4_prepared_data_keep_their_languages(settin
     assert [(row.language, row.unread_text) for row in rows] == [("zh", False), ("hi", False), (None, True)]
     assert [row.scores for row in rows] == [pytest.approx(then["scores"], abs=1e-4) for then in expected]
     assert load_run(V7 / "run").languages == ["zh", "hi"]
+
+
+def test_a_version_8_run_reads_the_titles_that_version_5_prepared_data_keeps(settings):
+    rows = predict(V8 / "prepared", run=V8 / "run", settings=settings)
+    for row, then in zip(rows, read_rows(V8 / "predictions.jsonl"), strict=True):
+        assert row.scores == pytest.approx(then["scores"], abs=1e-4)
+        assert (row.post, row.post_text) == (then["post"], then["post"]["title"])
 
 
 def test_an_earlier_run_cuts_words_as_it_did_and_takes_no_other_embedder(settings, caplog):

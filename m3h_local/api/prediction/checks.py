@@ -41,7 +41,7 @@ def _readable(classifier: Classifier, features: Features, lacks_picture_model: b
     for meme, is_seen in zip(features.memes, features.have("picture") & is_compared, strict=True):
         if is_seen or meme.error:
             memes.append(meme)
-        elif not (meme.ocr_text or any(meme.sections)):
+        elif not (meme.text or any(meme.sections)):
             cause = ONLY_A_PICTURE if meme.image_hash and lacks_picture_model else NOTHING_TO_READ
             memes.append(replace(meme, error=ONLY_UNREAD if meme.unread_text else cause))
         else:

@@ -21,6 +21,7 @@ from m3h_local.classifier.run.continuation import revisions, settings_to_predict
 from m3h_local.classifier.run.recording import run_of
 from m3h_local.classifier.run.store import Run
 from m3h_local.classifier.styles import attributed
+from m3h_local.data.posts import require_post_text
 from m3h_local.errors import Miss
 from m3h_local.label_space import LabelSpace
 from m3h_local.notices import log
@@ -157,6 +158,7 @@ class Predictor:
     def _checked(self, memes: Sequence[Meme], ranks: Ranks) -> list[Meme]:
         """Says all that can be known before the long work, and names each source as the run knows it."""
         settings, pipeline, run = self.settings, self.pipeline, self._run
+        require_post_text(memes, settings.post_text, "the input")
         supplied = pipeline.as_supplied(memes)
         supplied = attributed(supplied, run.styles) if run and run.styles else supplied
         pipeline.find_models(memes, ranks)

@@ -42,13 +42,13 @@ class Screen:
     def flags(self, memes: Sequence[Meme], features: Features) -> list[bool | None]:
         if not self._pipeline.settings.flag_sensitive:
             return [None] * len(memes)
-        flagged = np.array([names_self_harm((meme.ocr_text, *meme.sections)) for meme in memes], dtype=bool)
+        flagged = np.array([names_self_harm((meme.text, *meme.sections)) for meme in memes], dtype=bool)
         if (has_text := features.have("text")).any():
             captions = Features(memes, {TEXT_EMBEDDING: features.blocks[TEXT_EMBEDDING]})
             matches = self._symptoms.text_head.matches(captions)
             column = list(self._symptoms.outputs.labels).index(LABEL)
             others = np.delete(matches, column, axis=1).max(axis=1).clip(LEAST_RIVAL)
-            words = SUGGESTIVE_WORD_WEIGHT * np.array([is_suggestive(meme.ocr_text) for meme in memes])
+            words = SUGGESTIVE_WORD_WEIGHT * np.array([is_suggestive(meme.text) for meme in memes])
             flagged |= has_text & (matches[:, column] - others + words > TEXT_CUTOFF)
         if PICTURE not in features.blocks:
             self._for_pictures.find_models(memes)

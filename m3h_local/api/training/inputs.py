@@ -11,6 +11,7 @@ from m3h_local.classifier.styles import WritingStyle, attributed, styles_of
 from m3h_local.data.labelled import check_labels, matched, trainable_memes
 from m3h_local.data.labels import LeftOut
 from m3h_local.data.loaded import Data, Loaded, Source
+from m3h_local.data.posts import require_post_text
 from m3h_local.data.relocation import relocated
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
@@ -132,6 +133,7 @@ class _Tables:
 
     def read(self, data: Data | Source, *, with_labels: bool = True) -> Loaded:
         loaded = load(data, self.task, self.settings, with_labels=with_labels)
+        require_post_text(loaded.memes, self.settings.post_text if with_labels else (), loaded.name)
         self.names.append(loaded.name)
         parsed = [
             replace(m, sections=parse_sections(m.unparsed_reasoning)) if m.unparsed_reasoning else m

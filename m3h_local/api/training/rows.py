@@ -55,6 +55,7 @@ def training_set(
         replace(
             view,
             ocr_text=view.ocr_text or own.ocr_text,
+            post_text=own.post_text,
             image=own.image,
             image_hash=own.image_hash,
             vectors={**view.vectors, **own.vectors},

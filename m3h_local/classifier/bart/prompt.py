@@ -65,11 +65,11 @@ class PromptBuilder:
             return fields + answer if len(fields) >= MIN_EXAMPLE_TOKENS else []
         answer = self._marker(f"\nSimilar, {labels}:")
         room -= len(answer)
-        caption = self._text(example.ocr_text or example.sections.text)
+        caption = self._text(example.text or example.sections.text)
         return answer + caption[:room] if room >= MIN_EXAMPLE_TOKENS else []
 
     def _fields(self, meme: Meme, room: int) -> Tokens:
-        titled = [("Text", meme.ocr_text), *zip(SECTION_TITLES, meme.sections, strict=True)]
+        titled = [("Text", meme.text), *zip(SECTION_TITLES, meme.sections, strict=True)]
         parts = [(self._marker(f"\n{title}:"), self._text(text)) for title, text in titled if text]
         room -= sum(len(title) for title, _ in parts)
         if room <= 0:

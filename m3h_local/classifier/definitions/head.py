@@ -63,7 +63,7 @@ class DefinitionsHead:
 
     def view_of(self, meme: Meme) -> Meme:
         """Reasoning is read only where there is nothing else, and then in place of the text."""
-        has_more = meme.ocr_text or (meme.image_hash and self.picture_map.size)
+        has_more = meme.text or (meme.image_hash and self.picture_map.size)
         return TEXT.of(meme if has_more else replace(meme, ocr_text=meme.sections.text))
 
     def for_outputs(self, outputs: Task) -> "DefinitionsHead":

@@ -22,9 +22,9 @@ CHANCE_REPEATS = 2
 def distinct_rows(memes: Sequence[Meme]) -> list[int]:
     """One for each sequence of words, with the shortest caption, and one for each picture without any."""
     chosen: dict[tuple[str, ...] | str, int] = {}
-    for row in sorted(range(len(memes)), key=lambda row: (len(memes[row].ocr_text), memes[row].ocr_text)):
+    for row in sorted(range(len(memes)), key=lambda row: (len(memes[row].text), memes[row].text)):
         meme = memes[row]
-        chosen.setdefault(_words(meme) if meme.ocr_text else meme.image_hash or meme.sections.text, row)
+        chosen.setdefault(_words(meme) if meme.text else meme.image_hash or meme.sections.text, row)
     return sorted(chosen.values())
 
 
@@ -48,7 +48,7 @@ def repeat_weights(features: Features, usual_caption: Floats) -> Floats:
 
 def _words(meme: Meme) -> tuple[str, ...]:
     """Case, punctuation, emoji and numbers aside."""
-    return tuple(normalised_words(re.sub(r"\d", "", plain_letters(meme.ocr_text))))
+    return tuple(normalised_words(re.sub(r"\d", "", plain_letters(meme.text))))
 
 
 def _word_cosines(memes: Sequence[Meme]) -> Floats:

@@ -177,5 +177,5 @@ def fit_names(features: Features, fits: Collection[str]) -> NDArray[np.str_]:
     """Which fit serves each meme."""
     if "no-picture" not in fits:
         return np.full(len(features.memes), "whole")
-    has_text = np.array([bool(meme.ocr_text) for meme in features.memes], dtype=bool)
+    has_text = np.array([bool(meme.text) for meme in features.memes], dtype=bool)
     return np.select([~features.have("picture"), ~has_text], ["no-picture", "no-text"], "whole")

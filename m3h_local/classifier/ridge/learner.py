@@ -72,7 +72,7 @@ class LinearLearner:
         return head.lowered(excess), logits - excess * rows.is_added[:, None]
 
     def _head(self, rows: TrainingSet) -> tuple[KernelRidgeHead, Floats]:
-        content = [[meme.id, meme.image_hash, meme.ocr_text, meme.sections] for meme in rows.memes]
+        content = [[meme.id, meme.image_hash, meme.text, meme.sections] for meme in rows.memes]
         key = digest([content, rows.truth.tobytes(), rows.features.blocks[VOTES].tobytes()])
         fitted = self._recent.pop(key, None) or fit_head(
             rows.features,

@@ -113,7 +113,7 @@ class Terms:
         self, block: Block, meme: Meme, columns: NDArray[np.intp], values: Floats
     ) -> Iterator[tuple[str, float]]:
         """Shares out the values of a text's terms among the words that they are part of."""
-        text, names = plain_letters(meme.ocr_text).lower(), self.names[block]
+        text, names = plain_letters(meme.text).lower(), self.names[block]
         value_of = {names[column]: value for column, value in zip(columns, values.tolist(), strict=True)}
         if block == WORDS:
             pieces = [(term.split(), value) for term, value in value_of.items()]
@@ -165,4 +165,4 @@ def _unit_tfidf(counts: Any, idf: Floats) -> Any:
 
 
 def _texts(block: Block, memes: Sequence[Meme]) -> list[str]:
-    return [plain_letters(meme.ocr_text if block.reads == "text" else meme.sections.text) for meme in memes]
+    return [plain_letters(meme.text if block.reads == "text" else meme.sections.text) for meme in memes]

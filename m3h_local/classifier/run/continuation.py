@@ -11,6 +11,7 @@ _FIXED_SETTINGS = (
     "embedder.model",
     "embedder.quantization",
     "multilingual.",
+    "post_text",
     "retrieval.examples",
     "retrieval.votes",
     "retrieval.index",
@@ -31,7 +32,8 @@ def settings_to_predict(run: Run, machine: Settings) -> Settings:
     machine = _for_its_embedder(run, machine)
     fixed = (*_FIXED_SETTINGS, *(f"{role}." for role in optional_roles()))
     values: dict[str, object] = {f"{role}.model": "" for role in (*optional_roles(), "multilingual")}
-    values |= dict.fromkeys(QUANTIZED, "none")  # As in every run that does not record them.
+    # As in every run that does not record them.
+    values |= {**dict.fromkeys(QUANTIZED, "none"), "post_text": []}
     values |= {key: value for key, value in run.manifest.settings.items() if key.startswith(fixed)}
     values |= {f"{role}.model": model.name for role, model in run.manifest.models.items()}
     asked = machine.flat()
@@ -65,6 +67,11 @@ def revisions(run: Run | None, settings: Settings) -> dict[str, str]:
 def kept_settings(run: Run, machine: Settings) -> Settings:
     """The run's settings, under those that the user has chosen now. Another preset replaces them all."""
     stored, chosen = run.manifest.settings, set(run.manifest.chosen_settings)
+    # Its rows have kept nothing else of their posts.
+    if fields := stored.get("post_text"):
+        if "post_text" in machine.chosen and (asked := list(machine.post_text)) != fields:
+            log.warning(f"The run was trained with post_text={fields}, so {asked} is not used.")
+        machine = machine.updated({"post_text": fields}, chosen=False)
     if "preset" in machine.chosen and machine.preset != stored["preset"]:
         return machine
     machine = _for_its_embedder(run, machine)

@@ -14,7 +14,7 @@ from m3h_local.stages.features.registry import optional_roles
 from m3h_local.tasks import Task
 
 KIND = "m3h-run"
-VERSION = 7
+VERSION = 8
 LIBRARIES = (
     "m3h", "torch", "transformers", "peft", "deepspeed", "datasets", "sentence-transformers", "usearch",
     "scikit-learn", "numpy",
@@ -36,6 +36,7 @@ class RunManifest(BaseModel):
     format_version: int = VERSION
     task: Task
     seed: int
+    # Since version 8 they have `post_text`, which an earlier release would pass over.
     settings: dict[str, JsonValue]
     models: dict[str, ModelRecord]
     data: dict[str, DataRecord] = {}

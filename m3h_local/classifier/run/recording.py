@@ -74,5 +74,5 @@ def with_rows(run: Run, rows: TrainingSet, left_out: LeftOut, settings: Settings
 
 
 def _record(memes: Sequence[Meme]) -> DataRecord:
-    content = [[meme.id, meme.labels, meme.ocr_text, meme.sections] for meme in memes]
+    content = [[meme.id, meme.labels, meme.text, meme.sections] for meme in memes]
     return DataRecord(rows=len(memes), digest=digest(content))

@@ -40,7 +40,7 @@ class Parts(NamedTuple):
     reasoning: bool
 
     def of(self, meme: Meme) -> Meme:
-        meme = meme if self.text else replace(meme, ocr_text="")
+        meme = meme if self.text else replace(meme, ocr_text="", post_text="")
         return meme if self.reasoning else replace(meme, sections=Sections(), reasoning_source="")
 
 

@@ -34,9 +34,7 @@ class BridgedEmbedder(Embedder):
         features, settings = super().extract(memes, ranks), self.settings
         if settings.multilingual.model in ("", settings.embedder.model):
             return features
-        rows = [
-            row for row, meme in enumerate(features.memes) if not meme.error and is_foreign(meme.ocr_text)
-        ]
+        rows = [row for row, meme in enumerate(features.memes) if not meme.error and is_foreign(meme.text)]
         if not rows or not ranks.from_first(lambda: self._is_usable):
             return features
         foreign, done = (

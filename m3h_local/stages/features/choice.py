@@ -19,7 +19,7 @@ def why_multilingual(memes: Sequence[Meme], task: Task, settings: Settings) -> s
         return ""
     if has_foreign_definitions(task):
         return "The definitions are not in English"
-    captions = sorted({meme.ocr_text for meme in memes} - {""})
+    captions = sorted({meme.text for meme in memes} - {""})
     judged = captions[:: 1 + len(captions) // MOST_JUDGED]
     if (foreign := sum(map(is_foreign, judged))) < max(FEWEST_FOREIGN, FOREIGN_SHARE * len(judged)):
         return ""

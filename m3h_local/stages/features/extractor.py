@@ -143,7 +143,7 @@ class Extractor(Stage[Input]):
         return Features([replace(m, error=own.error) for m, own in zip(memes, done, strict=True)], blocks)
 
     def _key(self, meme: Meme, block: Block) -> VectorKey:
-        contents = {"text": meme.ocr_text, "reasoning": meme.sections.text, "picture": meme.image_hash}
+        contents = {"text": meme.text, "reasoning": meme.sections.text, "picture": meme.image_hash}
         # What prepared data brings along is in floats.
         return VectorKey(
             self.role, self.revision + " int8" * self.is_int8, plain_letters(contents[block.reads])
