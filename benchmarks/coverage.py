@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 from scipy.special import expit, logit
@@ -20,6 +21,8 @@ from m3h_local.analysis.metrics import Interval, Numbers
 from m3h_local.analysis.regression import Case, design_based_regression
 from m3h_local.analysis.sampling import Sampling, cross_fitted
 from m3h_local.analysis.shares import dispersion, newcombe, prediction_powered_share, wilson
+from m3h_local.data.predictions import parse_predictions, read_predictions_table
+from m3h_local.data.tables.columns import ACCEPTED_NAMES
 from m3h_local.errors import M3HError
 from m3h_local.records import Indicators
 
@@ -125,14 +128,54 @@ def coverage(study: Study, trials: int) -> dict[str, tuple[float, float, float]]
     }
 
 
+def with_real_scores(path: Path, trials: int) -> None:
+    """Posts are drawn from some predictions, whose input had true labels. A label adds 1 to their upvotes."""
+    rows, task = parse_predictions(read_predictions_table(path), None)
+    field = next(name for name in ACCEPTED_NAMES["labels"] if name in (rows[0].post or {}))
+    true, random = (
+        np.array([task.canonical(str((row.post or {})[field])) for row in rows]),
+        np.random.default_rng(0),
+    )
+    for label in task.defined_labels:
+        scores, given = np.array([(row.scores.get(label, 0), label in row.labels) for row in rows]).T
+        found = defaultdict[str, list[Interval]](list)
+        for _ in range(trials):
+            drawn, ones, posts = random.integers(len(rows), size=5000), np.ones(5000), np.arange(5000)
+            truth, sampling = true[drawn] == label, Sampling(posts, posts < 200, posts < 0)
+            upvotes = EFFECT * truth + random.normal(size=5000)
+            chances = cross_fitted(scores[drawn], truth, sampling, upvotes)
+            cases = [
+                Case(np.c_[ones, ones * own], upvotes, abs(1 - own - chances), truth == own) for own in (0, 1)
+            ]
+            naive = [Case(np.c_[ones, given[drawn]], upvotes, ones, posts >= 0)]
+            intervals = (
+                *slopes(cases, truth, sampling, logistic=False),
+                design_based_regression(naive, Sampling(posts, posts < 0, posts >= 0), logistic=False)[
+                    1
+                ].interval,
+            )
+            for name, own in zip(("corrected", "the sample alone", "uncorrected"), intervals, strict=True):
+                found[name] += [own] if own else []
+        for name, (low, high) in ((name, np.transpose(own)) for name, own in found.items()):
+            covers = np.mean((low <= EFFECT) & (high >= EFFECT))
+            print(
+                f"{label}, {name}: mean {np.mean(low + high) / 2:.2f}, width {np.mean(high - low):.2f}, "
+                f"holds in {covers:.1%}"
+            )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
-    trials = parser.parse_args().trials
+    parser.add_argument("--scores", type=Path, metavar="PREDICTIONS", help="Draw the posts from these.")
+    flags = parser.parse_args()
+    if flags.scores:
+        with_real_scores(flags.scores, flags.trials)
+        return
     print("| Rate | Separation | Labelled | Reposts | Known |", " | ".join(QUANTITIES), "|")
     grid = [Study(*own) for own in product((0.25, 0.03), (2, 0), (100, 500), (0, 0.5))]
     for study in (*grid, Study(0.25, 2, 200, 0.5, known=300)):
-        found = coverage(study, trials)
+        found = coverage(study, flags.trials)
         cells = (
             f"{own[1]:.1%} at {own[2]:.2f}" + f" (given in {own[0]:.0%})" * (own[0] < 0.99)
             if own

@@ -206,6 +206,17 @@ class Prevalence:
             for own in self.regression:
                 low, high = own.interval or (None, None)
                 yield Finding(
-                    "coefficient", own.term, None, None, None, own.estimate, low, high, own.p, model.corrected,
-                    f"{estimator} ({model.kind})", model.n, model.labelled,
-                )  # fmt: skip
+                    "coefficient",
+                    own.term,
+                    None,
+                    None,
+                    None,
+                    own.estimate,
+                    low,
+                    high,
+                    own.p,
+                    model.corrected,
+                    f"{estimator} ({model.kind})",
+                    model.n,
+                    model.labelled,
+                )

@@ -14,14 +14,14 @@ from m3h_local.api.findings import Study
 from m3h_local.api.prediction.predictor import Predictor
 from m3h_local.api.report import sample_of, write_report
 from m3h_local.classifier.run.store import Run
-from m3h_local.data.exports import check_output_file, write_predictions
+from m3h_local.data.exports import Predictions, check_output_file, write_predictions
 from m3h_local.data.images.find import is_image
 from m3h_local.data.loaded import Data, Picture, Source
 from m3h_local.data.sources import load
 from m3h_local.errors import M3HError
 from m3h_local.label_space import LabelSpace
 from m3h_local.notices import count, log, some
-from m3h_local.records import Floats, Neighbor, Predictions
+from m3h_local.records import Floats, Neighbor
 from m3h_local.reports.gallery import Collection
 from m3h_local.reports.options import Report, checked
 from m3h_local.reports.retraining import Origin

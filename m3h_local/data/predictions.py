@@ -13,14 +13,14 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from m3h_local.data.exports import FIELD_TYPES, POST_PREFIX, as_written, post_field
+from m3h_local.data.exports import FIELD_TYPES, as_written, post_field
 from m3h_local.data.labels import split_label_cell
 from m3h_local.data.tables.cells import SAMPLE_ROWS, Table, as_text, is_blank
 from m3h_local.data.tables.read import read_table, table_format
 from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, describe_invalid
 from m3h_local.label_space import LabelSpace
-from m3h_local.records import SCORE_PREFIX, PostValue, Prediction
+from m3h_local.records import POST_PREFIX, SCORE_PREFIX, PostValue, Prediction
 from m3h_local.tasks import BUILT_IN, Task, fold
 
 _REQUIRED = ("id", "status", "labels", "unfamiliar", "group")

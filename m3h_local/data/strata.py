@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain, compress, takewhile
 
-from m3h_local.data.exports import FIELD_TYPES, POST_PREFIX
+from m3h_local.data.exports import FIELD_TYPES
 from m3h_local.data.languages import language_name
 from m3h_local.data.tables.cells import is_blank
 from m3h_local.errors import M3HError, suggestion
 from m3h_local.files import printable
 from m3h_local.notices import some
-from m3h_local.records import Post
+from m3h_local.records import POST_PREFIX, Post
 from m3h_local.tasks import fold
 
 SUBFOLDER, LANGUAGE = "subfolder", "language"

@@ -26,6 +26,7 @@ class Origin:
     task_path: str | None = None
     data_path: str | None = None
     models: Path | None = None
+    post_text: Sequence[str] = ()
 
     @classmethod
     def of(cls, run: Run | None, run_given: object, task_given: object) -> "Origin":
@@ -35,7 +36,12 @@ class Origin:
         """Data that takes options to read cannot be named by its path alone."""
         is_plain = isinstance(data, Source) and data == Source(data.data)
         path = _path(data.data if isinstance(data, Source) and is_plain else data)
-        return replace(self, data_path=path if settings.definitions.prior else None, models=settings.models)
+        return replace(
+            self,
+            data_path=path if settings.definitions.prior else None,
+            models=settings.models,
+            post_text=settings.post_text,
+        )
 
 
 def retraining(
@@ -47,6 +53,7 @@ def retraining(
         name = task.name if has_starter(task) else origin.task_path
         flags = ["--task", name or "TASK", "--train", CORRECTIONS, "--head", "linear"]
         flags += ["--unlabelled", origin.data_path] if origin.data_path else []
+        flags += ["--set", f"post_text={','.join(origin.post_text)}"] if origin.post_text else []
         if not any(row.reasoning_source for row in rows):
             flags += ["--reasoner", "none", *["--set", "answers.ask=auto"] * any(row.answers for row in rows)]
         notes = [

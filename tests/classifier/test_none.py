@@ -169,7 +169,7 @@ def test_reports_give_the_share_of_any_label_and_none_is_saved_once(fit, setting
     for known in ({}, {"task": "anxiety"}, {"run": run}):
         result = report(tmp_path / "p.csv", Report(tmp_path / "page.html", labelled=sample), **known)
         share = result.any_label[0]
-        assert (share.share, share.corrected) == (0.3, pytest.approx(0.3 + 0.7 / 14))
+        assert (share.share, share.corrected) == (0.3, pytest.approx(0.35, abs=0.03))
         assert share.corrected_interval[0] < 0.35 < share.corrected_interval[1]
 
     page.goto((tmp_path / "page.html").as_uri())

@@ -15,11 +15,13 @@ import typer
 from m3h_local import Evaluation, Prediction, load_run, load_settings
 from m3h_local import settings as settings_module
 from m3h_local.cli import app, main
+from m3h_local.data.exports import write_predictions
 from m3h_local.data.predictions import parse_predictions, read_predictions_table
 from m3h_local.data.task_files import load_task
 from m3h_local.label_space import LabelSpace
 from tests.support import invented, tiny_models
 from tests.support.processes import ROOT
+from tests.support.reporting import prediction
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 STORED = ROOT / "tests" / "stored" / "v1"
@@ -72,15 +74,21 @@ def desk(tiny, run, memes, teacher, tmp_path, monkeypatch):
     own = dict(zip(invented.TOPICS, ("Exhaustion", "Cynicism", "Inefficacy"), strict=True))
     rows.replace(own).drop(columns=["id", "reasoning"]).to_excel("burnout.xlsx", index=False)
     ids = [path.relative_to(memes).as_posix() for path in memes.rglob("*.*")]
-    pandas.DataFrame({"id": ids, "image": ids, "year": 2020}).to_csv("posts.csv", index=False)
-    pandas.DataFrame({"id": ids, "label": "Nervousness"}).to_csv("sample.csv", index=False)
+    posts = pandas.DataFrame({"id": ids, "image": ids, "score": range(len(ids))})
+    posts = posts.assign(subreddit=posts.score % 3 > 0, created_utc=1.7e9 + 5e5 * posts.score)
+    posts.to_csv("posts.csv", index=False)
+    posts = posts.assign(label=[("Nervousness", "Restlessness")[at % 2] for at in posts.score])
+    posts[["id", "label"]].to_csv("sample.csv", index=False)
+    predicted = [prediction(own["id"], own["label"], post=own) for own in posts.to_dict("records")]
+    write_predictions(Path("posts.jsonl"), predicted, [])
     Path("train.json").write_text(json.dumps(invented.depression_rows()[:36]))
     Path("val.json").write_text(json.dumps(invented.depression_rows()[36:]))
     shutil.copy(STORED / "ratings.json", "ratings-first.json")
     shutil.copy(STORED / "corrections.jsonl", ".")
     shutil.copy(STORED / "corrections.jsonl", "decisions.jsonl")
     invented.write_rows(
-        Path("sample.jsonl"), [{"id": own, "image": f"memes/{own}", "label": "Nervousness"} for own in ids]
+        Path("sample.jsonl"),
+        [{"id": own.id, "image": f"memes/{own.id}", "label": own.label} for own in posts.itertuples()],
     )
 
 
@@ -100,7 +108,7 @@ def check_what_it_wrote(arguments, printed):
         assert any(path.iterdir()) if path.is_dir() else path.stat().st_size, path
     if arguments[0] == "predict":
         rows, _ = parse_predictions(read_predictions_table(Path(values["--out"])), None)
-        assert len(rows) == len(list(Path(arguments[1]).rglob("*.*")))
+        assert len(rows) == len(list(Path(values.get("--images", arguments[1])).rglob("*.*")))
         assert all(row.status == "ok" and row.labels for row in rows)
     if arguments[0] == "train":
         usual = head_of(values["--from"]) if "--from" in values else "blend"

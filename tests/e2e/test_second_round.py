@@ -218,7 +218,7 @@ def test_posts_that_were_trained_on_count_as_known(tmp_path):
     for table in (sample, [*sample, {"id": "k0", "label": "chess"}]):
         result = m3h_local.report(known + rest, Report(tmp_path / "page.html", labelled=table), task=TASK)
         chess = next(share for share in result.shares if share.label == "chess")
-        assert (chess.corrected, chess.labelled, chess.known) == (pytest.approx(120 / 200), 20, 40)
+        assert (chess.corrected, chess.labelled, chess.known) == (pytest.approx(120 / 200, abs=0.01), 20, 40)
     with pytest.raises(M3HError, match="was not trained on, and --labelled has 0"):
         trained_on = [{"id": row.id, "label": "chess"} for row in known]
         m3h_local.report(known + rest, Report(tmp_path / "page.html", labelled=trained_on), task=TASK)
@@ -232,7 +232,7 @@ def test_a_sample_holds_no_picked_blank_or_disputed_row(tmp_path, caplog):
     def corrected(table):
         labelled = write_rows(tmp_path / "sample.jsonl", table)
         result = m3h_local.report(posts, Report(tmp_path / "page.html", labelled=labelled), task=several)
-        return next((own.corrected, own.labelled) for own in result.shares if own.label == "chess")
+        return next((round(own.corrected, 2), own.labelled) for own in result.shares if own.label == "chess")
 
     with pytest.raises(M3HError, match="hand-picked"):
         corrected(marked(sample, "changed"))

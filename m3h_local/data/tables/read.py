@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import re
+import sys
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-from pyarrow import ArrowException, input_stream
+from pyarrow import ArrowException
 
 from m3h_local import limits
 from m3h_local.data.tables.cells import (
@@ -34,12 +35,18 @@ from m3h_local.data.tables.cells import (
 from m3h_local.data.tables.labelling_tools import as_flat_table
 from m3h_local.errors import M3HError, first_line
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 DELIMITERS = ",;\t|"
 DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
-    ".zst": input_stream,
+    # Reddit's dumps are packed with the longest window, which a reader must allow.
+    ".zst": partial(zstd.open, options={zstd.DecompressionParameter.window_log_max: 31}),
 }
 ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar", *DECOMPRESSORS)
 
@@ -47,6 +54,8 @@ ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar", *DECOMPRESSORS)
 def table_format(path: Path) -> str:
     """Its extension; of a compressed table of text, the one before that."""
     outer, inner = path.suffix.lower(), Path(path.stem).suffix.lower()
+    if outer == ".zst" and not inner:  # As Reddit's dumps are named.
+        return ".jsonl"
     return inner if outer in DECOMPRESSORS and inner in _TEXT_READERS else outer
 
 
@@ -67,7 +76,7 @@ def read_table(path: Path, is_field: IsField, is_used: IsField = bool, slim: Sli
             _count_unpacked_bytes(path)
         if slim and reader in (_read_delimited, _read_json_lines):
             return reader(path, is_field, slim)
-        return reader(path, is_used if reader is _read_parquet else is_field)
+        return _read_parquet(path, is_used, bool(slim)) if reader is _read_parquet else reader(path, is_field)
     except MemoryError:
         raise too_large(path) from None
     except UnicodeDecodeError:
@@ -81,6 +90,7 @@ def read_table(path: Path, is_field: IsField, is_used: IsField = bool, slim: Sli
         csv.Error,
         lzma.LZMAError,
         zlib.error,
+        zstd.ZstdError,
         BadZipFile,
         ArrowException,
     ) as error:
@@ -181,10 +191,10 @@ def _count_lines(path: Path, header: int) -> None:
     within(lines + (not is_ended), limits.TABLE_ROWS, path, "lines")
 
 
-def _read_parquet(path: Path, is_used: IsField) -> Table:
+def _read_parquet(path: Path, is_used: IsField, only_those: bool) -> Table:
     from m3h_local.data.tables.parquet import read_parquet
 
-    return read_parquet(path, is_used)
+    return read_parquet(path, is_used, only_those)
 
 
 def _read_xlsx(path: Path, is_field: IsField) -> Table:
@@ -279,4 +289,4 @@ _TEXT_READERS: dict[str, Callable[..., Table]] = {
     ".jsonl": _read_json_lines,
     ".ndjson": _read_json_lines,
 }
-READERS = _TEXT_READERS | {".parquet": _read_parquet, ".xlsx": _read_xlsx}
+READERS: dict[str, Callable[..., Table]] = _TEXT_READERS | {".parquet": _read_parquet, ".xlsx": _read_xlsx}
