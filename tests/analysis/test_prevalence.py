@@ -98,7 +98,7 @@ def test_a_column_of_the_input_splits_fresh_and_saved_predictions(m3h, run, tmp_
     assert fresh.read_text() == later.read_text()
     more = [{"id": row["id"], "forum": row["id"][-1]} for row in rows[::-1]]
     assert len({own.split for own in m3h_local.report(out, Report(by="forum"), data=more).shares}) > 5
-    with pytest.raises(M3HError, match="no column 'forum'.*Year"):
+    with pytest.raises(M3HError, match=r"no column 'forum'.*Year"):
         m3h_local.report(out, Report(later, by="forum"))
 
 

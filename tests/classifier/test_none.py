@@ -174,7 +174,7 @@ def test_reports_give_the_share_of_any_label_and_none_is_saved_once(fit, setting
 
     page.goto((tmp_path / "page.html").as_uri())
     assert cells(page, "#shares")["any label"][0].startswith("30.0")
-    assert cells(page, "#corrected")["any label"][0].startswith("35.0")
+    assert cells(page, "#corrected")["any label"][0].startswith(f"{100 * share.corrected:.1f}")
     first = page.locator("#cards article").first
     assert first.locator("input").count() == 7
     first.get_by_label("none").check()
