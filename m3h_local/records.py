@@ -30,9 +30,11 @@ HOW_TO_READ = (
     "missing: name the language, as in --set ocr.languages=hi, to fetch it or see why it cannot be had. "
     "Otherwise, give the memes' text in a table."
 )
-CORRECTIONS_VERSION = 3
+CORRECTIONS_VERSION = 4
 PICKED, BLIND, PREDICTED = ("confirmed", "changed", "checked"), "blind", "predicted"
 PostValue = str | bool | int | float | None
+# In a file that two coders are to agree on, a meme about which they differ.
+UNSETTLED = "unsettled"
 Floats = NDArray[np.float32]
 Indicators = NDArray[np.bool_]
 

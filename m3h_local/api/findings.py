@@ -14,7 +14,7 @@ from m3h_local.analysis.formula import FUNCTIONS, Formula, Label, fit_formula
 from m3h_local.analysis.prevalence import ANY_LABEL, FEWEST_LABELLED, Posts, numbered, prevalence, trend
 from m3h_local.analysis.sample import Sample
 from m3h_local.data.dates import DATE_NAMES, days_of, period_of
-from m3h_local.data.strata import PostColumns, as_name, with_rare_joined
+from m3h_local.data.strata import BLANK, PostColumns, as_name, with_rare_joined
 from m3h_local.data.tables.cells import is_missing, mark_of
 from m3h_local.errors import M3HError
 from m3h_local.notices import count, log
@@ -112,7 +112,10 @@ class Study:
             )
         else:
             cells = self.columns.cells(name, "--regress a label, `time`, or")
-            values = pandas.Series([None if is_missing(own) else as_name(own) for own in cells], dtype=object)
+            values = pandas.Series(list(map(as_name, cells)), dtype=object)
+            values = values.mask(
+                values.isin([own for own in values.unique() if own == BLANK or is_missing(own)])
+            )
             distinct = values.dropna().unique()
             if None not in (numbers := {own: _number(own) for own in distinct}).values():
                 values = values.map(numbers).astype(float)

@@ -23,6 +23,7 @@ from m3h_local.reports.gallery import Collection
 from m3h_local.reports.methods import methods
 from m3h_local.reports.options import Report, checked
 from m3h_local.reports.retraining import Origin
+from m3h_local.runtime.memory import without_garbage_collection
 from m3h_local.settings import Settings, load_settings
 from m3h_local.tasks import Task, has_starter, starter_table
 
@@ -50,10 +51,11 @@ def report(
     run, known = (None, None) if run is None and task is None else run_and_task(run, task)
     if isinstance(predictions, str | Path):
         base = (path := Path(predictions).expanduser()).parent
-        table = read_predictions_table(path, wanted_columns(options))
-        if _has_gallery(options, len(table.rows)):
-            table = read_predictions_table(path)
-        rows, task = parse_predictions(table, known)
+        with without_garbage_collection():
+            table = read_predictions_table(path, wanted_columns(options))
+            if _has_gallery(options, len(table.rows)):
+                table = read_predictions_table(path)
+            rows, task = parse_predictions(table, known)
     else:
         rows, base = list(predictions), Path()
         scores = [row.scores for row in rows]

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import fields
-from functools import cache
+from functools import cache, lru_cache
 from itertools import count
 from pathlib import Path
 from sys import intern
@@ -40,22 +40,28 @@ def read_predictions_table(path: Path, wanted: Collection[str] | None = None) ->
         raise M3HError(f"{path} does not exist. Give the file that `m3h predict` wrote.")
     folded, numbers = {*_COUNTED, *(fold(own.removeprefix(POST_PREFIX)) for own in wanted or ())}, count()
 
-    @cache
     def is_used(name: str) -> bool:
         is_score = name.lower().startswith(SCORE_PREFIX)
         return wanted is None or is_score or fold(name.removeprefix(POST_PREFIX)) in folded
+
+    @lru_cache(1000)
+    def used(names: tuple[str, ...]) -> list[str]:
+        return list(filter(is_used, names))
 
     def slim(row: Any) -> Any:
         """The first rows stay whole, to tell the user which columns there are."""
         if not isinstance(row, dict) or next(numbers) < SAMPLE_ROWS:
             return row
-        return {
-            intern(name): slim(cell) if name == "post" else _with_shared_keys(cell)
-            for name, cell in row.items()
-            if is_used(name)
-        }
+        kept = {name: row[name] for name in used(tuple(row)) if row[name] is not None}
+        if isinstance(post := kept.get("post"), dict):
+            kept["post"] = {name: post[name] for name in used(tuple(post))}
+        if isinstance(scores := kept.get("scores"), dict):
+            kept["scores"] = dict(zip(map(intern, scores), scores.values(), strict=True))
+        return kept
 
-    table = read_table(path, lambda name: fold(name) in FIELD_TYPES, is_used, slim)
+    table = read_table(
+        path, lambda name: fold(name) in FIELD_TYPES, is_used, None if wanted is None else slim
+    )
     if not table.rows:
         raise M3HError(f"{path} holds no predictions. Give the file that `m3h predict` wrote.")
     if missing := [name for name in _REQUIRED if name not in map(fold, table.columns)]:
@@ -63,10 +69,6 @@ def read_predictions_table(path: Path, wanted: Collection[str] | None = None) ->
     for (_, row), whole in zip(table.rows, table.sample, strict=False):
         row.update(whole)
     return table
-
-
-def _with_shared_keys(cell: object) -> object:
-    return {intern(name): own for name, own in cell.items()} if isinstance(cell, dict) else cell
 
 
 def task_of(scores: list[dict[str, float]], origin: str) -> Task:

@@ -14,7 +14,7 @@ from m3h_local.notices import some
 from m3h_local.records import POST_PREFIX, Post
 from m3h_local.tasks import fold
 
-SUBFOLDER, LANGUAGE = "subfolder", "language"
+SUBFOLDER, LANGUAGE, BLANK = "subfolder", "language", "(blank)"
 MOST_STRATA = 50
 
 
@@ -74,8 +74,10 @@ def with_rare_joined(strata: Sequence[str], fewest: int = 1, most: int = MOST_ST
 
 
 def as_name(cell: object) -> str:
+    if isinstance(cell, str) and cell.isascii():
+        return cell.strip() or BLANK
     if isinstance(cell, list | tuple):
         cell = "; ".join(map(str, cell))
     if is_blank(cell):
-        return "(blank)"
+        return BLANK
     return printable(str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip())

@@ -60,6 +60,7 @@ class Figures:
                 text.set_fontfamily([*text.get_fontfamily(), *_fonts_for(text.get_text())])
             self.inline[name] = _for_page(figure, description)
             if self.folder:
+                figure.set_layout_engine("none")  # It has been laid out.
                 figure.text(0, 0, textwrap.fill(self.notice, round(17 * width)), size="small", va="top")
                 for suffix, undated in (("svg", {"Date": None}), ("pdf", {"CreationDate": None})):
                     with staged(self.folder / f"{name}.{suffix}") as draft:

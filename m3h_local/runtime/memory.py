@@ -18,6 +18,18 @@ WORKING_BYTES = 2 * 10**9
 SAMPLING_SECONDS = 0.02
 
 
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """While millions of objects are made and kept, it would walk them again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def release_memory() -> None:
     if torch := sys.modules.get("torch"):  # Without it, no model has been loaded.
         gc.collect()
