@@ -15,7 +15,8 @@ from m3h_local.api.codebook import Codebook
 from m3h_local.api.training.inputs import TrainingInputs
 from m3h_local.api.training.rows import training_set
 from m3h_local.api.training.start import Start, labels_for, prior_for
-from m3h_local.app.decisions import Decisions, Labels
+from m3h_local.app.decisions import Decisions
+from m3h_local.app.entries import Labels
 from m3h_local.app.saving import why_unsaveable
 from m3h_local.classifier.answers import AnswerTerm
 from m3h_local.classifier.classifier import Classifier
@@ -158,7 +159,7 @@ class Learning:
 
     def _decided_elsewhere(self) -> list[Meme]:
         """The file's rows for memes that this input lacks."""
-        if (entries := self.decisions.strays) != self._strays[0]:
+        if (entries := self.decisions.usable_strays()) != self._strays[0]:
             loaded = load(entries, self.task, self.pipeline.settings) if entries else None
             memes = labelled_memes(loaded, self.task, LeftOut()) if loaded else []
             self._strays = entries, self.pipeline.read(memes, text_only=True, redo=False, quiet=True)

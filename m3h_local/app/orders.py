@@ -49,7 +49,11 @@ class Orders:
 
     def _doubted(self) -> RowNumbers:
         suggester, decisions = self.suggester, self.suggester.decisions
-        labelled = {row: own for row, own in decisions.labelled().items() if not decisions.was_checked(row)}
+        labelled = {
+            row: own
+            for row, own in decisions.labelled().items()
+            if decisions.entry(row).get("review") != "checked"
+        }
         rows, truth = np.array(list(labelled), dtype=np.intp), suggester.outputs.indicators(labelled.values())
         is_doubted = ~np.isnan(suggester.margins[rows]) & (truth != suggester.chosen[rows]).any(axis=1)
         gaps = np.abs(truth - suggester.scores[rows]).max(axis=1)

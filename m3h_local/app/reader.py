@@ -13,7 +13,7 @@ from m3h_local.settings import Settings
 class Reader:
     def __init__(self, pool: Pool, questioner: Questioner, machine: Settings) -> None:
         self.pool, self._questioner, self._pipeline = pool, questioner, questioner.pipeline
-        self._screen = Screen(self._pipeline, machine)
+        self._screen, self.screens = Screen(self._pipeline, machine), self._pipeline.settings.flag_sensitive
 
     def read(self, rows: RowNumbers) -> None:
         memes = list(map(self.pool.identified, rows.tolist()))

@@ -2,7 +2,7 @@
 
 import secrets
 from typing import Annotated, Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from flask import Flask, Response, abort, request
 from jinja2 import ChoiceLoader, PackageLoader
@@ -17,6 +17,9 @@ from m3h_local.reports.thumbnails import legible_side
 # With any port, since an SSH tunnel may listen on another.
 LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
 PICTURE_PIXELS, PICTURE_QUALITY = 1400**2, 85
+SMALL_SIDE = 240
+# Jupyter would take one that is named `token` for its own.
+PROXY_TOKEN = "key"
 HEADERS = {
     "Content-Security-Policy": "frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -32,14 +35,22 @@ class Wish(BaseModel):
     held: Annotated[list[int], Field(max_length=IN_HAND)] = []
 
 
+class Listing(BaseModel):
+    label: str = ""
+    start: int = Field(default=0, ge=0)
+
+
 class Choice(BaseModel):
     row: int
-    labels: list[str] | None = None
+    labels: list[str] = []
     seen: list[str] | None = None
     agrees: bool = False
+    note: str = Field(default="", max_length=500)
 
 
-def create_app(session: Session, token: str) -> Flask:
+def create_app(session: Session, token: str, address: str | None = None) -> Flask:
+    """A proxy's `address` is the one other at which it may be reached."""
+    proxy = urlsplit(address or "")
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = 100_000
 
@@ -49,12 +60,15 @@ def create_app(session: Session, token: str) -> Flask:
     @app.before_request
     def guard() -> tuple[Json, int] | None:
         origin = request.headers.get("Origin")
-        if urlsplit(f"//{request.host}").hostname not in LOCAL_NAMES or origin not in (
-            None,
-            f"http://{request.host}",
-        ):
-            return {"error": "This page answers only itself, at localhost."}, 403
-        if not secrets.compare_digest(request.args.get("token", "").encode(), token.encode()):
+        host = urlsplit(f"//{request.host}").hostname
+        is_local = host in LOCAL_NAMES and origin in (None, f"http://{request.host}")
+        is_proxied = address and host in (*LOCAL_NAMES, proxy.hostname) and origin in (None, _origin(proxy))
+        if not (is_local or is_proxied):
+            return {
+                "error": "This page answers only itself, at localhost or at the --address of `m3h label`."
+            }, 403
+        given = request.args.get(PROXY_TOKEN) or request.args.get("token", "")
+        if not secrets.compare_digest(given.encode(), token.encode()):
             return {"error": "Open the address that `m3h label` printed. It changes at each start."}, 403
         return None
 
@@ -76,6 +90,8 @@ def create_app(session: Session, token: str) -> Flask:
         assert pages.loader
         own = pages.overlay(loader=ChoiceLoader([PackageLoader(__package__), pages.loader]))
         shown = {"task": session.outputs, "blind": session.blind, "file": str(session.decisions.path)}
+        shown |= {"settles": session.settles, "coder": session.decisions.coder}
+        shown |= {"changes": session.decisions.changes_of_codebook()}
         return own.get_template("label.html").render(shown).encode(errors="replace")
 
     @app.get("/pictures/<int:row>")
@@ -85,16 +101,25 @@ def create_app(session: Session, token: str) -> Flask:
             image = picture_of(meme) if meme.image_hash else abort(404)
         except RowError:
             abort(404)
-        content = jpeg(image, legible_side(image.size, PICTURE_PIXELS), PICTURE_QUALITY)
+        content = jpeg(
+            image,
+            SMALL_SIDE if "small" in request.args else legible_side(image.size, PICTURE_PIXELS),
+            PICTURE_QUALITY,
+        )
         return Response(content, mimetype="image/jpeg", headers={"Cache-Control": "private, max-age=600"})
 
     @app.get("/state")
     def state() -> Json:
         return session.state()
 
-    @app.get("/latest")
-    def latest() -> Json:
-        return {"items": session.latest()}
+    @app.post("/decisions")
+    def decisions() -> Json:
+        listing = Listing.model_validate(request.get_json())
+        return session.listed(listing.label, listing.start)
+
+    @app.post("/undo")
+    def undo() -> Json:
+        return {"item": session.item(session.decisions.undo()), "state": session.state()}
 
     @app.post("/upcoming")
     def upcoming() -> Json:
@@ -107,14 +132,14 @@ def create_app(session: Session, token: str) -> Flask:
     def decide() -> tuple[Json, int]:
         choice = Choice.model_validate(request.get_json())
         try:
-            session.decide(known(choice.row), choice.labels, choice.seen, choice.agrees)
+            session.decide(known(choice.row), choice.labels, choice.seen, choice.agrees, choice.note)
         except Conflict as conflict:
             return {"error": str(conflict), "item": session.item(choice.row)}, 409
         return session.state(), 200
 
     @app.post("/skip")
     def skip() -> Json:
-        session.decisions.skip(known(Choice.model_validate(request.get_json()).row))
+        session.skip(known(Choice.model_validate(request.get_json()).row))
         return session.state()
 
     @app.post("/run")
@@ -123,3 +148,9 @@ def create_app(session: Session, token: str) -> Flask:
         return session.state()
 
     return app
+
+
+def _origin(address: SplitResult) -> str:
+    """As a browser writes it."""
+    usual = {"http": ":80", "https": ":443"}[address.scheme]
+    return f"{address.scheme}://{address.netloc.lower().removesuffix(usual)}"

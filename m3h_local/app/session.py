@@ -3,12 +3,14 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import compress, islice
+from functools import cache
+from itertools import compress, filterfalse
 from threading import Event, Thread
 
 import numpy as np
 
-from m3h_local.app.decisions import Decisions, Labels
+from m3h_local.app.decisions import Decisions
+from m3h_local.app.entries import Labels
 from m3h_local.app.orders import Orders
 from m3h_local.app.reader import Reader
 from m3h_local.app.saving import RunFolder
@@ -19,7 +21,7 @@ from m3h_local.notices import log
 from m3h_local.reports.posts import post
 
 # The page keeps this many in hand, so that the next one's picture has already arrived.
-IN_HAND = 3
+IN_HAND, LISTED = 3, 24
 # Memes are read in batches of about this many seconds, so that a new label is soon learnt.
 BATCH_SECONDS, BATCH_SIZES = 5.0, (2, 256)
 IDLE_SECONDS = 0.1
@@ -30,14 +32,20 @@ class Conflict(M3HError):
 
 
 class Session:
-    def __init__(self, reader: Reader, suggester: Suggester, run_folder: RunFolder) -> None:
+    def __init__(
+        self, reader: Reader, suggester: Suggester, run_folder: RunFolder, *, settles: bool = False
+    ) -> None:
         self.reader, self.suggester, self.run_folder = reader, suggester, run_folder
         self.decisions: Decisions = suggester.decisions
         self.pool, self.outputs, self.blind = suggester.pool, suggester.outputs, suggester.decisions.blind
+        self.settles, self._keys = settles, cache(lambda row, _: repost_keys(self.pool.memes[row]))
         self._orders, self._stopping = Orders(suggester), Event()
         self._batch_size, self._wanted = BATCH_SIZES[0], list[int]()
         self._problem, self._saving, self._is_save_wanted = "", "", False
-        steps = [self._read_some] if self.blind else [self._read_some, self._learn_some]
+        self._saved_revision = 0
+        # The memes that were skipped in this sitting, which may keep an outdated label.
+        self._passed: set[int] = set()
+        steps = [self._read_some] if self.blind or settles else [self._read_some, self._learn_some]
         self._threads = [Thread(target=self._repeat, args=(step,), daemon=True) for step in steps]
 
     def start(self) -> None:
@@ -53,7 +61,7 @@ class Session:
         """Those that the page holds and that are still open, and then new ones."""
         self.decisions.follow_edits()
         labelled = self.decisions.labelled()
-        rows = [row for row in held if order == "doubts" or row not in labelled]
+        rows = [row for row in held if order in ("doubts", "outdated") or row not in labelled]
         while len(rows) < IN_HAND:
             candidates = (
                 row for row in self._candidates(order, value, labelled, len(rows)) if row not in rows
@@ -67,7 +75,17 @@ class Session:
     def item(self, row: int) -> dict[str, object]:
         meme, suggester = self.pool.identified(row), self.suggester
         is_scored = not self.blind and not np.isnan(suggester.scores[row, 0])
-        return post(meme, f"pictures/{row}" if meme.image_hash else None, self.pool.sensitive.get(row)) | {
+        entry, is_screened = self.decisions.entry(row), row in self.pool.sensitive or not self.reader.screens
+        picture, coding = f"pictures/{row}" if meme.image_hash else None, self.decisions.coding
+        is_outdated = bool(entry) and coding.is_outdated(entry)
+        return post(meme, picture, self.pool.sensitive.get(row) if is_screened else True) | {
+            "isScreened": is_screened,
+            "note": str(entry.get("note") or ""),
+            "earlier": coding.names(entry["labels"]) if is_outdated else None,
+            "answers": [
+                {"coder": name, "labels": coding.names(own["labels"]), "note": own["note"]}
+                for name, own in (entry.get("coders") or {}).items()
+            ],
             "row": row,
             "text": meme.ocr_text if meme.ocr_source or not meme.image else None,
             "labels": self.decisions.of(row),
@@ -75,14 +93,18 @@ class Session:
             "scores": suggester.scores[row].round(3).tolist() if is_scored else None,
         }
 
-    def latest(self) -> list[dict[str, object]]:
-        return [self.item(row) for row in islice(reversed(self.decisions.labelled()), 1)]
+    def listed(self, label: str, start: int) -> dict[str, object]:
+        """A page of the decisions with a label, or with any, the newest first."""
+        rows = [row for row, own in self.decisions.labelled().items() if not label or label in own][::-1]
+        rows.sort(key=lambda row: str(self.decisions.entry(row).get("decided_at") or ""), reverse=True)
+        self._wanted = rows[start : start + LISTED]
+        return {"items": list(map(self.item, self._wanted)), "total": len(rows)}
 
     def decide(
-        self, row: int, labels: Sequence[str] | None, seen: Sequence[str] | None, agrees: bool
+        self, row: int, labels: Sequence[str], seen: Sequence[str] | None, agrees: bool, note: str = ""
     ) -> None:
         """`seen` are the labels that the page showed as the meme's."""
-        known = None if labels is None else self._checked(labels)
+        known = self._checked(labels)
         with self.decisions.lock:
             self.decisions.follow_edits()
             current = self.decisions.of(row)
@@ -90,14 +112,18 @@ class Session:
                 now = f"labelled {', '.join(current)}" if current else "without a label"
                 raise Conflict(f"This meme has been left {now} in another tab. Choose again to change that.")
             review = "checked" if seen is not None else "confirmed" if agrees else "changed"
-            self.decisions.decide(row, known, review)
+            self.decisions.decide(row, known, review, " ".join(note.split()))
+
+    def skip(self, row: int) -> None:
+        self.decisions.skip(row)
+        self._passed.add(row)
 
     def save_run(self) -> None:
         if self.blind:
             raise M3HError("A blind sample is never trained on.")
         if self._problem:
             raise M3HError(self._problem)
-        self._saving, self._is_save_wanted = "Saving the run…", True
+        self._saving, self._saved_revision, self._is_save_wanted = "Saving the run…", 0, True
 
     def state(self) -> dict[str, object]:
         labelled = self.decisions.labelled()
@@ -109,10 +135,12 @@ class Session:
             "read": int(self.pool.is_read.sum()),
             "failed": int(self.pool.has_failed.sum()),
             "counts": [counts[label] for label in self.outputs.labels],
-            "basis": None if self.blind else self.suggester.basis,
+            "basis": None if self.blind or self.settles else self.suggester.basis,
             "learnt": len(self.suggester.learnt),
             "curve": list(self.suggester.curve.items()),
-            "saving": self._saving,
+            "awaited": len(self.decisions.awaited()),
+            "outdated": len(self.decisions.outdated()),
+            "saving": "" if self._saved_revision not in (0, self.decisions.revision) else self._saving,
             "problem": self._problem,
         }
 
@@ -124,15 +152,21 @@ class Session:
         return known
 
     def _candidates(self, order: str, value: str, labelled: dict[int, Labels], ahead: int) -> Iterator[int]:
+        if order == "useful":
+            yield from filterfalse(self.decisions.is_skipped, self.decisions.awaited())
         if order == "skipped":
             yield from filter(self.decisions.is_skipped, self.pool.shuffled.tolist())
+        elif order == "outdated":
+            yield from filterfalse(self._passed.__contains__, self.decisions.outdated())
+        elif self.settles:
+            return
         elif self.blind:
             yield from self._open(self.pool.shuffled)
         elif order == "doubts":
             yield from self._orders.rows(order, value, 0).tolist()
         else:
             # A repost of a labelled meme teaches nothing, and so comes last.
-            known = {key for row in labelled for key in repost_keys(self.pool.memes[row])}
+            known = {key for row in labelled for key in self._keys(row, self.pool.is_read[row])}
             reposts = []
             for row in self._open(self._orders.rows(order, value, len(labelled) + ahead)):
                 if known.isdisjoint(repost_keys(self.pool.memes[row])):
@@ -146,7 +180,7 @@ class Session:
             if self.decisions.of(row) is None and not (
                 self.pool.has_failed[row] or self.decisions.is_skipped(row)
             ):
-                self.decisions.adopt(row)
+                self.decisions.adopt([row])
                 if self.decisions.of(row) is None:
                     yield row
 
@@ -162,11 +196,14 @@ class Session:
 
     def _read_some(self) -> bool:
         reader, began = self.reader, time.monotonic()
-        if not len(rows := reader.unread([*self._wanted, *self.decisions.labelled()], self._batch_size)):
+        if not len(
+            rows := reader.unread(
+                [*self._wanted, *self.decisions.awaited(), *self.decisions.labelled()], self._batch_size
+            )
+        ):
             return False
         reader.read(rows)
-        for row in rows.tolist():
-            self.decisions.adopt(row)
+        self.decisions.adopt(rows.tolist())
         pace = (time.monotonic() - began) / len(rows)
         self._batch_size = int(np.clip(min(BATCH_SECONDS / pace, 4 * len(rows)), *BATCH_SIZES))
         return True
@@ -176,6 +213,7 @@ class Session:
         if not (self._is_save_wanted and self.pool.is_read[list(self.decisions.labelled())].all()):
             return self.suggester.step()
         self._is_save_wanted = False
+        revision = self.decisions.revision
         try:
             self.suggester.refit(always=True)
             assert self.suggester.lesson
@@ -183,4 +221,5 @@ class Session:
             self._saving = f"Saved the run in {self.run_folder.path}."
         except (M3HError, OSError) as error:
             self._saving = f"The run was not saved. {error}"
+        self._saved_revision = revision
         return True

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from m3h_local.analysis.metrics import Numbers
-from m3h_local.app.decisions import Labels
+from m3h_local.app.entries import Labels
 from m3h_local.app.learning import Learning, Lesson, identity
 from m3h_local.app.pool import RowNumbers
 from m3h_local.classifier.definitions.adaptation import MOST_MEMES

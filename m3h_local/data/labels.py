@@ -143,7 +143,13 @@ def known_label(spelling: str, meme: Meme, task: Task, origin: str) -> str:
     if name := task.named(spelling):
         return name
     advice = "Correct it, or use a task file that lists it under labels or ignore."
-    if spelling.isdecimal():
+    if meme.review:
+        advice = (
+            f'If it was renamed or merged, add "{spelling[:80]}" = "NEW" under [aliases] in the task '
+            f"file. If it was "
+            "split or dropped, open the file with `m3h label`, which serves its memes again."
+        )
+    elif spelling.isdecimal():
         advice = f'Say what it stands for under [aliases] in a task file, as in {spelling[:9]} = "NAME".'
     raise M3HError(
         f"{origin}, {meme.place}: '{spelling[:80]}' is not a label of the task '{task.name}', which has "

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from PIL import Image
 
 from m3h_local.errors import M3HError
-from m3h_local.records import PREDICTED, Meme
+from m3h_local.notices import count
+from m3h_local.records import PREDICTED, UNSETTLED, Meme
 from m3h_local.tasks import Task
 
 if TYPE_CHECKING:
@@ -53,6 +54,11 @@ class Loaded:
     def require_true_labels(self) -> None:
         """A run agrees with its own predictions, whatever they are worth."""
         self.require_labels()
+        if unsettled := sum(meme.review == UNSETTLED for meme in self.memes):
+            raise M3HError(
+                f"{self.name} has {count(unsettled, 'disagreement')} still to settle, and without those "
+                f"it holds only the easy memes. Repeat `m3h label --settle`."
+            )
         if any(meme.review == PREDICTED for meme in self.memes):
             raise M3HError(
                 f"{self.name} holds predictions, which cannot stand for true labels. Draw a sample with "

@@ -1,10 +1,13 @@
 """The labelling page from end to end, in real browsers."""
 
+import threading
 from urllib.parse import urlsplit
 
 import pytest
 
 import m3h_local
+from m3h_local.app.reader import Reader
+from m3h_local.tasks import Task
 from tests.support.browsers import eventually
 from tests.support.codebook import TASK, rows
 from tests.support.invented import draw_caption, read_rows
@@ -103,6 +106,7 @@ def test_undo_takes_back_labels_and_skips_even_after_a_reload(tab, settings, out
     with session_for(rows(2), out, settings, TASK) as session, served(session) as address:
         tab.goto(address)
         first, second, skipped = press(tab, "1"), press(tab, "2"), press(tab, "s")
+        tab.reload()
         for name, left in ((skipped, [first, second]), (second, [first])):
             press(tab, "u")
             assert (tab.inner_text("#name"), list(on_disk(out))) == (name, left)
@@ -144,6 +148,8 @@ def test_it_learns_shows_its_curve_doubts_a_slip_and_saves_a_run(tab, settings, 
 
         tab.click("#save")
         eventually(lambda: tab.inner_text("#saving").startswith("Saved the run"))
+        label_truly(tab)
+        assert tab.inner_text("#saving") == ""
     assert (
         m3h_local.evaluate(rows(5, seed=1), run=tmp_path / "decisions-run", settings=settings).macro_f1 == 1
     )
@@ -160,6 +166,75 @@ def test_several_labels_are_ticked_and_then_accepted(tab, settings, out):
     assert read_rows(out)[-1]["review"] == "confirmed"
 
 
+def test_an_old_decision_is_changed_alone_and_keeps_its_note(tab, settings, out):
+    with session_for(rows(2), out, settings, TASK, blind=True) as session, served(session) as address:
+        tab.goto(address)
+        first = press(tab, ";", "1", "s", "Enter", "1")
+        later = [press(tab, key) for key in "212"]
+        tab.keyboard.press(",")
+        eventually(tab.locator("#list .id").all_inner_texts, [*later[::-1], first])
+        tab.select_option("#list select", "sailing")
+        eventually(tab.locator("#list .id").all_inner_texts, [later[1], first])
+        tab.locator("#list .change").last.click()
+        eventually(lambda: tab.inner_text("#name"), first)
+        press(tab, "3")
+        assert [on_disk(out)[name] for name in (first, *later)] == [
+            ["chess"],
+            ["baking"],
+            ["sailing"],
+            ["baking"],
+        ]
+        assert [row.get("note") for row in read_rows(out)] == [None, None, None, "1s"]
+        press(tab, "u")
+        assert on_disk(out)[first] == ["sailing"]
+
+
+def test_many_labels_fit_beside_the_meme_and_every_key_answers(tab, settings, out, tmp_path):
+    data = [draw_caption(tmp_path / f"{name}.png", name, (500, 600)) for name in "abc"]
+    labels = {f"Some label {number}": f"What number {number} means, at some length." for number in range(40)}
+    is_in_view = """own => {
+        const box = own.getBoundingClientRect();
+        return own.contains(document.elementFromPoint(box.left + box.width / 2, box.bottom - 2));
+    }"""
+    for size in (22, 40):
+        task = TASK.model_copy(update={"labels": dict(list(labels.items())[:size])})
+        with (
+            session_for(data, out, settings, Task(**task.model_dump()), blind=True) as session,
+            served(session) as address,
+        ):
+            tab.goto(address)
+            tab.wait_for_selector("#meme img")
+            for width in (1366, 700) if size == 22 else ():
+                tab.set_viewport_size({"width": width, "height": 680})
+                shown = tab.locator(".choice, #skip, #name")
+                eventually(
+                    lambda shown=shown: shown.evaluate_all(f"all => all.map({is_in_view})"), [True] * 25
+                )
+            tab.keyboard.press("?")
+            assert "number 21 means" in tab.inner_text("dialog[open]")
+            tab.keyboard.press("?")
+            tab.keyboard.press("Enter")
+            assert "Nothing is suggested" in tab.inner_text("#notice")
+            tab.focus("[name=order]")
+            name = press(tab, "b") if size == 22 else press(tab, "/", "3", "9", "Enter")
+            assert on_disk(out)[name] == [f"Some label {10 if size == 22 else 39}"]
+
+
+def test_a_meme_is_blurred_until_it_is_screened_and_a_lost_server_is_forgotten(
+    tab, settings, out, monkeypatch
+):
+    may_read, read = threading.Event(), Reader.read
+    monkeypatch.setattr(Reader, "read", lambda *given: may_read.wait(30) and read(*given))
+    with session_for(rows(1), out, settings, TASK, blind=True) as session, served(session) as address:
+        tab.goto(address)
+        assert "Not yet screened" in tab.inner_text("#meme .blur > button")
+        tab.context.set_offline(True)
+        eventually(lambda: "does not answer" in tab.inner_text("#notice"))
+        tab.context.set_offline(False)
+        may_read.set()
+        eventually(lambda: (tab.locator("#meme .blur").count(), tab.inner_text("#notice")), (0, ""))
+
+
 def test_a_caption_stays_text_and_its_picture_is_large(tab, settings, out, tmp_path):
     hostile = "</script><img src=x onerror=alert(1)> {{ 7 }}"
     data = [{"id": hostile, "text": hostile, "image": str(draw_caption(tmp_path / "a.png", "a", (300, 300)))}]
@@ -172,6 +247,6 @@ def test_a_caption_stays_text_and_its_picture_is_large(tab, settings, out, tmp_p
             == tab.inner_text(".choice b")
             == hostile
         )
-        assert tab.locator("img").evaluate("own => own.decode().then(() => own.height)") > 450
+        assert tab.locator("#meme img").evaluate("own => own.decode().then(() => own.height)") > 450
         tab.set_viewport_size({"width": 360, "height": 740})
         assert tab.evaluate("document.documentElement.scrollWidth") == 360

@@ -91,7 +91,7 @@ def test_a_label_follows_its_picture_and_not_its_name(settings, out, memes, tmp_
     (moved / "deep" / "c.webp").unlink()
     with session_for(moved, out, settings, TASK) as session:
         assert [item["id"] for item in session.upcoming("useful", "", [])] == ["a.png"]
-    found = {row["id"]: (*row["labels"], Path(row["image"]).exists()) for row in read_rows(out)}
+    found = {row["id"]: (*row["labels"], (out.parent / row["image"]).exists()) for row in read_rows(out)}
     assert found == {
         "renamed.png": ("sailing", True),
         "deep/b.jpg": ("baking", True),
@@ -113,23 +113,30 @@ def test_an_edit_by_hand_and_a_column_of_ones_own_are_kept(settings, out):
 
 @trials(max_examples=15, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(
-    st.lists(st.tuples(st.integers(0, 3), st.sampled_from([*TASK.labels, "none", "skip", None, "restart"])))
+    st.lists(st.tuples(st.integers(0, 3), st.sampled_from([*TASK.labels, "none", "skip", "undo", "restart"])))
 )
 def test_the_file_always_holds_the_last_decision_on_each_meme(settings, tmp_path_factory, steps):
     out, data, expected = tmp_path_factory.mktemp("steps") / "out.jsonl", rows(1), {}
     while True:
         with session_for(data, out, settings, TASK) as session:
             assert session.decisions.labelled() == expected
+            earlier = []
             while steps and (step := steps.pop())[1] != "restart":
                 row, label = step
-                if label == "skip":
-                    session.decisions.skip(row)
-                    continue
-                session.decide(row, label and [label], expected.pop(row, None), False)
-                expected |= {row: (label,)} if label else {}
-                assert [(own["id"], *own["labels"]) for own in read_rows(out)] == [
-                    (data[row]["id"], *labels) for row, labels in expected.items()
-                ]
+                if label == "undo" and earlier:
+                    session.decisions.undo()
+                    expected = earlier.pop()
+                elif label == "skip":
+                    earlier.append(expected)
+                    session.skip(row)
+                elif label != "undo":
+                    earlier.append(expected)
+                    session.decide(row, [label], expected.get(row), False)
+                    expected = expected | {row: (label,)}
+                on_disk = {
+                    own["id"]: tuple(own["labels"]) for own in (read_rows(out) if out.exists() else ())
+                }
+                assert on_disk == {data[row]["id"]: labels for row, labels in expected.items()}
         if not steps:
             break
 
@@ -138,8 +145,8 @@ def test_a_file_that_would_be_spoilt_is_refused_and_left_alone(settings, out, tm
     decision = {"id": "a", "labels": ["chess"], "review": "changed", "format_version": 2}
     for row, blind, cause in (
         ({"id": "a", "labels": ["chess"], "unfamiliar": None}, False, "was not saved from a page"),
-        (decision | {"labels": ["golf"]}, False, "'golf' is not a label"),
-        (decision | {"format_version": 4}, False, "newer m3h"),
+        (decision | {"coder": "first"}, False, "pass --coder first"),
+        (decision | {"format_version": 5}, False, "newer m3h"),
         (decision, True, "hand-picked memes"),
         (decision | {"review": "blind"}, False, "a blind sample"),
     ):
@@ -225,7 +232,7 @@ def test_labelling_goes_on_when_a_model_cannot_be_had(settings, out, no_hub):
     assert len(read_rows(out)) == 1
 
 
-@pytest.mark.parametrize(("version", "number"), [("v1", 1), ("v4", 2), ("v5", 3)])
+@pytest.mark.parametrize(("version", "number"), [("v1", 1), ("v4", 2), ("v5", 3), ("v8", 4)])
 def test_stored_corrections_are_taken_up(settings, out, version, number):
     out.write_bytes((STORED / version / "corrections.jsonl").read_bytes())
     if version == "v4":

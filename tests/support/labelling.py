@@ -15,8 +15,8 @@ TOKEN = "secret"
 
 
 @contextmanager
-def session_for(data, out, settings, task=None, run=None, blind=False):
-    with open_session(data, out, task, run, blind, None, settings) as session:
+def session_for(data, out, settings, task=None, run=None, blind=False, **more):
+    with open_session(data, out, task, run, blind, None, settings, **more) as session:
         yield session
 
 

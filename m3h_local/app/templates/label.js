@@ -1,5 +1,4 @@
-const token = new URLSearchParams(location.search).get("token");
-const address = (path) => `${path}?token=${encodeURIComponent(token)}`;
+const address = (path) => path + location.search;
 // N, S and U are taken.
 const spareKeys = [..."123456789abcdefghijklmopqrtvwxyz"];
 const keys = task.labels.map((label) => (label === task.none ? "n" : spareKeys.shift()));
@@ -11,45 +10,70 @@ let ticked = [];
 let isBusy = false;
 // Counts what this tab has done, so that an answer to an older question can be told and dropped.
 let turn = 0;
-const undoable = [];
+// Whether the notice is that the server cannot be reached, and so goes when it can.
+let isCutOff = false;
+let wasKeyDropped = false;
 const pictures = new Map();
 
 async function ask(path, body) {
   const post = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
   const response = await fetch(address(path), post).catch(() => {
-    throw new Error("m3h label does not answer. Start it again, and open the address that it prints.");
+    throw Object.assign(new Error("m3h label does not answer. Start it again, and open the address that it prints."), { isCutOff: true });
   });
   const answer = await response.json().catch(() => ({ error: `The server answered ${response.status}.` }));
-  if (!response.ok) throw Object.assign(new Error(answer.error), { item: answer.item });
+  if (!response.ok) throw Object.assign(new Error(answer.error), { item: answer.item, isCutOff: response.status === 403 || response.status > 500 });
   return answer;
 }
 
-const notify = (text) => (byId("notice").textContent = text);
+function notify(text, error) {
+  byId("notice").textContent = text;
+  isCutOff = Boolean(error?.isCutOff);
+}
+
+const veiled = (item, content) => (item.blurred ? blurred(content, item.isScreened ? undefined : "Not yet screened for self-harm") : content);
 
 function showMeme() {
   const [item] = hand;
-  ticked = item?.labels ?? [];
-  byId("meme").dataset.row = item?.row ?? "";
-  if (item) {
-    const shown = post({ text: item.text, picture: item.picture && address(item.picture) });
-    byId("meme").replaceChildren(item.blurred ? blurred(shown) : shown, make("p", { className: "faint", id: "name" }, item.id));
-  } else {
-    byId("meme").replaceChildren(make("p", { className: "card" }, "No meme is waiting in this order. More may come as they are read."));
-  }
+  ticked = item?.labels ?? (task.multiLabel ? inOrder(item?.earlier ?? []) : []);
+  byId("note").value = item?.note ?? "";
+  showPost();
+  const line = (title, labels, note) => make("p", {}, `${title}: `, make("b", {}, named(labels)), note && [" “", make("bdi", {}, note), "”"]);
+  const answers = (item?.answers ?? []).map(({ coder, labels, note }) => line(coder, labels, note));
+  byId("before").replaceChildren(...answers, ...(item?.earlier ? [line("Under the earlier codebook", item.earlier)] : []));
   showChoices();
+}
+
+function showPost() {
+  const [item] = hand;
+  byId("meme").dataset.row = item?.row ?? "";
+  const done = task.settles && wish.order === "useful" ? "No disagreement is waiting." : "No meme is waiting in this order. More may come as they are read.";
+  const shown = item && post({ text: item.text, picture: item.picture && address(item.picture) });
+  byId("meme").replaceChildren(...(item ? [veiled(item, shown), make("p", { className: "faint", id: "name" }, item.id)] : [make("p", { className: "card" }, done)]));
+}
+
+// The labels that have the typed words, those that begin with them first.
+function found() {
+  const typed = byId("find").value.trim().toLowerCase();
+  const rank = (label) => (label.toLowerCase() === typed ? 0 : label.toLowerCase().startsWith(typed) ? 1 : 2);
+  return task.labels.filter((label) => label.toLowerCase().includes(typed)).sort((a, b) => rank(a) - rank(b));
 }
 
 function showChoices() {
   const [item] = hand;
-  byId("choices").replaceChildren(
+  const [choices, matching] = [byId("choices"), found()];
+  choices.replaceChildren(
     ...task.labels.map((label, at) => {
       const choice = control([make("kbd", {}, keys[at] ?? ""), make("b", {}, label)], () => choose(label), "choice");
-      choice.append(make("span", { className: "faint count" }, `${number(counts[at])} labelled`), make("small", {}, task.definitions[at]));
-      choice.classList.toggle("suggested", Boolean(item?.suggested?.includes(label)));
+      choice.append(make("span", { className: "faint count", title: "Labelled so far" }, number(counts[at])), make("small", {}, task.definitions[at]));
+      choice.classList.toggle("suggested", byId("find").value ? label === matching[0] : Boolean(item?.suggested?.includes(label)));
       choice.style.setProperty("--share", percent(item?.scores?.[at] ?? 0));
-      return Object.assign(choice, { ariaPressed: String(ticked.includes(label)), disabled: !item });
+      const state = { ariaPressed: String(ticked.includes(label)), disabled: !item, hidden: !matching.includes(label) };
+      return Object.assign(choice, state, { title: task.definitions[at] });
     }),
   );
+  // The definitions stand beside the labels only if all of them fit.
+  choices.classList.remove("compact");
+  choices.classList.toggle("compact", choices.scrollHeight > choices.clientHeight + 1);
   byId("accept").disabled = !accepted();
 }
 
@@ -71,11 +95,11 @@ async function refill() {
   hand = current ? [current, ...items.filter(({ row }) => row !== current.row)] : items;
   if (!current) return showMeme(), preload();
   const fresh = items.find(({ row }) => row === current.row);
-  if (fresh && ((fresh.suggested && !current.suggested) || fresh.text !== current.text)) {
-    const kept = ticked;
-    hand[0] = { ...fresh, labels: current.labels, suggested: current.suggested ?? fresh.suggested };
-    showMeme();
-    ticked = kept;
+  if (fresh && ((fresh.suggested && !current.suggested) || fresh.text !== current.text || fresh.isScreened !== current.isScreened)) {
+    // A blur that the user has lifted stays lifted.
+    const wasLifted = current.blurred && !byId("meme").querySelector(".blur");
+    hand[0] = { ...fresh, labels: current.labels, suggested: current.suggested ?? fresh.suggested, blurred: fresh.blurred && !wasLifted };
+    showPost();
     showChoices();
   }
   preload();
@@ -88,18 +112,19 @@ function preload() {
 
 // One thing at a time. A key that is pressed meanwhile is dropped, since its meme has not been seen.
 async function act(change) {
+  wasKeyDropped = isBusy;
   if (isBusy) return;
   isBusy = true;
   turn++;
   try {
     await change();
-    notify("");
+    notify(wasKeyDropped ? "A key came before this meme was on show, and was not used." : "");
     showMeme();
-    refill().catch((error) => notify(error.message));
+    refill().catch((error) => notify(error.message, error));
   } catch (error) {
-    notify(`Nothing was saved. ${error.message}`);
+    notify(`Nothing was saved. ${error.message}`, error);
     if (error.item) {
-      hand = [error.item, ...hand.filter(({ row }) => row !== error.item.row)];
+      bringBack(error.item);
       showMeme();
     }
   } finally {
@@ -109,56 +134,26 @@ async function act(change) {
 
 function decide(labels) {
   const [item] = hand;
-  if (!item) return;
+  if (!item) return notify("No meme is on show. Choose others in the menu.");
+  const note = byId("note").value;
   act(async () => {
     const agrees = same(labels ?? [], item.suggested ?? [null]);
-    showState(await (labels ? ask("decide", { row: item.row, labels, seen: item.labels, agrees }) : ask("skip", { row: item.row })));
-    undoable.push({ item, labels: labels ?? item.labels });
+    showState(await (labels ? ask("decide", { row: item.row, labels, seen: item.labels, agrees, note }) : ask("skip", { row: item.row })));
     hand.shift();
     if (!hand.length) hand = (await ask("upcoming", wish)).items.filter(({ row }) => row !== item.row);
   });
 }
 
+const bringBack = (item) => (hand = [item, ...hand.filter(({ row }) => row !== item.row)]);
 const inOrder = (labels) => task.labels.filter((label) => labels.includes(label));
 const accepted = () => (ticked.length ? ticked : hand[0]?.suggested?.length ? hand[0].suggested : null);
 
 function choose(label) {
-  if (!task.multiLabel || label === task.none) return decide([label]);
+  if (!task.multiLabel || label === task.none || !hand.length) return decide([label]);
   if (isBusy) return;
   ticked = ticked.includes(label) ? ticked.filter((own) => own !== label) : inOrder([...ticked.filter((own) => own !== task.none), label]);
   showChoices();
 }
-
-function undo() {
-  act(async () => {
-    // After a reload, it goes on from the last row of the file.
-    const [latest] = undoable.length ? [] : (await ask("latest")).items;
-    const last = undoable.pop() ?? (latest && { item: { ...latest, labels: null }, labels: latest.labels });
-    if (!last) return;
-    showState(await ask("decide", { row: last.item.row, labels: last.item.labels, seen: last.labels }));
-    hand = [last.item, ...hand.filter(({ row }) => row !== last.item.row)];
-  });
-}
-
-const actions = {
-  Enter: ["accept", "Accept", () => accepted() && decide(accepted())],
-  s: ["skip", "Skip", () => decide(null)],
-  u: ["undo", "Undo", undo],
-};
-for (const [key, [id, title, action]] of Object.entries(actions)) {
-  byId("actions").append(Object.assign(control([make("kbd", {}, key), ` ${title}`], action, "quiet"), { id }));
-}
-
-addEventListener("keydown", (event) => {
-  const isTaken = event.target.matches("input[type=search], select") || (event.key === "Enter" && event.target.matches("button:focus-visible"));
-  if (isTaken || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
-  const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-  const action = keys.includes(key) ? () => choose(task.labels[keys.indexOf(key)]) : actions[key]?.[2];
-  if (!action) return;
-  event.preventDefault();
-  document.querySelector("dialog")?.close();
-  action();
-});
 
 function follow(order, value) {
   document.activeElement.blur();
@@ -185,13 +180,11 @@ async function poll() {
   try {
     const asked = turn;
     const state = await ask("state");
+    if (isCutOff) notify(byId("notice").textContent.startsWith("Nothing was saved") ? "The server is back. Choose again." : "");
     if (asked === turn) showState(state);
-    if (!isBusy && (hand.length < 3 || !hand[0].suggested)) await refill();
+    if (!isBusy && (hand.length < 3 || !hand[0].suggested || !hand[0].isScreened)) await refill();
   } catch (error) {
-    if (!byId("notice").textContent) notify(error.message);
+    if (!byId("notice").textContent.includes(error.message)) notify(error.message, error);
   }
   setTimeout(poll, 1000);
 }
-
-showChoices();
-poll();

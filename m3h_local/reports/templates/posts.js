@@ -12,13 +12,13 @@ const percent = (fraction) => `${Math.round(100 * fraction)}%`;
 const named = (labels) => labels.join(", ") || "No label";
 const same = (some, others) => some.length === others.length && some.every((label) => others.includes(label));
 
-function blurred(content) {
+function blurred(content, why = "May show self-harm") {
   const lift = () => {
     Object.assign(content, { inert: false, tabIndex: -1 });
     blur.replaceWith(content);
     content.focus({ preventScroll: true });
   };
-  const blur = make("div", { className: "blur" }, content, button("May show self-harm. Show it", lift, ""));
+  const blur = make("div", { className: "blur" }, content, button(`${why}. Show it`, lift, ""));
   content.inert = !byId("unblur").checked;
   return blur;
 }
