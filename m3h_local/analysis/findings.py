@@ -83,6 +83,10 @@ class RegressionModel:
     labelled: int
     clustered_by: str
     clusters: int
+    # By variable, the category with which its others are compared.
+    references: dict[str, str]
+    # Whether it uses `time`, in years since the first post.
+    has_time: bool
     # A formula that names no label needs no correction.
     has_labels: bool
     corrected: bool

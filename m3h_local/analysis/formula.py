@@ -3,8 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -135,10 +134,13 @@ def fit_formula(
 def _cases(
     formula: Formula, columns: Any, labels: Mapping[str, Label], sampling: Sampling, are_exclusive: bool
 ) -> tuple[Any, list[Case]]:
-    """One for each combination of the labels, beginning with none of them."""
-    combinations = [
-        own for own in product((False, True), repeat=len(labels)) if sum(own) <= 1 or not are_exclusive
-    ]
+    """One for each combination of the labels that a person or the classifier has given."""
+    is_labelled = sampling.is_sampled | sampling.is_known
+    truth, given = (
+        np.array([getattr(own, name) for own in labels.values()]) for name in ("is_true", "is_given")
+    )
+    codes = 2 ** np.arange(len(labels)) @ np.hstack([truth[:, is_labelled], given])
+    combinations = [[bool(code >> at & 1) for at in range(len(labels))] for code in np.unique(codes)]
     matrices = [
         _matrices(formula, columns.assign(**dict(zip(labels, map(float, own), strict=True))))
         for own in combinations
@@ -150,13 +152,14 @@ def _cases(
         [cross_fitted(own.scores, own.is_true, sampling, told, others) for own in labels.values()]
     )
     chances /= chances.sum(axis=0).clip(1) if are_exclusive else 1
-    truth, cases = np.array([own.is_true for own in labels.values()]), []
+    cases = []
     for combination, (design, outcome) in zip(np.array(combinations)[..., None], matrices, strict=True):
         probabilities = np.where(combination, chances, 1 - chances).prod(axis=0)
         if are_exclusive:
             probabilities = chances[combination.argmax()] if combination.any() else 1 - chances.sum(axis=0)
         cases.append(Case(design.to_numpy(), outcome, probabilities, (truth == combination).all(axis=0)))
-    return plain, cases
+    total = np.sum([own.probabilities for own in cases], axis=0).clip(1e-12)
+    return plain, [replace(own, probabilities=own.probabilities / total) for own in cases]
 
 
 def _matrices(formula: Formula, columns: Any) -> tuple[Any, Numbers]:

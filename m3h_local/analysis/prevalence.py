@@ -184,8 +184,7 @@ def _shares(
                 share = replace(share, more_labels=0)
             elif width and (needed := found.labels_for(width)):
                 # Only some of the next labels will fall among these posts.
-                spread = (~posts.sampling.is_known).sum() / found.unknown_posts
-                undrawn = (~posts.sampling.is_known & ~posts.sampling.is_sampled).sum()
+                spread, undrawn = len(posts.places) / found.unknown_posts, (~posts.sampling.is_sampled).sum()
                 share = replace(
                     share, more_labels=int(min(undrawn, math.ceil(max(1, needed - labelled) * spread)))
                 )

@@ -119,9 +119,8 @@ def _information(cases: Sequence[Case], weights: Sequence[Numbers], slopes: Sequ
 
 def _is_supported(cases: Sequence[Case], sampling: Sampling, bread: Numbers) -> Indicators:
     """Whether enough sampled posts bear on each coefficient. Those of a small category may be none."""
-    sampled = sampling.is_sampled
-    if len(cases) == 1 or (sampled | sampling.is_known).all():
-        return np.ones(len(bread), bool)
+    is_labelled = sampling.is_sampled | sampling.is_known
+    sampled = is_labelled if is_labelled.all() else sampling.is_sampled
     own = sum((case.design[sampled] @ bread) ** 2 * case.is_true[sampled, None] for case in cases)
     everyone = sum(case.probabilities @ (case.design @ bread) ** 2 for case in cases) / len(sampled)
     sizes = np.array([kish_size(column, sampling.clusters[sampled]) for column in np.transpose(own)])

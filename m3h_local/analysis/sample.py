@@ -5,20 +5,21 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import bdtrc, chdtrc, expit, logit
 
-from m3h_local.analysis.prevalence import FEWEST_LABELLED
+from m3h_local.analysis.prevalence import FEWEST_LABELLED, Posts, numbered
 from m3h_local.data.groups import normalised_words
 from m3h_local.data.labelled import agreed
 from m3h_local.data.labels import LeftOut, resolve_labels
 from m3h_local.data.loaded import Loaded
 from m3h_local.errors import M3HError
 from m3h_local.notices import count, log, some
-from m3h_local.records import BLIND, PICKED, Meme, Post, Prediction
+from m3h_local.records import BLIND, PICKED, Indicators, Meme, Post, Prediction
 from m3h_local.tasks import Task
 
 # Standard errors by which a random sample's confidence hardly ever differs from the rest's.
 SKEW_LIMIT, MOST_COMPARED = 3.5, 50_000
+LEAST_CHANCE = 1e-4
 
 
 class Sample(NamedTuple):
@@ -26,6 +27,8 @@ class Sample(NamedTuple):
     labels: Mapping[int, Sequence[str]]
     # Whether the labelling page drew it, and showed no suggestion.
     is_blind: bool = False
+    # Its rows that have no label.
+    blank: int = 0
 
 
 def true_labels(sample: Loaded, posts: Sequence[Post], task: Task) -> Sample:
@@ -53,7 +56,9 @@ def true_labels(sample: Loaded, posts: Sequence[Post], task: Task) -> Sample:
         )
     if strays:
         log.warning(f"Not used, as no post has their picture, or their id: {some(strays)} of {sample.name}.")
-    return Sample(truth, all(meme.review == BLIND for _, meme in found))
+    return Sample(
+        truth, all(meme.review == BLIND for _, meme in found), sum(not meme.labels for meme in sample.memes)
+    )
 
 
 def _may_be_same(one: Meme, other: Post) -> bool:
@@ -96,6 +101,40 @@ def looks_picked(rows: Sequence[Prediction], truth: Mapping[int, object], task: 
     everyone = np.array([confidence(rows[at], task) for at in places[:: 1 + len(places) // MOST_COMPARED]])
     error = everyone.std() * np.sqrt(1 / len(sampled) - 1 / len(places))
     return bool(abs(np.mean(sampled) - everyone.mean()) > SKEW_LIMIT * error + 1e-9)
+
+
+def is_lopsided(is_sampled: Indicators, parts: Sequence[str]) -> bool:
+    """Whether the sample is spread over the parts as a random one hardly ever is, by Pearson's test."""
+    numbers = numbered(parts)
+    # Small parts count as one.
+    numbers = np.where(np.bincount(numbers)[numbers] * is_sampled.mean() >= 3, numbers + 1, 0)
+    expected, found = np.bincount(numbers) * is_sampled.mean(), np.bincount(numbers, is_sampled)
+    squares = ((found - expected) ** 2 / expected.clip(3)).sum()
+    return bool(chdtrc(max(1, (expected > 0).sum() - 1), squares) < LEAST_CHANCE)
+
+
+def check_sample(sample: Sample, posts: Posts) -> None:
+    """Refuses one that would give wrong estimates."""
+    sampled, known = posts.sampling.is_sampled, posts.sampling.is_known
+    if not posts.can_correct:
+        raise M3HError(
+            f"A correction needs {FEWEST_LABELLED} sampled posts that were classified and that the run "
+            f"was not trained on, and --labelled has {sampled.sum()}. Label more with `m3h label --blind`."
+        )
+    learnt = int((np.isin(posts.places, list(sample.labels)) & known).sum())
+    if learnt and bdtrc(learnt - 1, learnt + sampled.sum(), known.mean()) < 10 * LEAST_CHANCE:
+        raise M3HError(
+            f"The run was trained on {learnt:,} of the sample's posts, far more than chance would give. "
+            f"So the sample no longer shows its errors. Use the predictions of a run that has not learnt "
+            f"from it, or draw another with `m3h label --blind --seed 1`."
+        )
+    chance_of_no_none = posts.predicted[:, -1].mean() ** sampled.sum()
+    if sample.blank and posts.truth[sampled, -1].all() and chance_of_no_none < 10 * LEAST_CHANCE:
+        raise M3HError(
+            f"The sample has {count(sample.blank, 'blank label')} and no post labelled none, though the "
+            f"classifier finds many. A blank means not yet labelled. Write none where you meant it, and "
+            f"delete the other blank rows."
+        )
 
 
 def _drawn_at_random(sample: Loaded) -> Loaded:

@@ -11,8 +11,8 @@ import numpy as np
 
 from m3h_local.analysis.findings import Coefficient, Prevalence, RegressionModel
 from m3h_local.analysis.formula import FUNCTIONS, Formula, Label, fit_formula
-from m3h_local.analysis.prevalence import ANY_LABEL, FEWEST_LABELLED, Posts, numbered, prevalence, trend
-from m3h_local.analysis.sample import Sample
+from m3h_local.analysis.prevalence import ANY_LABEL, Posts, numbered, prevalence, trend
+from m3h_local.analysis.sample import Sample, check_sample, is_lopsided
 from m3h_local.data.dates import DATE_NAMES, days_of, period_of
 from m3h_local.data.strata import BLANK, PostColumns, as_name, with_rare_joined
 from m3h_local.data.tables.cells import is_missing, mark_of
@@ -25,6 +25,9 @@ from m3h_local.tasks import Task, fold
 TIME = "time"
 # Under `no_images`, a smaller part could give a post away.
 FEWEST_NAMED = 5
+MOSTLY_NUMBERS = 0.5
+# A smaller category is no reference, since no coefficient could then have an interval.
+FEWEST_IN_REFERENCE = 30
 MOST_PERIODS, MOST_TREND_PARTS = 800, 6
 
 
@@ -41,7 +44,11 @@ class Study:
     """Building one checks every column that the options name, so it can be done before the long work."""
 
     def __init__(self, options: Report, posts: Sequence[Post], task: Task) -> None:
-        self.options, self.columns, self.task = options, PostColumns(posts), task
+        self.options, self.columns, self.task = (
+            options,
+            PostColumns(posts, hides_names=options.no_images),
+            task,
+        )
         self._fewest = FEWEST_NAMED if options.no_images else 1
         self.parts = self.columns.parts(options.split_by) if options.split_by else []
         self.periods = self._periods() if options.over else []
@@ -58,12 +65,18 @@ class Study:
 
     def findings(self, rows: Sequence[Prediction], sample: Sample) -> Prevalence:
         options, posts = self.options, Posts.of(rows, self.task, sample.labels)
-        if sample.labels and len(posts.places) and not posts.can_correct:
-            raise M3HError(
-                f"A correction needs {FEWEST_LABELLED} sampled posts that were classified and that the "
-                f"run was not trained on, and --labelled has {posts.sampling.is_sampled.sum()}. Label "
-                f"more with `m3h label --blind`."
+        if sample.labels and len(posts.places):
+            check_sample(sample, posts)
+            kept, sampled = (
+                posts.places[~posts.sampling.is_known],
+                posts.sampling.is_sampled[~posts.sampling.is_known],
             )
+            for flag, names in (("--by", self.parts), ("--over", self.periods)):
+                if names and sampled.any() and is_lopsided(sampled, [names[at] for at in kept]):
+                    log.warning(
+                        f"The labelled posts crowd into some parts of {flag}, so they seem not to be a "
+                        f"random sample of the whole. If they are not, the corrected estimates are wrong."
+                    )
         result = prevalence(
             rows, posts, with_rare_joined(self.parts, self._fewest), options.width_as_fraction
         )
@@ -71,18 +84,35 @@ class Study:
         if options.over:
             shares = trend(posts, self.periods, with_rare_joined(self.parts, self._fewest, MOST_TREND_PARTS))
             undated = sum(not self.periods[at] for at in posts.places)
+            if hidden := len({(own.split, own.period) for own in shares if own.n < self._fewest}):
+                log.warning(
+                    f"--no-images leaves out {count(hidden, 'point')} of the trend, which have under "
+                    f"{FEWEST_NAMED} posts."
+                )
             result = replace(result, trend=[own for own in shares if own.n >= self._fewest], undated=undated)
         return self._with_regression(result, posts, self.formula) if self.formula else result
 
     @cached_property
     def _days(self) -> list[date | None]:
-        if not (name := self.options.date or next(filter(self.columns.field, DATE_NAMES), None)):
+        """A folder may hold the posts of several scrapers, each with a column of its own."""
+        if not (
+            names := [self.options.date]
+            if self.options.date
+            else list(filter(self.columns.field, DATE_NAMES))
+        ):
             raise M3HError(
-                f"The posts have no column of dates, such as {', '.join(DATE_NAMES[:1] + DATE_NAMES[3:7])}. "
-                "Name it with --date COLUMN."
+                "The posts have no column of dates, such as created_utc or date. Name it with --date COLUMN."
             )
-        if not any(days := days_of(self.columns.cells(name, "--date"), name, self.options.day_first)):
-            raise M3HError(f"The column {name} is empty. Name another with --date COLUMN.")
+        days: list[date | None] = [None] * len(self.columns.posts)
+        for name in names:
+            if rows := [row for row, day in enumerate(days) if day is None]:
+                cells = self.columns.cells(name, "--date")
+                for row, day in zip(
+                    rows, days_of([cells[row] for row in rows], name, self.options.day_first), strict=True
+                ):
+                    days[row] = day
+        if not any(days):
+            raise M3HError(f"The column {names[0]} is empty. Name another with --date COLUMN.")
         return days
 
     def _periods(self) -> list[str]:
@@ -119,11 +149,12 @@ class Study:
             distinct = values.dropna().unique()
             if None not in (numbers := {own: _number(own) for own in distinct}).values():
                 values = values.map(numbers).astype(float)
-        if function not in ("", "C") and values.dtype != float:
-            word = next(own for own in values.dropna() if _number(own) is None)
-            raise M3HError(
-                f"{function}({name}) needs numbers, and {name} holds '{word[:60]}'. Correct such cells."
-            )
+            elif function != "C" and (function or values.map(numbers).notna().mean() > MOSTLY_NUMBERS):
+                word = next(own for own in distinct if numbers[own] is None)
+                raise M3HError(
+                    f"{name} is to hold numbers, but has '{word[:60]}'. Correct or empty such cells, or "
+                    f"write C({name}) for categories."
+                )
         with np.errstate(all="ignore"):
             result = FUNCTIONS[function](values) if function else values
         if result.dtype == float and (lost := (~np.isfinite(result) & values.notna()).sum()):
@@ -139,8 +170,17 @@ class Study:
         if not len(kept := np.flatnonzero(table.notna().all(axis=1))):
             raise M3HError("No post that was classified has all of the formula's variables. Drop some.")
         table, sampling = table.iloc[kept].reset_index(drop=True), posts.sampling.take(kept)
+        references = {}
         for name in (name for name in table if table[name].dtype != float):
-            table[name] = pandas.Categorical(with_rare_joined(list(table[name]), self._fewest, len(table)))
+            sizes = table[name].value_counts().loc[lambda own: own > 0].sort_index()
+            first = sizes.index[0] if sizes.iloc[0] >= FEWEST_IN_REFERENCE else sizes.idxmax()
+            order = [first, *sizes.index.drop(first)]
+            shown = [
+                own if sizes[own] >= self._fewest else f"(small category {at})"
+                for at, own in enumerate(order)
+            ]
+            table[name] = pandas.Categorical(table[name], order).rename_categories(shown)
+            references[name] = str(shown[0])
         if self.clusters is not None:
             names = [self.clusters[at] for at in posts.places[kept]]
             pairs = zip(names, sampling.clusters.tolist(), strict=True)
@@ -168,6 +208,8 @@ class Study:
             labelled=int(sampling.is_sampled.sum()),
             clustered_by=self.options.cluster or "group of reposts",
             clusters=int(sampling.clusters.max()) + 1,
+            references=references,
+            has_time=TIME in self.variables and not self.columns.field(TIME),
             has_labels=bool(labels),
             corrected=bool(labels) and posts.can_correct,
         )

@@ -22,7 +22,8 @@ def report(
     predictions: Annotated[Path, typer.Argument(metavar="PREDICTIONS", help="What predict wrote.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE.html", help="A page to write.")] = None,
     run: Annotated[
-        Path | None, typer.Option("--run", metavar="RUN", help="Adds the nearest examples' captions.")
+        Path | None,
+        typer.Option("--run", metavar="RUN", help="The run that made them, for its models and examples."),
     ] = None,
     task: Annotated[str | None, typer.Option("--task", help="Default: known from the scores.")] = None,
     data: Annotated[
@@ -52,6 +53,7 @@ def report(
 
 
 def _print_findings(result: "m3h_local.Prevalence", width: float | None) -> None:
+    from m3h_local.analysis.regression import FEWEST_CLUSTERS
     from m3h_local.records import BY_DEFINITIONS, HOW_TO_READ
     from m3h_local.reports.estimates import NO_INTERVAL, UNCORRECTED
 
@@ -62,7 +64,7 @@ def _print_findings(result: "m3h_local.Prevalence", width: float | None) -> None
             line += f"  corrected {_percent(share.corrected, share.corrected_interval)}"
         if width and share.more_labels != 0:
             more = "more posts" if share.more_labels is None else f"about {share.more_labels:,} more labels"
-            print(f"{line}  {share.label}  (a width of {100 * width:g} points needs {more})")
+            print(f"{line}  {share.label}  (a width of {100 * width:g} needs {more})")
         else:
             print(f"{line}  {share.label}")
     findings, kind = result.main_findings(), "Corrected" if result.is_corrected else "Uncorrected"
@@ -73,19 +75,26 @@ def _print_findings(result: "m3h_local.Prevalence", width: float | None) -> None
     if model := result.regression_model:
         title = f"{model.kind.capitalize()} regression {model.formula}, clustered by {model.clustered_by}"
         _print_table(title, [own for own in findings if own.kind == "coefficient"])
+        for name, reference in model.references.items():
+            print(f"  The reference for {name} is {printable(reference)}.")
     if result.is_corrected:
         whole = result.shares[0]
         known = f", and {whole.known:,} whose labels the run was trained on" * bool(whole.known)
         print(f"The correction rests on {count(whole.labelled, 'sampled post')}{known}.")
-    elif model or result.differences or result.trend:
+    elif (model and model.has_labels) or result.differences or result.trend:
         print(UNCORRECTED)
-    if any(own.low is None for own in findings):
+    if model and model.clusters < FEWEST_CLUSTERS:
+        print(f"A coefficient's interval needs {FEWEST_CLUSTERS} clusters, and there are {model.clusters}.")
+    elif any(own.low is None for own in findings):
+        more = " For the first two, label more with `m3h label --blind`." * result.is_corrected
         print(
-            f"'{NO_INTERVAL}' means too few sampled posts or clusters. Label more with `m3h label --blind`."
+            f"'{NO_INTERVAL}' means that few posts were sampled, or few of them have a label, or a "
+            f"category is small.{more}"
         )
-    if result.failed or result.undated:
-        undated = f", and from the trend {result.undated:,} with no date" * bool(result.undated)
-        print(f"Left out: {result.failed:,} that failed{undated}.")
+    if result.failed:
+        print(f"{count(result.failed, 'row')} failed, and are in no estimate.")
+    if result.undated:
+        print(f"The trend leaves out {count(result.undated, 'post')} with no date.")
     if result.unread:
         print(f"Writing could not be read on {count(result.unread, 'post')}. {HOW_TO_READ}")
     if result.basis == "definitions":

@@ -26,7 +26,7 @@ from m3h_local.tasks import BUILT_IN, Task, fold
 _REQUIRED = ("id", "status", "labels", "unfamiliar", "group")
 _COUNTED = (
     *_REQUIRED, "scores", "thresholds", "training_labels", "basis", "image", "image_hash", "ocr_text",
-    "ocr_source", "reasoning_source", "language", "unread_text", "post",
+    "ocr_source", "reasoning_source", "language", "unread_text", "post", "post_text",
 )  # fmt: skip
 SCORES_SEEN = 1000
 _PREDICTION = TypeAdapter(Prediction)

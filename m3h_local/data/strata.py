@@ -1,5 +1,6 @@
 """The columns by which a report sorts its posts: their own fields, or what is known of them."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,11 +17,15 @@ from m3h_local.tasks import fold
 
 SUBFOLDER, LANGUAGE, BLANK = "subfolder", "language", "(blank)"
 MOST_STRATA = 50
+# The fields that name an account or a post.
+_PERSONAL = re.compile(
+    r"(author|owner|user|account|screen|full)_?(name|fullname|id)?|(\w*_)?(url|link|permalink|shortcode)|title|id"
+)
 
 
 class PostColumns:
-    def __init__(self, posts: Sequence[Post]) -> None:
-        self.posts = posts
+    def __init__(self, posts: Sequence[Post], *, hides_names: bool = False) -> None:
+        self.posts, self._hides_names = posts, hides_names
 
     @cached_property
     def fields(self) -> list[str]:
@@ -35,7 +40,11 @@ class PostColumns:
     def cells(self, name: str, flag: str) -> Sequence[object]:
         """A field of the posts comes before anything of ours."""
         if (field := self.field(name)) is not None:
-            return [own.post.get(field) if own.post else None for own in self.posts]
+            cells = [own.post.get(field) if own.post else None for own in self.posts]
+            if self._hides_names and flag != "--cluster" and _PERSONAL.fullmatch(fold(field)):
+                ranks = {own: at for at, (own, _) in enumerate(Counter(cells).most_common(), start=1)}
+                return [None if is_blank(own) else f"{field} {ranks[own]}" for own in cells]
+            return cells
         if fold(name) == SUBFOLDER:
             return subfolders(self.posts)
         if fold(name) == LANGUAGE:

@@ -24,10 +24,14 @@ def write_estimates(path: Path, result: Prevalence, notice: str) -> None:
         if path.suffix.lower() == ".dta":
             _write_stata(draft, result.estimates())
         elif path.suffix.lower() == ".tex":
-            findings = result.main_findings()
+            findings = sorted(
+                result.main_findings(), key=lambda own: (own.kind != "coefficient", bool(own.period))
+            )
             estimators = "; ".join(dict.fromkeys(own.estimator for own in findings))
             caption = f"Shares and differences are in percent. Estimators: {estimators}. {notice}".strip()
-            draft.write_text(as_latex(caption, readable(findings), "ll"), encoding="utf-8", errors="replace")
+            draft.write_text(
+                as_latex(caption, readable(findings), "ll", is_long=True), encoding="utf-8", errors="replace"
+            )
         else:
             rows: list[Any] = [list(Finding.__annotations__), *map(astuple, result.findings())]
             draft.write_text(as_csv(rows), encoding="utf-8-sig", errors="replace")

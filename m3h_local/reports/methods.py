@@ -6,7 +6,8 @@ from importlib.metadata import version
 from pathlib import PurePath
 
 from m3h_local.analysis.findings import SYNTHETIC, Prevalence
-from m3h_local.notices import count, some
+from m3h_local.notices import count, log, some
+from m3h_local.records import SUPPLIED
 from m3h_local.reports.gallery import Collection
 
 REFERENCES = {
@@ -51,15 +52,22 @@ def _collection(collection: Collection, result: Prevalence) -> Iterator[str]:
 
 def _classifier(collection: Collection) -> Iterator[str]:
     task, run = collection.task, collection.origin.run or collection.made_by
+    if run and (run.classifier.basis == "definitions") != collection.is_by_definitions:
+        log.warning("That run did not make these predictions, so the methods do not name its models.")
+        run = None
     for what, field in (("text", "ocr_source"), ("reasoning", "reasoning_source")):
         sources = Counter(getattr(row, field) for row in collection.rows if row.status == "ok")
         if listed := [
-            f"{name} ({size:,})" for name, size in sources.most_common() if name not in (None, "skipped")
+            f"{'the input' if name.startswith(SUPPLIED) else name} ({count(size, 'post')})"
+            for name, size in sources.most_common()
+            if name not in (None, "skipped")
         ]:
             yield f"The memes' {what} came from {some(listed)}."
     yield (
         f"Each post got {'any number' if task.multi_label else 'one'} of the labels {', '.join(task.labels)}."
     )
+    if any(row.post_text for row in collection.rows):
+        yield "The classifier also read text that was posted with each meme, such as its title."
     if collection.is_by_definitions:
         yield "The classifier matched posts to the labels' definitions, and was trained on none of them."
     elif run:
@@ -127,14 +135,20 @@ def _regression(result: Prevalence) -> Iterator[str]:
     if model := result.regression_model:
         lacking = f", leaving out {model.left_out:,} that lack a variable" * bool(model.left_out)
         yield f"We fitted the {model.kind} regression {model.formula} to {count(model.n, 'post')}{lacking}."
+        if model.has_time:
+            yield "Time is in years since the first post."
+        yield from (f"The reference for {name} is {own}." for name, own in model.references.items())
         if model.corrected:
             yield (
-                "It was corrected with the same sample by design-based supervised learning (Egami et al., "
-                "2023)."
+                f"It was corrected with the {count(model.labelled, 'sampled post')} among those by "
+                f"design-based supervised learning (Egami et al., 2023), with a one-step jackknife."
             )
         elif model.has_labels:
             yield (
                 "It takes the classifier's labels as true, so its estimates are uncorrected and may be "
                 "biased."
             )
-        yield f"Standard errors are clustered by {model.clustered_by} ({count(model.clusters, 'cluster')})."
+        yield (
+            f"Standard errors are clustered by {model.clustered_by} ({count(model.clusters, 'cluster')}), "
+            f"and intervals use Satterthwaite's degrees of freedom."
+        )

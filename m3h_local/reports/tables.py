@@ -30,11 +30,23 @@ def as_markdown(caption: str, rows: TextTable, notes: Sequence[str] = ()) -> str
     )
 
 
-def as_latex(caption: str, rows: TextTable, alignment: str = "") -> str:
+def as_latex(caption: str, rows: TextTable, alignment: str = "", *, is_long: bool = False) -> str:
+    """A long one breaks across pages. Any other is scaled to the page's width."""
+
     def escape(text: str) -> str:
         return text.translate(str.maketrans(_LATEX))
 
     header, *body = (" & ".join(map(escape, row)) + r" \\" for row in rows)
+    if is_long:
+        columns = (alignment or "l").ljust(len(rows[0]), "r")
+        top = [
+            rf"\begin{{longtable}}{{{columns}}}",
+            rf"\caption{{{escape(caption)}}} \\",
+            r"\toprule",
+            header,
+        ]
+        rest = [r"\midrule", r"\endhead", *body, r"\bottomrule", r"\end{longtable}}"]
+        return "\n".join([r"% Needs \usepackage{booktabs,longtable}.", r"{\scriptsize", *top, *rest]) + "\n"
     lines = [
         r"% Needs \usepackage{booktabs,graphicx}.",
         r"\begin{table*}",

@@ -1,14 +1,17 @@
 """The figure of each label's share over time."""
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from m3h_local.analysis.findings import Prevalence, Share
+from m3h_local.analysis.metrics import Numbers
 from m3h_local.reports.figures import BLUE, ORANGE, Figures, shortened
 
-COLOURS = (BLUE, ORANGE, "#2f9e77", "#b5569c", "#8a6d3b", "#56b4e9", "#888888")
+COLOURS = (BLUE, ORANGE, "#2f9e77", "#b5569c", "#8a6d3b", "#c9b400", "#888888")
 MOST_MARKED = 40
 
 
@@ -28,9 +31,7 @@ def draw_trend(figures: Figures, result: Prevalence) -> None:
                 points = np.full((len(everyone), 3), np.nan)
                 places = np.searchsorted(everyone, np.array([own.period for own in shares], "datetime64"))
                 points[places] = 100 * np.array([_point(own, result.is_corrected) for own in shares])
-                days, marker = everyone.astype("datetime64[D]"), "o" * (len(everyone) <= MOST_MARKED)
-                axes.plot(days, points[:, 0], color=colour, marker=marker, ms=3, lw=1.2)
-                axes.fill_between(days, points[:, 1], points[:, 2], color=colour, alpha=0.2, lw=0.8)
+                _draw_line(axes, everyone.astype("datetime64[D]"), points, colour)
             axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=6))
             axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
             axes.set_title(shortened(label), size="medium")
@@ -39,9 +40,26 @@ def draw_trend(figures: Figures, result: Prevalence) -> None:
             axes.remove()
         kind = "Corrected" if result.is_corrected else "Uncorrected"
         figure.supylabel(f"{kind} share, % (95% band)", size="medium")
+        if result.is_corrected and not all(
+            own.corrected_interval for own in result.trend if bool(own.split) == has_parts
+        ):
+            figure.supxlabel("A hollow mark has too few sampled posts for an interval.", size="small")
         if has_parts:
             names = [shortened(str(part)) for part in next(iter(lines.values()))]
             figure.legend(panels[0].lines, names, loc="outside upper center", ncols=4)
+
+
+def _draw_line(axes: Axes, days: Any, points: Numbers, colour: str) -> None:
+    """A share that has no interval is a hollow mark off the line, so that it does not look certain."""
+    has_band, size = ~np.isnan(points[:, 1]), 3 if len(days) <= MOST_MARKED else 1
+    axes.plot(days, np.where(has_band, points[:, 0], np.nan), color=colour, marker="o", ms=size, lw=1.2)
+    axes.scatter(
+        days[~has_band], points[~has_band, 0], s=4 * size, facecolors="none", edgecolors=colour, lw=0.7
+    )
+    axes.fill_between(days, points[:, 1], points[:, 2], color=colour, alpha=0.2, lw=0)
+    beside = np.pad(has_band, 1)
+    alone = has_band & ~beside[2:] & ~beside[:-2]
+    axes.vlines(days[alone], points[alone, 1], points[alone, 2], color=colour, alpha=0.35, lw=size + 1)
 
 
 def _point(share: Share, is_corrected: bool) -> tuple[float, ...]:

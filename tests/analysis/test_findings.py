@@ -14,6 +14,7 @@ from m3h_local import M3HError, Report
 from m3h_local.cli import main
 from m3h_local.data.dates import days_of, period_of
 from m3h_local.data.exports import write_predictions
+from m3h_local.tasks import Task
 from tests.support.invented import write_rows
 from tests.support.reporting import ANXIETY, cells, failure, prediction
 
@@ -108,6 +109,50 @@ def test_too_small_a_sample_gets_no_interval(study):
     assert (
         shares["c"].corrected and shares["c"].corrected_interval is None and "no interval" in result.methods
     )
+
+
+def test_a_sample_that_would_mislead_is_refused_or_named(study, caplog):
+    rows, truth, sample = study
+    given = {row.id: row.labels[0] for row in rows}
+    mistakes = {own["id"]: [own["label"]] for own in sample if given[own["id"]] != own["label"]}
+    with pytest.raises(M3HError, match="far more than chance"):
+        m3h_local.report(
+            [replace(row, training_labels=mistakes.get(row.id)) for row in rows], Report(labelled=sample)
+        )
+    task = Task(name="t", labels={NERVOUS: "", "none": ""})
+    plain = [prediction(row.id, row.labels[0].replace(DOOM, "none"), task=task) for row in rows]
+    with pytest.raises(M3HError, match="Write none where you meant it"):
+        m3h_local.report(
+            plain,
+            Report(labelled=[own | {"label": own["label"].replace(DOOM, "")} for own in sample]),
+            task=task,
+        )
+    m3h_local.report(rows, Report(labelled=sample, by="forum", over="day"))
+    assert "random sample" not in caplog.text
+    m3h_local.report(rows, Report(labelled=truth[:200:2], by="forum"))
+    assert "crowd into some parts of --by" in caplog.text
+
+
+def test_a_lone_category_is_no_reference_and_a_stray_word_no_category(study):
+    rows, _, sample = study
+    odd = [replace(rows[0], post=rows[0].post | {"forum": "A", "created_utc": "unknown"}), *rows[1:]]
+    fits = [m3h_local.report(odd, Report(regress="score ~ forum", no_images=own)) for own in (False, True)]
+    assert [(own.term, own.interval is None) for own in fits[0].regression[1:]] == [
+        ("forum[T.A]", True),
+        ("forum[T.a]", False),
+    ]
+    assert [own.estimate for own in fits[0].regression] == [own.estimate for own in fits[1].regression]
+    assert "T.A" not in str(fits[1].regression) and "reference for forum is b" in fits[0].methods
+    with pytest.raises(M3HError, match="has 'unknown'"):
+        m3h_local.report(odd, Report(regress="score ~ created_utc"))
+    with pytest.raises(M3HError, match="follow from the others"):
+        m3h_local.report(rows, Report(regress="score ~ Nervousness + Impending_Doom", labelled=sample))
+    assert "secret" not in str(m3h_local.report(rows, Report(by="author", no_images=True)))
+
+
+def test_each_post_has_the_date_of_its_own_scraper(study):
+    rows = [*study[0][:3], prediction("other", post={"taken_at_timestamp": 1_500_000_000})]
+    assert {own.period for own in m3h_local.report(rows, Report(over="year")).trend} == {"2017", "2024"}
 
 
 def test_one_sample_serves_every_period(study):

@@ -184,7 +184,8 @@ def test_from_two_coders_to_corrected_shares_with_the_server_killed_at_random(op
                 tab = open_tab(address)
                 for _ in range(min(draws.randint(4, 16), size - len(decided))):
                     eventually(lambda tab=tab: tab.text("#name") not in (None, *decided))
-                    decided[name := tab.text("#name")] = keys[name.split("-")[0]]
+                    name = tab.text("#name")
+                    decided[name] = keys[name.split("-")[0]]
                     tab.press(decided[name])
                     eventually(lambda tab=tab, name=name: tab.text("#name") != name)
             held = {row["id"]: row["labels"] for row in read_rows(out)}

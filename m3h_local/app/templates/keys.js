@@ -34,7 +34,7 @@ addEventListener("keydown", (event) => {
     if (event.key === "Escape" || (event.key === "Enter" && target.type === "text")) leave(target, event.key === "Enter");
     return;
   }
-  if (event.key === "Enter" && target.matches("button:focus-visible, summary")) return;
+  if (event.key === "Enter" && target.matches("button:focus-visible, summary") && target.checkVisibility()) return;
   const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
   const action = keys.includes(key) ? () => choose(task.labels[keys.indexOf(key)]) : fields[key] ? () => fields[key].focus() : actions[key]?.[2];
   if (!action) return;
