@@ -28,7 +28,7 @@ from .experiments.ablate import ablate as ablate
 from .experiments.compare import compare as compare
 from .experiments.distill import Distillation as Distillation
 from .experiments.distill import distill as distill
-from .experiments.ratings import LabelAgreement as LabelAgreement
+from .experiments.label_agreement import LabelAgreement as LabelAgreement
 from .experiments.ratings import Ratings as Ratings
 from .experiments.ratings import ratings as ratings
 from .experiments.reproduce import Reproduction as Reproduction

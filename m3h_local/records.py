@@ -97,6 +97,8 @@ class Meme:
     # In our own tables, how and when it was labelled. The first is one of the marks above, or `random`.
     review: str = _stored("")
     decided_at: str = _stored("")
+    # Who labelled it, where its table says.
+    coder: str = ""
     # It came from a table that was added to the training rows.
     added: bool = _stored(False)
     # Those that prepared data or a run brought along, and those that a stage has just made.

@@ -41,12 +41,15 @@ from m3h_local.data.tables.read import read_table, table_format, too_large
 from m3h_local.data.transcripts import clean_transcript
 from m3h_local.errors import M3HError
 from m3h_local.notices import log
-from m3h_local.records import PREDICTED, SOUGHT, SUPPLIED, Meme, Sections
+from m3h_local.records import PREDICTED, SOUGHT, SUPPLIED, UNSETTLED, Meme, Sections
 from m3h_local.settings import Settings
 from m3h_local.tasks import NO_LABEL, Task, fold
 
 # Those that our own corrections and decisions add to a row.
-_DECISION_COLUMNS = {"format_version", "review", "decided_at"}
+_DECISION_COLUMNS = {
+    "format_version", "review", "decided_at", "coder", "coders", "note", "codebook", "definitions", "earlier",
+    "image_bytes",
+}  # fmt: skip
 _EXPONENT = re.compile(r"\d([.,]\d+)?E\+\d\d", re.IGNORECASE)
 # A spreadsheet keeps fifteen digits of a number, and a real id may end in zeros too.
 _FIFTEEN_DIGITS = re.compile(r"\d{15}0+")
@@ -115,6 +118,7 @@ class TableReader:
         """A post is all that its meme has not taken from its row."""
         kept = {
             "labels": True,
+            "coder": True,
             # Where a post has several pictures, its own id shows which belong together.
             "id": len({meme.place for meme, _ in pairs}) < len(pairs),
             "image": "image" in columns.guesses,
@@ -191,8 +195,11 @@ class _RowReader:
             rejection=rejected,
             review=as_text(row.get("review")) if "format_version" in row else "",
             decided_at=as_text(row.get("decided_at")) if "format_version" in row else "",
+            coder=as_code(as_text(cell("coder"))),
             # Our own tables say which picture a row was made for.
-            image_hash=as_text(row.get("image_hash")) if "ocr_source" in row else "",
+            image_hash=as_text(row.get("image_hash"))
+            if row.keys() & {"ocr_source", "format_version"}
+            else "",
             unparsed_reasoning=unparsed,
             sections=sections,
             reasoning_source=(
@@ -227,7 +234,8 @@ class _RowReader:
         if column := self.columns.holding("labels", row):
             cell = row.get(column)
             labels, is_filled = split_label_cell(cell, self.task), str(cell).replace(" ", "") == "[]"
-            is_filled &= row.get("status") != "error"  # A prediction that failed says nothing.
+            # A prediction that failed says nothing, and nor does a disagreement.
+            is_filled &= row.get("status") != "error" and row.get("review") != UNSETTLED
         else:
             marks = {label: row.get(column) for label, column in self.columns.by_label.items()}
             labels = tuple(label for label, cell in marks.items() if is_marked(cell, f"{self.name}, {place}"))

@@ -2,36 +2,29 @@
 
 import json
 import re
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from pathlib import Path
 from statistics import fmean
-from typing import Any, TypeVar
 
 from pydantic import ValidationError
-from sklearn.metrics import cohen_kappa_score
 
+from m3h_local.analysis.agreement import cohen_kappa, paired
 from m3h_local.analysis.metrics import known_mean
-from m3h_local.data.groups import by_id
-from m3h_local.data.labels import known_label
-from m3h_local.data.loaded import Source
-from m3h_local.data.sources import load
 from m3h_local.data.task_files import load_task
 from m3h_local.errors import M3HError, describe_invalid
-from m3h_local.notices import count, log, some
+from m3h_local.experiments.coders import read_codings
+from m3h_local.experiments.label_agreement import LabelAgreement, label_agreement
+from m3h_local.notices import count, log
 from m3h_local.records import Sections
 from m3h_local.reports.rating_page import KIND, SavedRatings
 from m3h_local.runtime.storage.manifests import check_version
-from m3h_local.settings import load_settings
-from m3h_local.tasks import Task, fold
+from m3h_local.tasks import Task
 
-Item = TypeVar("Item", bound=Hashable)
-Value = TypeVar("Value")
 SCALE = range(1, 6)
-# It knows no label, so each counts as it is spelled.
-ANY_LABELS = Task.model_construct(name="any", labels={})
+# It knows no label, so each counts as it is spelled, and an empty list as `none`.
+ANY_LABELS = Task.model_construct(name="any", labels={}, multi_label=True)
 
 
 @dataclass(frozen=True)
@@ -63,34 +56,15 @@ class Ratings:
     kappa: float | None
 
 
-@dataclass(frozen=True)
-class LabellerPair:
-    raters: tuple[str, str]
-    # The memes that both labelled, and the mean over them of shared labels among all given.
-    n: int
-    iou: float
-    # Cohen's; with several labels a meme, its mean over labels.
-    kappa: float | None
-
-
-@dataclass(frozen=True)
-class LabelAgreement:
-    raters: list[str]
-    pairs: list[LabellerPair]
-    # Means over pairs.
-    iou: float
-    kappa: float | None
-
-
 def ratings(
     files: Sequence[str | Path],
     *,
     task: str | Path | Task | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> Ratings | LabelAgreement:
-    """Read files saved from a comparison's rating page, or two or more people's tables of labels.
+    """Read files saved from a comparison's rating page, or coders' tables of labels and predictions.
 
-    With a `task`, its aliases and one-column-a-label tables are understood, and other labels refused.
+    With a `task`, its aliases and one-column-a-label tables are understood, and its labels checked.
     """
     paths = list({Path(file).expanduser().resolve(): Path(file).expanduser() for file in files}.values())
     saved = {path: own for path in paths if (own := _read_saved(path))}
@@ -102,21 +76,7 @@ def ratings(
     if saved:
         return _sum_ratings(saved)
     known = ANY_LABELS if task is None else load_task(task)
-    labels = {str(path): _read_labels(Source(path, columns=columns or {}), known) for path in paths}
-    if task is None:
-        _notice_lone_labels(labels)
-    return _label_agreement(labels)
-
-
-def _notice_lone_labels(given: Mapping[str, Mapping[str, frozenset[str]]]) -> None:
-    """With no task to check against, a slip of the keyboard would pass as a disagreement."""
-    used = {name: frozenset().union(*own.values()) for name, own in given.items()}
-    users = Counter(label for own in used.values() for label in own)
-    for name, own in used.items():
-        if len(used) > 1 and (lone := sorted(label for label in own if users[label] == 1)):
-            log.warning(
-                f"Only {name} uses {some(lone)}. If that is misspelt, correct it; --task checks labels."
-            )
+    return label_agreement(read_codings(paths, known, columns or {}))
 
 
 def _read_saved(path: Path) -> SavedRatings | None:
@@ -165,9 +125,9 @@ def _sum_ratings(saved: Mapping[Path, SavedRatings]) -> Ratings:
         for source in sorted({source for source, _ in values})
     }
     pairs = []
-    for raters, one, other in _shared(given):
+    for raters, one, other in paired(given):
         gaps = [abs(a - b) for a, b in zip(one, other, strict=True)]
-        kappa = _kappa(one, other, labels=list(SCALE), weights="quadratic")
+        kappa = cohen_kappa(one, other, labels=list(SCALE), weights="quadratic")
         pairs.append(
             RaterPair(raters, len(gaps), fmean(g == 0 for g in gaps), fmean(g <= 1 for g in gaps), kappa)
         )
@@ -182,49 +142,3 @@ def _age(path: Path, saved: SavedRatings) -> tuple[str, int, float]:
 
 def _distribution(values: Sequence[int]) -> Distribution:
     return Distribution(len(values), fmean(values), [values.count(rating) for rating in SCALE])
-
-
-def _read_labels(source: Source, task: Task) -> dict[str, frozenset[str]]:
-    table = load(source, task, load_settings("cpu"), ids_suffice=True)
-    table.require_ids()
-    table.require_labels()
-    if blank := sum(not meme.labels for meme in table.memes):
-        log.warning(f"{table.name} has no label in {count(blank, 'row')}; those are not compared.")
-    return {
-        key: frozenset(
-            known_label(name, meme, task, table.name) if task.labels else fold(name) for name in meme.labels
-        )
-        for key, meme in by_id(table.memes, table.name).items()
-        if meme.labels
-    }
-
-
-def _label_agreement(given: Mapping[str, Mapping[str, frozenset[str]]]) -> LabelAgreement:
-    is_multiple = any(len(labels) > 1 for own in given.values() for labels in own.values())
-    pairs = []
-    for raters, one, other in _shared(given):
-        iou = fmean(len(a & b) / len(a | b) for a, b in zip(one, other, strict=True))
-        if is_multiple:
-            names = sorted(frozenset().union(*one, *other))
-            kappa = known_mean(_kappa([n in a for a in one], [n in b for b in other]) for n in names)
-        else:
-            kappa = _kappa(list(map(min, one)), list(map(min, other)))
-        pairs.append(LabellerPair(raters, len(one), iou, kappa))
-    if not pairs:
-        raise M3HError(
-            "Agreement needs two tables that label some of the same ids. Give each person's table."
-        )
-    return LabelAgreement(list(given), pairs, fmean(p.iou for p in pairs), known_mean(p.kappa for p in pairs))
-
-
-def _shared(
-    given: Mapping[str, Mapping[Item, Value]],
-) -> Iterator[tuple[tuple[str, str], list[Value], list[Value]]]:
-    """For each two people with items in common, what each gave those."""
-    for one, other in combinations(given, 2):
-        if keys := [key for key in given[one] if key in given[other]]:
-            yield (one, other), [given[one][key] for key in keys], [given[other][key] for key in keys]
-
-
-def _kappa(one: Sequence[Hashable], other: Sequence[Hashable], **options: Any) -> float | None:
-    return float(cohen_kappa_score(one, other, **options)) if len({*one, *other}) > 1 else None

@@ -129,7 +129,7 @@ def test_bad_files_are_named(tmp_path):
         ([table], "two tables"),
         ([table, table], "two tables"),
         ([table, labelled(tmp_path / "b.csv", [(2, "x")])], "same ids"),
-        ([table, labelled(tmp_path / "c.csv", [(1, "x"), (1, "y")])], "repeats the ids 1"),
+        ([table, labelled(tmp_path / "c.csv", [(1, "x"), (1, "y")])], "'1' two answers"),
         ([table, saved(tmp_path / "a.json", "A", [1])], "not both"),
         ([saved(tmp_path / "b.json", "A", [6])], "damaged"),
         ([saved(tmp_path / "c.json", "A", [])], "no rating"),

@@ -28,7 +28,7 @@ ACCEPTED_NAMES = {
         "meme_anxiety_categories",
         "meme_depressive_categories",
     ),
-    **{name: (name,) for name in (*Sections._fields, "ocr_source", "reasoning_source")},
+    **{name: (name,) for name in (*Sections._fields, "ocr_source", "reasoning_source", "coder")},
 }
 CONTENT_FIELDS = ("image", "text", "reasoning", *Sections._fields)
 # Columns by which to know Label Studio's and Prodigy's exports, and our own predictions.
