@@ -7,18 +7,25 @@ the server's background work stopped by a model that cannot be had.
 """
 
 import argparse
+import json
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 from playwright.sync_api import Page, sync_playwright
 
+from m3h_local.app.entries import Coding
+from m3h_local.data.images.decode import content_hash
 from m3h_local.data.images.find import list_files
+from m3h_local.data.task_files import load_task
+from m3h_local.label_space import LabelSpace
+from m3h_local.records import Meme
 
 PRESS = """key => new Promise(resolve => {
   const meme = document.getElementById("meme"), before = meme.dataset.row, began = performance.now();
@@ -48,11 +55,36 @@ def measure(page: Page, command: list[str], decisions: int) -> str:
             server.kill()
 
 
+def write_decisions(path: Path, memes: Path, number: int, task: str) -> None:
+    """As they were saved before the folder, and so every id, was renamed."""
+    coding, described = (
+        Coding(LabelSpace.with_none(load_task(task)).outputs),
+        cache(lambda own: own.read_bytes()),
+    )
+    hashed, labels = cache(lambda own: content_hash(described(own))), cycle(coding.task.labels)
+    with path.open("w", encoding="utf-8") as file:
+        for picture, label in zip(sorted(memes.iterdir())[:number], labels, strict=False):
+            name, real = f"old/{picture.name}", picture.resolve()
+            place = {
+                "id": name,
+                "image": name,
+                "image_hash": hashed(real),
+                "image_bytes": len(described(real)),
+            }
+            file.write(
+                json.dumps(coding.decided(place, Meme(name, ocr_text="a caption " * 12), (label,), "changed"))
+                + "\n"
+            )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--copies", type=int, default=50_000)
     parser.add_argument("--decisions", type=int, default=100)
+    parser.add_argument(
+        "--decided", type=int, default=10_000, help="The decisions that the file begins with."
+    )
     parser.add_argument("flags", nargs="+", help="For `m3h label`.")
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
@@ -65,6 +97,8 @@ def main() -> None:
             ("Working", []),
             ("Idle", ["--set", f"embedder.model={memes}", "--set", "ocr.engine=paddle", "--models", folder]),
         ):
+            task = flags.flags[flags.flags.index("--task") + 1]
+            write_decisions(Path(folder, f"{name}.jsonl"), memes, flags.decided, task)
             command = [
                 sys.executable,
                 "-m",

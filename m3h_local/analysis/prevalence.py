@@ -57,8 +57,7 @@ class Posts:
         truth[labelled] = task.indicators(
             sample.get(places[at], rows[at].training_labels or ()) for at in labelled
         )
-        scores = np.fromiter((row.scores.get(label, 0) for row in rows for label in task.labels), float)
-        scores = scores.reshape(truth.shape)
+        scores = np.array([[row.scores.get(label, 0.0) for row in rows] for label in task.labels]).T
         of_any = scores[:, is_real].max(axis=1) if task.multi_label else scores[:, is_real].sum(axis=1)
         predicted, truth = (np.column_stack([own, own[:, is_real].any(axis=1)]) for own in (predicted, truth))
         return cls(

@@ -31,6 +31,7 @@ from m3h_local.tasks import Task, has_starter, starter_table
 MOST_IN_GALLERY = 100_000
 
 
+@without_garbage_collection()
 def report(
     predictions: str | Path | Sequence[Prediction],
     out: str | Path | Report | None = None,
@@ -51,11 +52,10 @@ def report(
     run, known = (None, None) if run is None and task is None else run_and_task(run, task)
     if isinstance(predictions, str | Path):
         base = (path := Path(predictions).expanduser()).parent
-        with without_garbage_collection():
-            table = read_predictions_table(path, wanted_columns(options))
-            if _has_gallery(options, len(table.rows)):
-                table = read_predictions_table(path)
-            rows, task = parse_predictions(table, known)
+        table = read_predictions_table(path, wanted_columns(options))
+        if _has_gallery(options, len(table.rows)):
+            table = read_predictions_table(path)
+        rows, task = parse_predictions(table, known)
     else:
         rows, base = list(predictions), Path()
         scores = [row.scores for row in rows]

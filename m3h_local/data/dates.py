@@ -23,7 +23,9 @@ _YEAR_FIRST = re.compile(r"(\d{4})[/._-](\d{1,2})[/._-](\d{1,2})(?:[ _].*)?")
 
 def days_of(cells: Sequence[object], column: str, day_first: bool | None = None) -> list[date | None]:
     """In UTC, where the zone is known. A blank cell has none."""
-    texts = ["" if is_missing(cell) else as_text(cell) for cell in cells]
+    texts = [
+        str(cell) if isinstance(cell, int) else "" if is_missing(cell) else as_text(cell) for cell in cells
+    ]
     if day_first is None:
         day_first = _is_day_first(texts, column)
 

@@ -30,6 +30,7 @@ _COUNTED = (
 )  # fmt: skip
 SCORES_SEEN = 1000
 _PREDICTION = TypeAdapter(Prediction)
+_TEXTS = {name for name, kind in FIELD_TYPES.items() if kind is str}
 _NAMES = list[str]
 _SCORES = TypeAdapter(dict[str, Annotated[float, Field(ge=0, le=1)]])
 
@@ -141,6 +142,8 @@ class _RowReader:
                 cells[name] = self._labels(
                     tuple(map(str, cell)) if isinstance(cell, list) else as_text(columns.restore(cell))
                 )
+            elif name in _TEXTS and isinstance(cell, str) and cell[:1].isalnum():
+                cells[name] = cell
             elif name and not is_blank(cell):
                 cells[name] = _value(FIELD_TYPES[name], columns.restore(cell), self.task)
         cells["calibrated"] = cells["basis"] == "labels"

@@ -83,8 +83,8 @@ def with_rare_joined(strata: Sequence[str], fewest: int = 1, most: int = MOST_ST
 
 
 def as_name(cell: object) -> str:
-    if isinstance(cell, str) and cell.isascii():
-        return cell.strip() or BLANK
+    if isinstance(cell, int) or (isinstance(cell, str) and cell.isascii()):
+        return str(cell).strip() or BLANK
     if isinstance(cell, list | tuple):
         cell = "; ".join(map(str, cell))
     if is_blank(cell):

@@ -90,6 +90,8 @@ def desk(tiny, run, memes, teacher, tmp_path, monkeypatch):
         Path("sample.jsonl"),
         [{"id": own.id, "image": f"memes/{own.id}", "label": own.label} for own in posts.itertuples()],
     )
+    for name in ("first", "second", "agreed"):
+        shutil.copy("sample.jsonl", f"{name}.jsonl")
 
 
 def shape(line):
