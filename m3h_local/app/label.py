@@ -4,7 +4,6 @@ import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from importlib import import_module
 from pathlib import Path
 
 from waitress.server import BaseWSGIServer, create_server
@@ -68,9 +67,6 @@ def label(
         raise M3HError(
             "--address is the page's whole address, as in https://hub.example/user/me/proxy/8765/."
         )
-    # Two threads that first enter one library by different modules may find it half imported.
-    for library in ("torch", "datasets", "sklearn.linear_model"):
-        import_module(library)
     with open_session(data, out, task, run, blind, save_run, settings, coder, settle) as session:
         token = secrets.token_urlsafe(24)
         try:

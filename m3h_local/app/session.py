@@ -4,8 +4,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from importlib import import_module
 from itertools import compress, filterfalse
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class Session:
         self.decisions: Decisions = suggester.decisions
         self.pool, self.outputs, self.blind = suggester.pool, suggester.outputs, suggester.decisions.blind
         self.settles, self._keys = settles, cache(lambda row, _: repost_keys(self.pool.memes[row]))
-        self._orders, self._stopping = Orders(suggester), Event()
+        self._orders, self._stopping, self._importing = Orders(suggester), Event(), Lock()
         self._batch_size, self._wanted = BATCH_SIZES[0], list[int]()
         self._problem, self._saving, self._is_save_wanted = "", "", False
         self._saved_revision = 0
@@ -187,6 +188,10 @@ class Session:
     def _repeat(self, step: Callable[[], bool]) -> None:
         """Whatever goes wrong with a model, labelling goes on without it."""
         try:
+            # Two threads that first enter one library by different modules may find it half imported.
+            with self._importing:
+                for library in ("torch", "datasets", "sklearn.linear_model"):
+                    import_module(library)
             while not self._stopping.is_set():
                 if not step():
                     self._stopping.wait(IDLE_SECONDS)
