@@ -25,6 +25,8 @@ from m3h_local.reports.posts import post
 IN_HAND, LISTED = 3, 24
 # Memes are read in batches of about this many seconds, so that a new label is soon learnt.
 BATCH_SECONDS, BATCH_SIZES = 5.0, (2, 256)
+# A person does not wait for a longer search among reposts.
+MOST_PASSED_OVER = 200
 IDLE_SECONDS = 0.1
 
 
@@ -172,8 +174,10 @@ class Session:
             for row in self._open(self._orders.rows(order, value, len(labelled) + ahead)):
                 if known.isdisjoint(repost_keys(self.pool.memes[row])):
                     yield row
-                else:
-                    reposts.append(row)
+                    continue
+                reposts.append(row)
+                if len(reposts) == MOST_PASSED_OVER:
+                    break
             yield from reposts
 
     def _open(self, rows: Iterable[int]) -> Iterator[int]:
