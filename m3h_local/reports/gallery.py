@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path, PurePath
+from itertools import starmap
 from statistics import median
 
 from m3h_local.analysis.sample import confidence, with_thresholds
@@ -12,6 +12,7 @@ from m3h_local.files import digest
 from m3h_local.notices import count, log, some
 from m3h_local.records import BY_DEFINITIONS, CORRECTIONS_VERSION, SOUGHT, Meme, Prediction, Sections
 from m3h_local.reports.options import Report
+from m3h_local.reports.paths import path_end, picture_path, public_id, without_folders
 from m3h_local.reports.posts import is_blurred, post
 from m3h_local.reports.retraining import Origin, retraining
 from m3h_local.reports.thumbnails import thumbnails
@@ -62,6 +63,7 @@ def gallery(collection: Collection, report: Report, *, with_truth: bool) -> dict
     numbers = {key: number for number, key in enumerate(cited)}
     usual_answers = _usual_answers(collection.rows)
     picture_numbers = {name: number for number, name in enumerate(pictures)}
+    particulars = starmap(_for_reading, pairs) if with_truth else _for_correcting(pairs)
     return {
         "key": digest([[row.id, row.group, row.labels] for row in collection.rows]),
         "task": digest(sorted(collection.task.defined_labels)),
@@ -78,10 +80,9 @@ def gallery(collection: Collection, report: Report, *, with_truth: bool) -> dict
         "examples": [_example(known.get(key) or Meme(key[0], labels=key[1:])) for key in cited],
         "rows": [
             _row(row, collection.task, numbers, usual_answers)
-            | {"key": key, "picture": picture_numbers.get(meme.image_hash)}
-            | {"lost": bool(_lost(meme, pictures))}
-            | (_for_reading(row, meme) if with_truth else _for_correcting(meme))
-            for (row, meme), key in zip(pairs, _keys(pairs), strict=True)
+            | {"picture": picture_numbers.get(meme.image_hash), "lost": bool(_lost(meme, pictures))}
+            | own
+            for (row, meme), own in zip(pairs, particulars, strict=True)
         ],
     }
 
@@ -94,30 +95,32 @@ def _lost(meme: Meme, pictures: Mapping[str, str]) -> str:
 
 
 def _example(meme: Meme) -> dict[str, object]:
-    return post(meme) | {"labels": meme.labels}
+    return post(meme) | {"id": path_end(meme.id), "labels": meme.labels}
 
 
-def _keys(pairs: Sequence[tuple[Prediction, Meme]]) -> Iterator[str]:
-    """By content, since rows may come and go around a meme. Its copies are numbered."""
-    copies: Counter[str] = Counter()
+def _for_correcting(pairs: Sequence[tuple[Prediction, Meme]]) -> Iterator[dict[str, object]]:
+    """A `key` tells a meme from its copies, whatever rows come and go around it."""
+    is_numbered = all(row.id == str(number) for number, (row, _) in enumerate(pairs, start=1))
+    copies: Counter[object] = Counter()
     for row, meme in pairs:
+        name, image = public_id(row.id), meme.image and picture_path(meme.image)
         content = digest(meme.image_hash or row.ocr_text or row.id)
-        copies[content] += 1
-        yield digest([content, copies[content]])[:16]
-
-
-def _for_correcting(meme: Meme) -> dict[str, object]:
-    return {"image": meme.image and str(Path(meme.image).absolute()), "hash": meme.image_hash or None}
+        identity = content, image, None if is_numbered else name
+        copies.update([content, identity])
+        yield {
+            "id": name,
+            "image": image,
+            "hash": meme.image_hash or None,
+            "key": digest([identity, copies[identity]])[:16],
+            "content": content[:16],
+            # Earlier releases kept a review under this.
+            "formerKey": digest([content, copies[content]])[:16],
+        }
 
 
 def _for_reading(row: Prediction, meme: Meme) -> dict[str, object]:
-    """Such a page is passed around, so it names no folder of this machine."""
-    name = PurePath(row.id)
-    shown: dict[str, object] = {
-        "truth": meme.labels,
-        "id": str(PurePath(*name.parts[-2:])) if name.is_absolute() else row.id,
-    }
-    return shown | {"blurred": is_blurred(row) or post(meme, is_blurred=False)["blurred"]}
+    blurred = is_blurred(row) or post(meme, is_blurred=False)["blurred"]
+    return {"id": path_end(row.id), "truth": meme.labels, "blurred": blurred}
 
 
 def _usual_answers(rows: Sequence[Prediction]) -> dict[str, float]:
@@ -139,8 +142,7 @@ def _row(
     sections = [getattr(row, name) for name in Sections._fields]
     is_ok = row.status == "ok"
     return {
-        "id": row.id,
-        "error": None if is_ok else row.error or "it failed",
+        "error": None if is_ok else without_folders(row.error or "it failed"),
         "labels": row.labels,
         "trained": row.training_labels,
         "scores": [round(row.scores.get(label, 0), 4) for label in task.labels] if is_ok else [],

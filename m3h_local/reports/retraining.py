@@ -11,6 +11,7 @@ from m3h_local.classifier.run.continuation import advice_on_unkept, unkept_data
 from m3h_local.classifier.run.store import Run
 from m3h_local.data.loaded import Data, Source
 from m3h_local.records import Prediction
+from m3h_local.reports.paths import from_here
 from m3h_local.settings import Settings
 from m3h_local.tasks import Task, has_starter
 
@@ -19,7 +20,7 @@ CORRECTIONS, FIRST_RUN = "corrections.jsonl", "runs/corrected"
 
 @dataclass(frozen=True)
 class Origin:
-    """What the predictions were made with. A path is as the user gave it, and None if none was given."""
+    """What the predictions were made with. A path starts where m3h runs, and is None if none was given."""
 
     run: Run | None = None
     run_path: str | None = None
@@ -60,8 +61,8 @@ def retraining(
             "It needs memes of two labels at least.",
             *["Put your task file in place of TASK."] * (not name),
         ]
-    flags += ["--models", str(origin.models)] if origin.models else []
-    out = _unused(origin.run_path or FIRST_RUN)
+    flags += ["--models", from_here(origin.models)] if origin.models else []
+    out = from_here(_unused(origin.run_path or FIRST_RUN))
     return {"command": shlex.join(["m3h", "train", *flags, "--out", out]), "note": " ".join([".", *notes])}
 
 
@@ -83,4 +84,4 @@ def _unused(run: str) -> str:
 
 
 def _path(given: object) -> str | None:
-    return str(given) if isinstance(given, str | Path) else None
+    return from_here(given) if isinstance(given, str | Path) else None

@@ -57,8 +57,7 @@ def test_blind_ratings_survive_a_reload_and_come_back_under_their_sources(page, 
         "teacher": {"cause_effect": {"n": 8, "mean": 5, "counts": [0, 0, 0, 0, 8]}},
     }
 
-    page.on("dialog", lambda dialog: dialog.accept())
-    page.get_by_text("Clear for the next rater").click()
+    page.get_by_text("Next rater").click()
     page.reload()
     assert page.locator("output").inner_text() == "0 of 32 rated"
 

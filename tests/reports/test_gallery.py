@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -85,15 +86,15 @@ def test_filters_search_and_order(opened):
 
 
 @pytest.mark.slow
-def test_it_pages_and_a_random_order_survives_a_reload(opened):
-    page = opened([prediction(number) for number in range(45)])
+def test_it_pages_and_its_order_survives_a_reload(opened):
+    page = opened([prediction(number, score=0.5 + number / 100) for number in range(45)])
     page.click("#next")
     page.click("#next")
     assert shown_ids(page) == ["40", "41", "42", "43", "44"]
     assert page.is_disabled("#next")
     page.go_back()
     assert shown_ids(page)[0] == "20"
-    page.select_option("[name=order]", "random")
+    page.select_option("[name=order]", "sure")
     orders = [shown_ids(page)]
     page.reload()
     orders.append(shown_ids(page))
@@ -219,6 +220,51 @@ def test_the_retraining_command_works_as_printed(m3h, page, run, memes, tmp_path
     saved(page, tmp_path / "corrections.jsonl")
     result = m3h(*shlex.split(page.inner_text("#retrain"))[1:])
     assert result.code == 0, result.err
+
+
+@pytest.mark.parametrize("kind", ["in place", "moved", "absolute, as earlier releases wrote"])
+@pytest.mark.slow
+def test_corrections_hold_no_absolute_path_and_lead_to_their_pictures(
+    m3h, page, run, memes, tmp_path, monkeypatch, kind
+):
+    study = tmp_path / "study"
+    shutil.copytree(run, study / "run")
+    shutil.move(memes, study / "memes")
+    monkeypatch.chdir(study)
+    names = ["memes/a.png", "memes/deep/b.jpg"]
+    table = [{"image": str(study / name)} for name in (*names, "memes/gone.png")]
+    flags = ("--run", study / "run", "--out", "out.jsonl", "--report", "pages/report.html")
+    m3h("predict", invented.write_rows(study / "posts.jsonl", table), *flags)
+    assert str(tmp_path.parent) not in Path("pages/report.html").read_text()
+    page.goto((study / "pages/report.html").as_uri())
+    for confirm in page.get_by_role("button", name="Confirm").all():
+        confirm.click()
+    rows = invented.read_rows(saved(page, study / "corrections.jsonl"))
+    assert [row["image"] for row in rows] == [row["id"] for row in rows] == names
+    if kind == "moved":
+        monkeypatch.chdir(study := study.rename(tmp_path / "moved"))
+    elif kind != "in place":
+        old = [row | {"image": str(study / row["image"]), "format_version": 3} for row in rows]
+        invented.write_rows(study / "corrections.jsonl", old)
+    command = page.inner_text("#retrain")
+    assert command == "m3h train --from run --add corrections.jsonl --out run-2"
+    result = m3h(*shlex.split(command)[1:])
+    assert result.code == 0, result.err
+    learnt = {row["id"]: row["image"] for row in invented.read_rows(study / "run-2" / "examples.jsonl")}
+    assert [learnt[name] for name in names] == [f"../{name}" for name in names]
+
+
+@pytest.mark.slow
+def test_a_page_names_no_folder_that_a_link_a_run_or_another_machine_gave(run, memes, tmp_path, monkeypatch):
+    monkeypatch.chdir(memes)
+    (link := tmp_path / "alice").symlink_to(memes)
+    images = [str(link / "a.png"), "/home/alice/x/b.png", r"C:\Users\alice\x\c.png"]
+    rows = [prediction(own, image=own, ocr_text="") for own in images] + [prediction("/r/memes/comments/1/")]
+    rows.append(replace(failure("d"), error="its image is not in /home/alice b/x (see --images)"))
+    m3h_local.report(rows, "report.html", run=m3h_local.load_run(run))
+    text = Path("report.html").read_text()
+    assert "alice" not in text and "--from ../" in text and "--out ../" in text
+    assert all(f'"id":"{own}"' in text for own in ("a.png", "x/b.png", "x/c.png", "/r/memes/comments/1/"))
 
 
 @pytest.mark.slow

@@ -11,6 +11,11 @@ const drafts = {
     this.kept.set(name, value);
     this.use(() => (value === null ? localStorage.removeItem(name) : localStorage.setItem(name, JSON.stringify(value))));
   },
+  names() {
+    let names = [...this.kept.keys()];
+    this.use(() => (names = Object.keys(localStorage)));
+    return names;
+  },
   use(action) {
     try {
       if (this.hasStorage) action();

@@ -7,8 +7,6 @@ const orders = {
   input: () => 0,
   unsure: (a, b) => (a.confidence ?? 2) - (b.confidence ?? 2),
   sure: (a, b) => (b.confidence ?? -1) - (a.confidence ?? -1),
-  // A key is a digest, so this order is random, and the same on every visit and on a page of more memes.
-  random: (a, b) => (a.key < b.key ? -1 : 1),
 };
 
 const kinds = {
@@ -18,6 +16,7 @@ const kinds = {
   unread: (row) => row.unread,
   errors: (row) => row.error,
   reviewed: (row) => reviews.has(row),
+  offered: (row) => offers.has(row),
   mistakes: (row) => !row.error && !same(row.truth, row.labels),
   cell: (row, truth, given) => truth === given || !(row.labels.includes(truth) || row.truth.includes(given)),
 };
@@ -43,12 +42,6 @@ function applyFilters(first) {
   const [truth, given] = [data.labels[chosen.truth], data.labels[chosen.given]];
   if (chosen.show === "cell" && !(truth && given)) chosen.show = filters.elements.show.value = "all";
   const patterns = plain(chosen.search).split(/\s+/).filter(Boolean).map(wordPattern);
-  if (saveButton) {
-    const isFiltered = chosen.show !== "all" || chosen.search || chosen.given || chosen.lowest || chosen.highest;
-    reviewSet = chosen.order === "random" && !isFiltered ? reviewSets.sample : reviewSets.corrections;
-    byId("sampling").hidden = reviewSet !== reviewSets.sample;
-    showReviews();
-  }
   const hasWords = (row) => {
     row.words ??= plain([row.id, row.text, ...row.sections, row.error].join(" "));
     return patterns.every((pattern) => pattern.test(row.words));
