@@ -82,23 +82,24 @@ class Decisions:
             entry = self.coding.decided(self.entry(row), meme, labels, BLIND if self.blind else review)
             entry = {name: own for name, own in entry.items() if name != "note"} | self.places.of(meme)
             entry |= {name: own for name, own in (("coder", self.coder), ("note", note)) if own}
-            self._do(row, entry, is_skipped=False)
+            self._do(row, entry | ({"settled": True} if "coders" in entry else {}), is_skipped=False)
 
     def skip(self, row: int) -> None:
         with self.lock:
             self.follow_edits()
             self._do(row, self.entry(row), is_skipped=True)
 
-    def undo(self) -> int:
-        """Takes back the last decision or skip of this sitting, and gives its row."""
+    def undo(self) -> tuple[int, str]:
+        """Takes back the last decision or skip of this sitting, and gives its row and its note."""
         with self.lock:
             self.follow_edits()
             if not self._done:
                 raise M3HError(
                     "There is nothing to undo since the start. Change an earlier decision in the list."
                 )
+            note = str(self.entry(self._done[-1][0]).get("note") or "")
             self._set(*self._done[-1])
-            return self._done.pop()[0]
+            return self._done.pop()[0], note
 
     def replace_entries(self, changes: Mapping[int, Entry], strays: Sequence[Entry] | None = None) -> None:
         """An empty one removes the row's."""
@@ -143,10 +144,9 @@ class Decisions:
         for name, number in given.items():
             if (label := self.task.named(name)) is None:
                 notices.append(
-                    f"'{name}' is no longer a label, so its {count(number, 'meme')} must be decided "
-                    f"again, and come first. "
+                    f"'{name}' is no longer a label, and the page begins with its {count(number, 'meme')}. "
                     f'If it was only renamed or merged, add "{name}" = "NEW" under [aliases] in the task '
-                    f"file instead."
+                    "file instead."
                 )
             elif fold(label) != fold(name):
                 notices.append(
@@ -200,14 +200,17 @@ class Decisions:
                 self._outdated.add(row)
 
     def _check(self, entries: Sequence[Entry]) -> None:
+        is_agreed = any("coders" in own for own in entries)
         if kinds_of(entries) - {self.blind}:
-            kind, advice = ("hand-picked memes", "drop") if self.blind else ("a blind sample", "add")
+            kind, advice = (
+                ("hand-picked memes", "drop --blind") if self.blind else ("a blind sample", "add --blind")
+            )
+            advice = "repeat the --settle command that made it" if is_agreed else advice
             raise M3HError(
-                f"{self.path} holds {kind}, and the two kinds never mix. Choose another --out, or "
-                f"{advice} --blind."
+                f"{self.path} holds {kind}, and the two kinds never mix. Choose another --out, or {advice}."
             )
         # An agreed file is no one person's.
-        names = [] if any("coders" in own for own in entries) else [own.get("coder") for own in entries]
+        names = [] if is_agreed else [own.get("coder") for own in entries]
         if other := next((name for name in names if name and name != self.coder), None):
             raise M3HError(
                 f"{self.path} holds the decisions of {other}. To go on as that coder, pass --coder "

@@ -56,12 +56,10 @@ class Coding:
         return any(changed) or any(name not in self.task.labels for name in self.names(entry["labels"]))
 
     def decided(self, earlier: Entry, meme: Meme, labels: Labels, review: str) -> Entry:
-        """What was decided under another version stays on record."""
         sections = parse_sections(meme.unparsed_reasoning) if meme.unparsed_reasoning else meme.sections
         entry = dict.fromkeys(("id", "image", "image_hash")) | earlier
-        if earlier.get("labels") and earlier.get("codebook") != self.version:
-            then = {name: earlier.get(name) for name in ("labels", "codebook", "coder", "decided_at")}
-            entry["earlier"] = [*(earlier.get("earlier") or ()), then]
+        if (earlier.get("labels"), earlier.get("codebook")) != (list(labels), self.version):
+            entry |= former_labels(earlier)
         return entry | {
             "labels": list(labels),
             "review": review,
@@ -75,6 +73,13 @@ class Coding:
             "reasoning_source": meme.reasoning_source or None,
             "format_version": CORRECTIONS_VERSION,
         }
+
+
+def former_labels(replaced: Entry) -> Entry:
+    """What its successor keeps of an entry."""
+    then = {name: replaced.get(name) for name in ("labels", "codebook", "coder", "decided_at")}
+    trail = [*(replaced.get("earlier") or ()), *[then] * bool(then["labels"])]
+    return {"earlier": trail} if trail else {}
 
 
 class Places:

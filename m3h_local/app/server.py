@@ -119,7 +119,8 @@ def create_app(session: Session, token: str, address: str | None = None) -> Flas
 
     @app.post("/undo")
     def undo() -> Json:
-        return {"item": session.item(session.decisions.undo()), "state": session.state()}
+        row, note = session.decisions.undo()
+        return {"item": session.item(row) | {"note": note}, "state": session.state()}
 
     @app.post("/upcoming")
     def upcoming() -> Json:

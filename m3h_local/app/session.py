@@ -19,6 +19,7 @@ from m3h_local.app.suggester import Suggester
 from m3h_local.data.groups import repost_keys
 from m3h_local.errors import M3HError, first_line
 from m3h_local.notices import log
+from m3h_local.records import UNSETTLED
 from m3h_local.reports.posts import post
 
 # The page keeps this many in hand, so that the next one's picture has already arrived.
@@ -80,11 +81,13 @@ class Session:
         is_scored = not self.blind and not np.isnan(suggester.scores[row, 0])
         entry, is_screened = self.decisions.entry(row), row in self.pool.sensitive or not self.reader.screens
         picture, coding = f"pictures/{row}" if meme.image_hash else None, self.decisions.coding
+        is_reopened = entry.get("review") == UNSETTLED and entry.get("earlier")
         is_outdated = bool(entry) and coding.is_outdated(entry)
         return post(meme, picture, self.pool.sensitive.get(row) if is_screened else True) | {
             "isScreened": is_screened,
             "note": str(entry.get("note") or ""),
             "earlier": coding.names(entry["labels"]) if is_outdated else None,
+            "agreed": coding.names(entry["earlier"][-1]["labels"]) if is_reopened else None,
             "answers": [
                 {"coder": name, "labels": coding.names(own["labels"]), "note": own["note"]}
                 for name, own in (entry.get("coders") or {}).items()

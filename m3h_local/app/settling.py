@@ -6,7 +6,7 @@ from pathlib import Path
 
 from m3h_local.app.decision_file import kinds_of, read_entries
 from m3h_local.app.decisions import Decisions
-from m3h_local.app.entries import Entry, Places
+from m3h_local.app.entries import Entry, Places, former_labels
 from m3h_local.errors import M3HError
 from m3h_local.notices import count, log, some
 from m3h_local.records import CORRECTIONS_VERSION, UNSETTLED
@@ -47,12 +47,13 @@ class Settlement:
                 continue
             entry = {name: own for name, own in first.items() if name not in ("coder", "note", "earlier")}
             entry |= decisions.places.of(decisions.pool.memes[row]) | {"format_version": CORRECTIONS_VERSION}
-            if len({frozenset(coding.names(own["labels"])) for own in entries.values()}) > 1:
+            said = {frozenset(coding.names(own["labels"])) for own in entries.values()}
+            # What a person has settled is never overruled unseen, if a coder has since gone back or joined in.
+            if held.get("settled"):
+                said.add(frozenset(coding.names(held["labels"])))
+            if len(said) > 1:
                 entry |= {"labels": [], "review": UNSETTLED, "definitions": {}}
-            if held.get("labels"):  # A coder has since gone back on this meme, or has joined in.
-                then = {name: held.get(name) for name in ("labels", "codebook", "coder", "decided_at")}
-                entry["earlier"] = [*(held.get("earlier") or ()), then]
-            changes[row] = entry | {"coders": answers}
+            changes[row] = entry | former_labels(held) | {"coders": answers}
         decisions.replace_entries(changes)
         alone = sum(len(own) == 1 for own in given.values())
         unsettled = sum(own["review"] == UNSETTLED for own in decisions.entries.values())

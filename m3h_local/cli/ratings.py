@@ -85,8 +85,10 @@ def _print_list(title: str, lines: list[str]) -> None:
 
 
 def _alpha(value: float | None, interval: tuple[float, float] | None) -> str:
-    return _figure(value) + (f" (95% interval {interval[0]:.2f} to {interval[1]:.2f})" if interval else "")
+    return _figure(value) + (
+        f" (95% interval {_figure(interval[0])} to {_figure(interval[1])})" if interval else ""
+    )
 
 
 def _figure(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:.2f}"
+    return "undefined" if value is None else f"{value:z.3f}"

@@ -146,8 +146,8 @@ def known_label(spelling: str, meme: Meme, task: Task, origin: str) -> str:
     if meme.review:
         advice = (
             f'If it was renamed or merged, add "{spelling[:80]}" = "NEW" under [aliases] in the task '
-            f"file. If it was "
-            "split or dropped, open the file with `m3h label`, which serves its memes again."
+            "file. If it was split or dropped, repeat the `m3h label` command that made the file, which "
+            "serves its memes again."
         )
     elif spelling.isdecimal():
         advice = f'Say what it stands for under [aliases] in a task file, as in {spelling[:9]} = "NAME".'

@@ -48,7 +48,7 @@ from m3h_local.tasks import NO_LABEL, Task, fold
 # Those that our own corrections and decisions add to a row.
 _DECISION_COLUMNS = {
     "format_version", "review", "decided_at", "coder", "coders", "note", "codebook", "definitions", "earlier",
-    "image_bytes",
+    "image_bytes", "settled",
 }  # fmt: skip
 _EXPONENT = re.compile(r"\d([.,]\d+)?E\+\d\d", re.IGNORECASE)
 # A spreadsheet keeps fifteen digits of a number, and a real id may end in zeros too.

@@ -90,7 +90,14 @@ def test_settling_follows_a_coder_who_goes_back_and_spoils_no_other_file(coded, 
     first, *rest = read_rows(coded[1])
     write_rows(coded[1], [first | {"labels": ["none" if first["labels"] != ["none"] else "chess"]}, *rest])
     with session_for(rows(8), out, settings, TASK, settle=coded) as session:
-        assert [item["id"] for item in code(session, true_label)] == [first["id"]]
+        (item,) = code(session, true_label)
+    assert (item["id"], list(item["agreed"])) == (first["id"], first["labels"])
+    write_rows(
+        coded[0],
+        [own | {"labels": ["chess"]} if own["labels"] == ["baking"] else own for own in read_rows(coded[0])],
+    )
+    with session_for(rows(8), out, settings, TASK, settle=coded) as session:
+        assert {item["agreed"] for item in code(session, true_label)} == {("baking",)}
     own = shutil.copy(coded[0], tmp_path / "own.jsonl")
     for target, files, data, cause in (
         (coded[0], coded, rows(8), "never changes"),
@@ -109,7 +116,7 @@ def test_no_decision_is_lost_when_the_codebook_changes(settings, out, caplog):
     with session_for(rows(3), out, settings, Task(name="hobbies", labels=LATER.labels)) as session:
         assert session.state()["awaited"] == 6 and '"sailing" = "NEW" under [aliases]' in caplog.text
     assert out.read_bytes() == before
-    with pytest.raises(M3HError, match="split or dropped, open the file"):
+    with pytest.raises(M3HError, match="split or dropped, repeat"):
         m3h_local.inspect(out, task=LATER, settings=settings)
     with session_for(rows(3), out, settings, LATER) as session:
         assert [item["earlier"] for item in code(session, lambda _: "openings")] == [("chess",)] * 3

@@ -186,7 +186,8 @@ def test_an_old_decision_is_changed_alone_and_keeps_its_note(tab, settings, out)
         ]
         assert [row.get("note") for row in read_rows(out)] == [None, None, None, "1s"]
         press(tab, "u")
-        assert on_disk(out)[first] == ["sailing"]
+        assert (on_disk(out)[first], tab.input_value("#note")) == (["sailing"], "1s")
+        assert tab.inner_text("#before") == "Its label now: sailing"
 
 
 def test_many_labels_fit_beside_the_meme_and_every_key_answers(tab, settings, out, tmp_path):

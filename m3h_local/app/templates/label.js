@@ -39,7 +39,8 @@ function showMeme() {
   showPost();
   const line = (title, labels, note) => make("p", {}, `${title}: `, make("b", {}, named(labels)), note && [" “", make("bdi", {}, note), "”"]);
   const answers = (item?.answers ?? []).map(({ coder, labels, note }) => line(coder, labels, note));
-  byId("before").replaceChildren(...answers, ...(item?.earlier ? [line("Under the earlier codebook", item.earlier)] : []));
+  const before = { "Agreed before": item?.agreed, "Under the earlier codebook": item?.earlier, "Its label now": !item?.earlier && item?.labels };
+  byId("before").replaceChildren(...answers, ...Object.entries(before).filter(([, labels]) => labels).map(([title, labels]) => line(title, labels)));
   showChoices();
 }
 
@@ -111,7 +112,7 @@ function preload() {
 }
 
 // One thing at a time. A key that is pressed meanwhile is dropped, since its meme has not been seen.
-async function act(change) {
+async function act(change, failure = "Nothing was saved. ") {
   wasKeyDropped = isBusy;
   if (isBusy) return;
   isBusy = true;
@@ -122,7 +123,7 @@ async function act(change) {
     showMeme();
     refill().catch((error) => notify(error.message, error));
   } catch (error) {
-    notify(`Nothing was saved. ${error.message}`, error);
+    notify(failure + error.message, error);
     if (error.item) {
       bringBack(error.item);
       showMeme();

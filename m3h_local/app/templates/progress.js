@@ -6,10 +6,10 @@ let counts = task.labels.map(() => 0);
 function showState(state) {
   counts = state.counts;
   document.querySelectorAll(".choice .count").forEach((cell, at) => (cell.textContent = number(counts[at])));
-  Object.assign(byId("bar"), { max: state.memes, value: state.labelled });
+  Object.assign(byId("bar"), { max: task.settles ? state.labelled + state.awaited : state.memes, value: state.labelled });
   byId("progress").value = [
-    `${number(state.labelled)} of ${number(state.memes)} labelled`,
-    state.awaited && `${number(state.awaited)} to ${task.settles ? "settle" : "decide again"}`,
+    task.settles ? `${number(state.labelled)} agreed` : `${number(state.labelled)} of ${number(state.memes)} labelled`,
+    state.awaited && `${number(state.awaited)} to decide`,
     state.outdated > state.awaited && `${number(state.outdated)} under an older definition`,
     state.skipped && `${number(state.skipped)} skipped`,
     state.read < state.memes && `${number(state.read)} read so far`,

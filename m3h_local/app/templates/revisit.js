@@ -39,7 +39,7 @@ const undo = () =>
     const { item, state } = await ask("undo", {});
     showState(state);
     bringBack(item);
-  });
+  }, "");
 
 listedLabel.onchange = () => showDecisions(false);
 byId("older").onclick = () => showDecisions(true);
