@@ -85,11 +85,12 @@ class AnswersSettings(Section):
 
 
 class TeacherSettings(Section):
-    model: str = Field(default="gpt-4o", min_length=1)
+    model: str = Field(default="gpt-5.6-luna", min_length=1)
     base_url: str = ""
     # None leaves a parameter out of the request, as some models demand.
     temperature: float | None = Field(default=0, ge=0, le=2)
     top_p: float | None = Field(default=None, gt=0, le=1)
+    reasoning_effort: Literal["auto", "", "none", "minimal", "low", "medium", "high", "xhigh", "max"] = "auto"
     max_tokens: int = Field(default=600, ge=1)
     concurrency: int = Field(default=4, ge=1, le=256)
     retries: int = Field(default=4, ge=0)
@@ -97,6 +98,13 @@ class TeacherSettings(Section):
     max_requests: int = Field(default=5000, ge=0)
     retry_refusals: bool = False
     answers: bool = False
+
+    @property
+    def effort(self) -> dict[str, str]:
+        """As it is sent. GPT-5.6 takes a temperature only if it does not reason."""
+        usual = "none" if self.model.startswith("gpt-5.6") else ""
+        effort = usual if self.reasoning_effort == "auto" else self.reasoning_effort
+        return {"reasoning_effort": effort} if effort else {}
 
     @field_validator("temperature", "top_p", mode="before")
     @classmethod

@@ -93,7 +93,9 @@ def request_digest(memes: Sequence[Meme], settings: Settings, *, as_earlier: boo
     if "reasoner.batch_size" not in settings.chosen:
         stages["reasoner"]["batch_size"] = _BATCH_IN_STORED_DIGESTS[settings.preset]
     if settings.reasoner.engine == "openai":
-        stages["teacher"] = settings.teacher.model_dump(include={"model", "temperature", "top_p"})
+        stages["teacher"] = (
+            settings.teacher.model_dump(include={"model", "temperature", "top_p"}) | settings.teacher.effort
+        )
     if settings.reasoner.engine == "comet":
         stages["comet"] = settings.comet.model_dump()
     return digest([[[getattr(meme, name) for name in _FIELDS_IN_DIGESTS] for meme in memes], stages])

@@ -12,6 +12,7 @@ from m3h_local.cli import models
 from m3h_local.cli.console import route_notices, route_progress
 from m3h_local.cli.options import with_shared_options
 from m3h_local.errors import M3HError
+from m3h_local.runtime.launchers import adopt_launch
 
 # In the order of the help. Each is a function in a module of the same name.
 COMMANDS = (
@@ -51,6 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     gc.set_threshold(ALLOCATIONS_BEFORE_COLLECTING)
     route_notices()
     try:
+        adopt_launch()
         app(arguments, prog_name="m3h")
     except M3HError as error:
         print(f"Error: {error}", file=sys.stderr)

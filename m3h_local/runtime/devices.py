@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from m3h_local.errors import M3HError
 from m3h_local.runtime.gpu import support
+from m3h_local.runtime.launchers import adopt_launch
 from m3h_local.settings import Settings
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ def wants_gpu(settings: Settings) -> bool:
 def _choose_device(settings: Settings) -> "torch.device":
     import torch
 
+    adopt_launch()
     if not wants_gpu(settings):
         return torch.device("cpu")
     named = settings.device.partition(":")[2]

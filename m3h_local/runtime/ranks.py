@@ -118,7 +118,7 @@ def join_launch(device: "torch.device", *, training: bool) -> Ranks:
 
     if "LOCAL_RANK" not in os.environ:
         raise M3HError(
-            "This process was not started by DeepSpeed. "
+            "This process was not started by DeepSpeed, or as one of several by srun or mpirun. "
             "Run `deepspeed scripts/train.py ...`, or use `m3h train` for one process."
         )
     if device.type == "cuda":

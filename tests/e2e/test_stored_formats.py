@@ -114,7 +114,12 @@ def test_a_version_5_run_predicts_as_it_did_and_gives_back_its_rows(settings, tm
     )
 
 
-ASKS_TEACHER = {"reasoner.engine": "openai", "teacher.answers": True, "answers.ask": "always"}
+ASKS_TEACHER = {
+    "reasoner.engine": "openai",
+    "teacher.answers": True,
+    "answers.ask": "always",
+    "teacher.model": "gpt-4o",
+}
 
 
 def by_words(prompt, _):
@@ -169,6 +174,7 @@ def test_version_1_replies_of_the_teacher_are_not_asked_for_again(settings):
         "reasoner.engine": "openai",
         "teacher.base_url": "http://127.0.0.1:48099/v1",
         "teacher.max_requests": 0,
+        "teacher.model": "gpt-4o",
     }
     answered, refused = predict(
         STORED / "teacher" / "memes.jsonl", run=STORED / "run", settings=settings.updated(asking)

@@ -150,7 +150,9 @@ def test_rows_that_cannot_teach_are_counted_and_the_student_writes_none(settings
 def test_the_remote_teacher_can_write_the_lessons(configure, teacher, lessons, tmp_path):
     settings = configure({"reasoner.engine": "openai", "redo": "reasoning"})
     distill(lessons, task="anxiety", out=tmp_path / "adapter", settings=settings)
-    assert json.loads((tmp_path / "adapter" / "manifest.json").read_text())["teachers"] == ["openai:gpt-4o"]
+    assert json.loads((tmp_path / "adapter" / "manifest.json").read_text())["teachers"] == [
+        "openai:gpt-5.6-luna"
+    ]
 
 
 def test_a_table_without_pictures_and_a_folder_that_is_no_adapter_are_named(

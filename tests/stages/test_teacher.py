@@ -5,6 +5,9 @@ from functools import partial
 import pytest
 from PIL import Image
 
+from m3h_local import M3HError
+from m3h_local.data.sources import load
+from m3h_local.data.task_files import load_task
 from m3h_local.files import file_digest
 from m3h_local.records import Meme
 from m3h_local.stages.cache.row_store import RowStore
@@ -130,7 +133,6 @@ def test_a_fault_fails_its_row_and_is_not_cached(ask, teacher, reply, cause):
         (completion(None, finish_reason="content_filter"), "refused"),
         (failure(400, "content_policy_violation", "Sorry."), "refused"),
         (completion("Please talk to someone you trust."), "lacks the three sections"),
-        (completion("Cause-Effect: A phone", finish_reason="length"), "cut short"),
     ],
 )
 @pytest.mark.slow
@@ -282,3 +284,57 @@ def test_only_the_command_itself_can_ask_for_the_teacher(m3h, teacher, tmp_path,
 def test_an_address_that_would_put_a_secret_in_a_run_is_refused(ask, address):
     result = ask(1, f"base_url={address}")
     assert (result.code, "teacher.base_url" in result.err, "secret" in result.err) == (2, True, False)
+
+
+WHOLE = "Cause-Effect: A phone.\nFigurative Understanding: Irony.\nMental State: Tense."
+
+
+def taught(configure, tmp_path, number, **values):
+    settings = configure(
+        {"reasoner.engine": "openai"} | {f"teacher.{key}": own for key, own in values.items()}
+    )
+    return Pipeline(settings).read(load(pictured(tmp_path, number), load_task("anxiety"), settings).memes)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        completion("", finish_reason="length"),
+        completion(None),
+        completion(WHOLE, finish_reason="length"),
+        completion(f"<think>{WHOLE}"),
+    ],
+)
+def test_replies_that_are_cut_short_stop_the_job_and_are_not_cached(configure, teacher, tmp_path, reply):
+    teacher.script = {100 + number: [reply] for number in range(24)}
+    with pytest.raises(M3HError, match=r"teacher\.reasoning_effort=none"):
+        taught(configure, tmp_path, 24, concurrency=16)
+    assert len(teacher.requests) == 10
+    teacher.script = {}
+    assert all(meme.sections.text for meme in taught(configure, tmp_path, 12))
+    assert len(teacher.requests) == 22
+
+
+def test_thinking_is_dropped_whether_or_not_it_was_opened(configure, teacher, tmp_path):
+    thought = "I'm sorry, I can't.</think>Mental State: Calm.</think>"
+    teacher.script = {100: [completion(f"<think>{thought}{WHOLE}")], 101: [completion(thought + WHOLE)]}
+    assert [meme.sections.text for meme in taught(configure, tmp_path, 2)] == ["A phone. Irony. Tense."] * 2
+
+
+def test_effort_is_in_the_key_only_when_it_is_sent(configure, teacher, tmp_path):
+    for values in (
+        {},
+        {"reasoning_effort": "none"},
+        {"model": "gpt-4o"},
+        {"model": "gpt-4o", "reasoning_effort": ""},
+        {"reasoning_effort": "low"},
+    ):
+        taught(configure, tmp_path, 1, **values)
+    assert [own.get("reasoning_effort") for own in teacher.requests] == ["none", None, "low"]
+
+
+def test_both_names_of_the_limit_are_sent_until_the_older_is_refused(configure, teacher, tmp_path):
+    teacher.script[100] = [failure(400, "unsupported_parameter", "Use the other.", "max_tokens")]
+    assert all(meme.sections.text for meme in taught(configure, tmp_path, 2))
+    limits = [(own.get("max_tokens"), own["max_completion_tokens"]) for own in teacher.requests]
+    assert limits == [(600, 600), (None, 600), (None, 600)]

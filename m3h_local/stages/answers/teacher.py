@@ -20,9 +20,8 @@ class TeacherAnswers(Consultation[Asked]):
     noun = "question"
 
     def _subject(self, item: Asked) -> str:
-        return digest(
-            ["answer", VERSION, self.settings.model, self.address, self._prompt(item), item.content[0]]
-        )
+        asked = [self.settings.model, self.address, self._prompt(item), item.content[0]]
+        return digest(["answer", VERSION, *asked, *self.settings.effort.values()])
 
     def _room(self) -> int:
         """The questions of one job come in several rounds."""

@@ -171,7 +171,8 @@ def _model_name(model: StoredModel) -> str:
 
     try:
         # It lists a whole alphabet, over which the parser in Python takes a second.
-        described = yaml.load((model.folder / "inference.yml").read_bytes(), yaml.CSafeLoader)
+        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+        described = yaml.load((model.folder / "inference.yml").read_bytes(), loader)
         return str(described["Global"]["model_name"])
     except (OSError, KeyError, TypeError, yaml.YAMLError) as error:
         raise ModelUnavailableError(

@@ -24,11 +24,13 @@ from m3h_local.stages.cache.retry import Item, ModelFault, Outcome
 from m3h_local.stages.cache.row_store import RowStore
 from m3h_local.stages.reasoning.prompt import TEACHER_PROMPT
 from m3h_local.stages.reasoning.teacher_client import (
+    CUT_SHORT,
     REFUSED,
     Rejected,
     Reply,
     ServerUnreachable,
     TeacherClient,
+    Unfinished,
     sampling,
     server_address,
 )
@@ -104,13 +106,13 @@ class Consultation(ABC, Generic[Item]):
     def _ask_all(
         self, client: TeacherClient, items: Sequence[Item], has_worked: bool
     ) -> Generator[tuple[str, Outcome], None, None]:
-        """One at a time until the server has replied once, so that a bad key costs a single request."""
-        waiting, faults = iter(items), 0
+        """One at a time until the server has answered once, so that a bad key costs a single request."""
+        waiting, faults, has_answered = iter(items), 0, False
         running: dict[Future[Outcome], str] = {}
         # On an error or an interrupt, leaving the pool waits for the replies under way and stores them.
         with ThreadPoolExecutor(self.settings.concurrency) as pool, closing(client.rate_limit):
             while True:
-                room = (self.settings.concurrency if self._spent["replies"] else 1) - len(running)
+                room = (self.settings.concurrency if has_answered else 1) - len(running)
                 running |= {
                     pool.submit(self._attempt, client, own): self._subject(own)
                     for own in islice(waiting, room)
@@ -119,14 +121,18 @@ class Consultation(ABC, Generic[Item]):
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     outcome = future.result()
+                    has_answered |= bool(self._spent["replies"]) and not isinstance(outcome, ModelFault)
                     # A repeated command begins with every image that was rejected before.
                     is_own_fault = has_worked and isinstance(outcome, Rejected)
                     faults = faults + 1 if isinstance(outcome, ModelFault) and not is_own_fault else 0
                     never_reached = isinstance(outcome, ServerUnreachable) and not self._spent["replies"]
                     if never_reached or faults >= MAX_CONSECUTIVE_FAULTS:
+                        check = " Check the connection and teacher.base_url." * (
+                            not isinstance(outcome, Unfinished)
+                        )
                         raise M3HError(
-                            f"Stopped: {outcome}. Check the connection and teacher.base_url, and repeat the "
-                            "command; the replies so far are cached."
+                            f"Stopped: {outcome}.{check} Then repeat the command; the replies so far are "
+                            f"cached."
                         )
                     yield running.pop(future), outcome
 
@@ -161,6 +167,8 @@ class Teacher(Consultation[Meme]):
     def _ask(self, client: TeacherClient, item: Meme) -> Outcome:
         reply = self._paid(client.ask(picture_of(item)))
         answer_key, declined_key = self._keys(item.image_hash)
+        if reply.declined == CUT_SHORT:
+            raise Unfinished(CUT_SHORT)
         if reply.declined:
             self._store.put({declined_key: {"declined": reply.declined}})
             return _declined(reply.declined)

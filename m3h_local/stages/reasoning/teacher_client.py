@@ -29,7 +29,10 @@ SPENT = ("insufficient_quota", "billing_not_active", "billing_hard_limit_reached
 FILTERED = ("content_policy_violation", "content_filter", "moderation_blocked")
 REFUSED = "the teacher refused"
 OFF_FORMAT = "the teacher's answer lacks the three sections"
-CUT_SHORT = "the teacher's answer was cut short (raise teacher.max_tokens)"
+CUT_SHORT = (
+    "the teacher's answer was empty or cut short. Raise teacher.max_tokens, or keep a model from spending "
+    "them on hidden reasoning with --set teacher.reasoning_effort=none"
+)
 
 
 class ServerUnreachable(ModelFault):
@@ -38,6 +41,10 @@ class ServerUnreachable(ModelFault):
 
 class Rejected(ModelFault):
     """The server finds fault with the request: with this image, or with all."""
+
+
+class Unfinished(ModelFault):
+    """It was paid for, but is neither an answer nor a refusal."""
 
 
 class NoLogProbabilities(M3HError):
@@ -69,7 +76,7 @@ def server_address(settings: TeacherSettings) -> str:
 
 
 def sampling(settings: TeacherSettings) -> dict[str, Any]:
-    return settings.model_dump(include={"temperature", "top_p"}, exclude_none=True)
+    return settings.model_dump(include={"temperature", "top_p"}, exclude_none=True) | settings.effort
 
 
 class TeacherClient:
@@ -96,6 +103,8 @@ class TeacherClient:
             http_client=http,
         )
         self.rate_limit = RateLimit()
+        # Ollama and llama-cpp-python read only the older name for the limit, and OpenAI's models refuse it.
+        self._sends_older_limit = self.address != OPENAI
 
     def ask(self, image: Image.Image) -> Reply:
         """Raises ModelFault for what may pass or concerns this image, and M3HError for what concerns all."""
@@ -106,16 +115,18 @@ class TeacherClient:
     def first_token(self, prompt: str, image: Image.Image | None) -> Reply:
         content = _content(prompt, image, QUESTION_SIDE)
         options = {"max_completion_tokens": 1, "logprobs": True, "top_logprobs": LIKELIEST_TOKENS}
+        options |= self.settings.effort
         return self.rate_limit.within(lambda: self._request(content, options, _read_first_token))
 
     def _request(self, content: Any, options: dict[str, Any], read: Callable[[Any, float], Reply]) -> Reply:
         import openai
 
         start = time.monotonic()
+        older = {"max_tokens": options["max_completion_tokens"]} if self._sends_older_limit else {}
         # Raised from None throughout: a server may quote the key, and a traceback would show it.
         try:
             completion = self.sdk.chat.completions.create(
-                model=self.settings.model, messages=[{"role": "user", "content": content}], **options
+                model=self.settings.model, messages=[{"role": "user", "content": content}], **options, **older
             )
             return read(completion, time.monotonic() - start)
         except openai.APITimeoutError:
@@ -125,6 +136,9 @@ class TeacherClient:
         except openai.APIStatusError as error:
             if error.code in FILTERED:
                 return Reply(Sections(), REFUSED, time.monotonic() - start)
+            if older and error.status_code == 400 and "max_tokens" in f"{error.param} {error.body}":
+                self._sends_older_limit = False
+                return self._request(content, options, read)
             if "logprobs" in options and "logprobs" in f"{error.param} {error.body}":
                 raise NoLogProbabilities from None
             raise self._fault(error) from None
@@ -133,13 +147,20 @@ class TeacherClient:
 
     def _read(self, completion: Any, seconds: float) -> Reply:
         choice = completion.choices[0]
-        text = self._redacted(choice.message.content or "")
+        # An open model's thinking comes first, and its chat template may have opened the block for it.
+        text = self._redacted(choice.message.content or "").rpartition("</think>")[2]
         sections = parse_sections(text) if names_a_section(text) else Sections()
         declined = ""
-        if choice.message.refusal or choice.finish_reason == "content_filter" or is_refusal(text):
+        if choice.finish_reason == "content_filter" or (
+            choice.message.refusal and choice.finish_reason != "length"
+        ):
+            declined = REFUSED
+        elif choice.finish_reason == "length" or "<think>" in text or not text.strip():
+            declined = CUT_SHORT
+        elif is_refusal(text):
             declined = REFUSED
         elif not all(sections):
-            declined = CUT_SHORT if choice.finish_reason == "length" else OFF_FORMAT
+            declined = OFF_FORMAT
         return Reply(Sections() if declined else sections, declined, seconds, *_usage(completion))
 
     def _fault(self, error: Any) -> Exception:
@@ -164,13 +185,21 @@ class TeacherClient:
                 if is_region
                 else f"{self.address} forbids the request ({said}). Check what your account may use."
             )
-        if error.status_code in (403, 404) or 300 <= error.status_code < 400:
+        if (
+            error.code == "model_not_found"
+            or error.status_code in (403, 404, 410)
+            or 300 <= error.status_code < 400
+        ):
             return M3HError(
                 f"{self.address} does not serve {self.settings.model} ({said}). "
-                "Check teacher.model, teacher.base_url and the models that your account may use."
+                "It may have been withdrawn. Check teacher.model, teacher.base_url and the models that "
+                "your account may use."
             )
-        if error.param in ("temperature", "top_p"):
-            return M3HError(f"The teacher rejects a setting ({said}). Pass --set teacher.{error.param}=")
+        if error.param in ("temperature", "top_p", "reasoning_effort"):
+            other = " or --set teacher.reasoning_effort=none" * (not self.settings.effort)
+            return M3HError(
+                f"The teacher rejects a setting ({said}). Pass --set teacher.{error.param}={other}"
+            )
         kind = Rejected if error.status_code in (400, 413, 415, 422) else ModelFault
         return kind(f"the teacher failed ({said})")
 
