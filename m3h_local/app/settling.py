@@ -48,7 +48,7 @@ class Settlement:
             entry = {name: own for name, own in first.items() if name not in ("coder", "note", "earlier")}
             entry |= decisions.places.of(decisions.pool.memes[row]) | {"format_version": CORRECTIONS_VERSION}
             said = {frozenset(coding.names(own["labels"])) for own in entries.values()}
-            # What a person has settled is never overruled unseen, if a coder has since gone back or joined in.
+            # A coder may have since gone back, and must not overrule a settled label unseen.
             if held.get("settled"):
                 said.add(frozenset(coding.names(held["labels"])))
             if len(said) > 1:
