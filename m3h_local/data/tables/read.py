@@ -215,7 +215,7 @@ def _read_xlsx(path: Path, is_field: IsField) -> Table:
             raise M3HError(
                 f"{path} has tables on several sheets ({', '.join(with_memes)}). Save one on its own."
             )
-        return from_grid(path, _sheet_rows(sheets[(with_memes or list(sheets))[0]]), is_field, "row")
+        return from_grid(path, list(_sheet_rows(sheets[(with_memes or list(sheets))[0]])), is_field, "row")
 
 
 def _sheet_rows(sheet: Any) -> Iterator[tuple[int, list[Any]]]:

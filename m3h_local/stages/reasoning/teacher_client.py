@@ -114,7 +114,11 @@ class TeacherClient:
 
     def first_token(self, prompt: str, image: Image.Image | None) -> Reply:
         content = _content(prompt, image, QUESTION_SIDE)
-        options = {"max_completion_tokens": 1, "logprobs": True, "top_logprobs": LIKELIEST_TOKENS}
+        options: dict[str, Any] = {
+            "max_completion_tokens": 1,
+            "logprobs": True,
+            "top_logprobs": LIKELIEST_TOKENS,
+        }
         options |= self.settings.effort
         return self.rate_limit.within(lambda: self._request(content, options, _read_first_token))
 
