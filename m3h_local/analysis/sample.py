@@ -125,15 +125,15 @@ def check_sample(sample: Sample, posts: Posts) -> None:
     if learnt and bdtrc(learnt - 1, learnt + sampled.sum(), known.mean()) < 10 * LEAST_CHANCE:
         raise M3HError(
             f"The run was trained on {learnt:,} of the sample's posts, far more than chance would give. "
-            f"So the sample no longer shows its errors. Use the predictions of a run that has not learnt "
-            f"from it, or draw another with `m3h label --blind --seed 1`."
+            "So the sample no longer shows its errors. Use the predictions of a run that has not learnt "
+            "from it, or draw another with `m3h label --blind --seed 1`."
         )
     chance_of_no_none = posts.predicted[:, -1].mean() ** sampled.sum()
     if sample.blank and posts.truth[sampled, -1].all() and chance_of_no_none < 10 * LEAST_CHANCE:
         raise M3HError(
             f"The sample has {count(sample.blank, 'blank label')} and no post labelled none, though the "
-            f"classifier finds many. A blank means not yet labelled. Write none where you meant it, and "
-            f"delete the other blank rows."
+            "classifier finds many. A blank means not yet labelled. Write none where you meant it, and "
+            "delete the other blank rows."
         )
 
 

@@ -89,7 +89,7 @@ class Codebook:
             return self.text_head
         if not encoder.can_read:
             (log.debug if self._is_quiet else log.warning)(
-                f"Only the memes' text is compared with the definitions. For their pictures, "
+                "Only the memes' text is compared with the definitions. For their pictures, "
                 f"{encoder.stored.title} would have to be a SigLIP model with its tokenizer."
             )
             return self.text_head

@@ -75,7 +75,7 @@ class Study:
                 if names and sampled.any() and is_lopsided(sampled, [names[at] for at in kept]):
                     log.warning(
                         f"The labelled posts crowd into some parts of {flag}, so they seem not to be a "
-                        f"random sample of the whole. If they are not, the corrected estimates are wrong."
+                        "random sample of the whole. If they are not, the corrected estimates are wrong."
                     )
         result = prevalence(
             rows, posts, with_rare_joined(self.parts, self._fewest), options.width_as_fraction
@@ -121,7 +121,7 @@ class Study:
         if (size := len(set(names.values()))) > MOST_PERIODS:
             raise M3HError(
                 f"The posts fall in {size:,} periods, and {MOST_PERIODS} is the most. Give --over a "
-                f"longer one."
+                "longer one."
             )
         return list(map(names.__getitem__, self._days))
 

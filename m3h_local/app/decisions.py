@@ -155,7 +155,7 @@ class Decisions:
         if changed := len(self._outdated & self._labels.keys()):
             notices.append(
                 f"The label of {count(changed, 'meme')} has since been redefined or ignored. The page's "
-                f"menu can serve them again."
+                "menu can serve them again."
             )
         return notices
 

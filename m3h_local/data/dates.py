@@ -77,7 +77,7 @@ def _is_day_first(texts: Sequence[str], column: str) -> bool:
     if days and months:
         raise M3HError(
             f"The column {column} has both '{days[0]}' and '{months[0]}', so its days and months stand in "
-            f"no one order. Go back to the original file, or write the dates as 2024-05-31."
+            "no one order. Go back to the original file, or write the dates as 2024-05-31."
         )
     if not (days or months) and (unclear := sorted(text for first, second, text in found if first != second)):
         raise M3HError(

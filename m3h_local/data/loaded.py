@@ -57,7 +57,7 @@ class Loaded:
         if unsettled := sum(meme.review == UNSETTLED for meme in self.memes):
             raise M3HError(
                 f"{self.name} has {count(unsettled, 'disagreement')} still to settle, and without those "
-                f"it holds only the easy memes. Repeat `m3h label --settle`."
+                "it holds only the easy memes. Repeat `m3h label --settle`."
             )
         if any(meme.review == PREDICTED for meme in self.memes):
             raise M3HError(

@@ -20,8 +20,7 @@ REFERENCES = {
     "Newcombe, 1998": "Interval estimation for the difference between independent proportions: comparison of "
     "eleven methods. Statistics in Medicine 17, 873-890.",
     "Egami et al., 2023": "Using imperfect surrogates for downstream inference: design-based supervised "
-    "learning "
-    "for social science applications of large language models. NeurIPS 36.",
+    "learning for social science applications of large language models. NeurIPS 36.",
 }
 
 
@@ -88,7 +87,7 @@ def _classifier(collection: Collection) -> Iterator[str]:
             answers = run.manifest.answers
             yield (
                 f"It also weighs the answers of {answers.source} (revision {answers.revision[:12]}) to "
-                f"the codebook."
+                "the codebook."
             )
     else:
         yield "[To name the classifier's models here, pass its run as --run.]"
@@ -112,7 +111,7 @@ def _shares(result: Prevalence, is_blind: bool) -> Iterator[str]:
         if whole.known:
             yield (
                 f"The {count(whole.known, 'post')} that it was trained on count with the labels that they "
-                f"were given."
+                "were given."
             )
         yield (
             "Shares were corrected for its errors by prediction-powered inference (Angelopoulos et al., "
@@ -141,7 +140,7 @@ def _regression(result: Prevalence) -> Iterator[str]:
         if model.corrected:
             yield (
                 f"It was corrected with the {count(model.labelled, 'sampled post')} among those by "
-                f"design-based supervised learning (Egami et al., 2023), with a one-step jackknife."
+                "design-based supervised learning (Egami et al., 2023), with a one-step jackknife."
             )
         elif model.has_labels:
             yield (
@@ -150,5 +149,5 @@ def _regression(result: Prevalence) -> Iterator[str]:
             )
         yield (
             f"Standard errors are clustered by {model.clustered_by} ({count(model.clusters, 'cluster')}), "
-            f"and intervals use Satterthwaite's degrees of freedom."
+            "and intervals use Satterthwaite's degrees of freedom."
         )

@@ -132,7 +132,7 @@ class Consultation(ABC, Generic[Item]):
                         )
                         raise M3HError(
                             f"Stopped: {outcome}.{check} Then repeat the command; the replies so far are "
-                            f"cached."
+                            "cached."
                         )
                     yield running.pop(future), outcome
 
