@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -74,6 +75,11 @@ def checks(
 def _devices(settings: Settings) -> Iterator[Check]:
     cpu = native_precision(torch.device("cpu"))
     yield Check("CPU", "ok", f"{count(torch.get_num_threads(), 'thread')}; native precision {cpu}")
+    if (library := platform.libc_ver())[0] == "glibc":
+        asked = (
+            f"GLIBC={library[1].split('.')[1]} and Python {platform.python_version()} on {platform.machine()}"
+        )
+        yield Check("System", "ok", f"glibc {library[1]}; build its wheelhouse with {asked}")
     build, unusable = support.build(), support.unusable_gpu()
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     for index in range(gpus):
