@@ -126,7 +126,7 @@ class _Stages:
         if self.settings.reasoner.engine != "none":
             yield "reasoning", self._reasoning
         for kind in filter(lambda kind: kind.is_wanted(self.settings), EXTRACTORS):
-            subject = "embedding and retrieval" if kind is Embedder else kind.name
+            subject = "embedding and retrieval" if issubclass(kind, Embedder) else kind.name
             yield subject, partial(self._extracting, kind)
         if self.run:
             yield "the run", partial(self._labelling, self.run)
@@ -158,7 +158,7 @@ class _Stages:
             raise
         features = extractor.extract(self.memes)
         _whole(features.memes)
-        if kind is Embedder:
+        if issubclass(kind, Embedder):
             Retriever.build(features).search(features, 1)
         return extractor.stored.title if kind.role else "no model", self.hardware
 

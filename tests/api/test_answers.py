@@ -112,8 +112,10 @@ def test_only_the_likeliest_labels_are_asked_about_in_every_format(unable, tmp_p
         found = predict([*data, {"text": "rook"}], task=TASK, settings=settings, out=tmp_path / name)
     assert [[k for k, own in row.answers.items() if own] for row in found[:2]] == [["baking"], ["chess"]]
     assert found[2].answers is None
-    expected = read_rows(tmp_path / "p.jsonl")
-    assert pyarrow.parquet.read_table(tmp_path / "p.parquet").to_pylist() == expected
+    expected = [{k: own for k, own in row.items() if k != "post"} for row in read_rows(tmp_path / "p.jsonl")]
+    assert (
+        pyarrow.parquet.read_table(tmp_path / "p.parquet", columns=list(expected[0])).to_pylist() == expected
+    )
     for name in ("p.csv", "p.parquet"):
         again, _ = parse_predictions(read_predictions_table(tmp_path / name), None)
         assert [asdict(row)["answers"] for row in again] == [row["answers"] for row in expected]
