@@ -91,7 +91,10 @@ def test_threads_get_what_one_would(labeller, run, configure, memes, tmp_path):
     with Labeller(run, settings=configure({"cache": tmp_path / "other"})) as alone:
         expected = [alone.predict(data)[0] for data in inputs]
     with ThreadPoolExecutor(6) as pool:
-        assert [rows[0] for rows in pool.map(labeller.predict, inputs)] == expected
+        found = [rows[0] for rows in pool.map(labeller.predict, inputs)]
+    # A sentence that two rows share is embedded in the batch of whichever comes first, and rounds otherwise.
+    assert [row.scores for row in found] == [pytest.approx(row.scores, abs=1e-5) for row in expected]
+    assert [replace(row, scores={}) for row in found] == [replace(row, scores={}) for row in expected]
 
 
 FRAMES = {

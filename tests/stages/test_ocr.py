@@ -58,7 +58,7 @@ def test_pictures_read_side_by_side_keep_their_own_text(configure, paddle, tmp_p
     # A failure must give its pipeline back.
     with pytest.raises(ZeroDivisionError):
         reader.read([Image.new("RGB", (0, 0))] * cores)
-    assert reader.read(pictures) == captions
+    assert [own.text for own in reader.read(pictures)] == captions
 
 
 @pytest.mark.overrides(PADDLE_BY_NAME)
