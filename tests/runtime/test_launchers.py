@@ -11,7 +11,7 @@ from m3h_local import M3HError, load_run
 from m3h_local.runtime import launchers
 from tests.support.invented import anxiety_rows, write_rows
 from tests.support.overrides import FP32
-from tests.support.processes import ROOT, launch
+from tests.support.processes import RANK_ENVIRONMENT, ROOT, launch
 
 JOB = {"SLURM_JOB_ID": str(os.getpid()), "SLURM_NTASKS": "2", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
 STEP = JOB | {"SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_TASKS_PER_NODE": "2"}
@@ -86,7 +86,7 @@ def test_mpirun_and_slurms_variables_give_the_run_of_deepspeeds_launcher(config_
         ]
 
     def started(command, **variables):
-        environment = os.environ | {"DS_ACCELERATOR": "cpu", "PYTHONPATH": str(ROOT)} | variables
+        environment = os.environ | RANK_ENVIRONMENT | {"PYTHONPATH": str(ROOT)} | variables
         return subprocess.Popen(
             list(map(str, command)),
             cwd=ROOT,
