@@ -46,7 +46,10 @@ def failure(status, code, message="No.", param=None):
 
 
 class Allowance:
-    """A bucket of tokens that refills evenly, as OpenAI's limits do."""
+    """A bucket of tokens that refills evenly, as OpenAI's limits do.
+
+    It starts to refill only once it has refused, so that a client meets the limit however slow its machine is.
+    """
 
     def __init__(self, tokens, seconds, each, says_how_long):
         self.tokens, self.rate, self.each, self.says_how_long = tokens, tokens / seconds, each, says_how_long
@@ -54,7 +57,8 @@ class Allowance:
 
     def refusal(self):
         now = time.monotonic()
-        self.left, self.then = min(self.tokens, self.left + (now - self.then) * self.rate), now
+        gained = (now - self.then) * self.rate if self.refusals else 0
+        self.left, self.then = min(self.tokens, self.left + gained), now
         if self.left >= self.each:
             self.left -= self.each
             return None
