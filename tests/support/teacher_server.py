@@ -48,7 +48,7 @@ def failure(status, code, message="No.", param=None):
 class Allowance:
     """A bucket of tokens that refills evenly, as OpenAI's limits do.
 
-    It starts to refill only once it has refused, so that a client meets the limit however slow its machine is.
+    It refills only once it has refused, so that even a slow client meets the limit.
     """
 
     def __init__(self, tokens, seconds, each, says_how_long):
@@ -73,6 +73,9 @@ class TeacherServer(ThreadingHTTPServer):
 
     A reply may be a function, which is called while the request is open and may return None.
     """
+
+    # The default of five drops connections when dozens arrive together.
+    request_queue_size = 128
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
