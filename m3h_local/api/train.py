@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from m3h_local.api.asking.questioner import Questioner, wants_answers
+from m3h_local.api.training.head import with_head
 from m3h_local.api.training.inputs import TrainingInputs
 from m3h_local.api.training.rows import read_all, training_set
 from m3h_local.api.training.start import has_prior, labels_for, start_of
@@ -61,11 +62,13 @@ def train(
     pictures are if they have moved. With `deepspeed_config`, the process must have been started by the
     `deepspeed` launcher; every rank calls this, and all but the first get None.
     """
-    settings, out = settings or load_settings(), Path(out).expanduser()
+    given, out = settings or load_settings(), Path(out).expanduser()
     check_output_folder(out, KIND, replace=force)
     earlier = None if from_run is None else load_run(from_run)
+    settings = given
     if earlier:
-        task, settings = task or earlier.manifest.task, _going_on(earlier, settings)
+        task, settings = task or earlier.manifest.task, _going_on(earlier, given)
+    settings = with_head(settings, given, earlier, is_launched=deepspeed_config is not None)
     if task is None:
         raise M3HError("The labels are not known. Pass --task T, or --from RUN.")
     inputs = TrainingInputs(data, validation, views, add, background, unlabelled, earlier, images)

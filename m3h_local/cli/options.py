@@ -33,7 +33,8 @@ ZeroOption = Annotated[
 ]
 ForceOption = Annotated[bool, typer.Option("--force", help="Replace an earlier result in --out.")]
 HeadOption = Annotated[
-    Literal["blend", "bart", "linear"] | None, typer.Option(help="Default: blend, or bart for paper.")
+    Literal["blend", "bart", "linear"] | None,
+    typer.Option(help="Default: blend, or bart for paper. On a CPU, train takes linear."),
 ]
 ReasonForOption = Annotated[
     Literal["all", "relevant", "unsure"] | None,
