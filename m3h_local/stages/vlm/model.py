@@ -147,7 +147,8 @@ class VisionModel:
         questions: Sequence[Question],
         rules: Rules,
     ) -> Written | None:
-        from m3h_local.stages.vlm.tree_decoding import decode_branches, speed_up
+        from m3h_local.runtime.inference import speed_up
+        from m3h_local.stages.vlm.tree_decoding import decode_branches
 
         forks = [self.prompter.forked(*meme, questions) for meme in zip(images, contexts, strict=True)]
         prompts, branches = [self.placed(inputs) for inputs, _ in forks], forks[0][1]
@@ -166,9 +167,10 @@ class VisionModel:
     ) -> Any:
         import torch
 
+        from m3h_local.runtime.inference import speed_up
         from m3h_local.runtime.weight_packing import pack_weights
         from m3h_local.stages.vlm.stock_decoding import next_logits
-        from m3h_local.stages.vlm.tree_decoding import branch_logits, speed_up
+        from m3h_local.stages.vlm.tree_decoding import branch_logits
 
         # A codebook's words are text too.
         questions = [Question(prompter.as_text(own.text), own.opening) for own in questions]

@@ -12,10 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
-from transformers.activations import GELUTanh
 
 from m3h_local.runtime.memory import batch_that_fits
-from m3h_local.runtime.weight_packing import pack_weights
 from m3h_local.stages.vlm.rules import Rules
 
 Inputs = Mapping[str, Tensor]
@@ -93,18 +91,6 @@ def _attention(module: Any, *states: Tensor, scaling: float, **_: object) -> tup
 
 
 AttentionInterface.register(_IMPLEMENTATION, _attention)
-
-
-def speed_up(model: Any, *, int8: bool) -> None:
-    """Readies a model that will only generate from now on."""
-    pack_weights(model, int8=int8)
-    for module in model.modules():
-        # Patches leave their convolution transposed, and every later sum and norm would stride over them.
-        if hasattr(module, "patch_embedding") and not module._forward_hooks:
-            module.register_forward_hook(lambda _, __, patches: patches.contiguous())
-        # On a CPU the exact GELU is the faster, and the two differ by far less than int8 rounds.
-        if int8 and isinstance(getattr(module, "activation_fn", None), GELUTanh):
-            module.activation_fn = nn.GELU()
 
 
 def decode_branches(
