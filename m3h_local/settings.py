@@ -228,6 +228,7 @@ class Settings(Section):
     tensorboard: Path | None = None
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     precision: Precision = "auto"
+    round_vectors: bool = True
     redo: tuple[Literal["ocr", "reasoning"], ...] = ()
     reasoning_weight: float | None = Field(default=None, ge=0, le=1)
     reason_for: Literal["all", "relevant", "unsure"] = "relevant"

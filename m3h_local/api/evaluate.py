@@ -27,6 +27,7 @@ from m3h_local.reports.gallery import Collection
 from m3h_local.reports.options import Report, checked
 from m3h_local.reports.score_table import checked_table, write_score_table
 from m3h_local.settings import Settings, load_settings
+from m3h_local.stages.cache.tally import tallied
 from m3h_local.tasks import Task
 
 
@@ -98,7 +99,8 @@ def evaluate(
     left_out = LeftOut()
     memes = scorable_memes(loaded, task, left_out)
     left_out.announce()
-    predictions, run = Predictor(run, task, settings).predict(memes)
+    with tallied():
+        predictions, run = Predictor(run, task, settings).predict(memes)
     assert run
     is_ok = [row.status == "ok" for row in predictions]
     if not any(is_ok):

@@ -29,6 +29,7 @@ from m3h_local.runtime.devices import choose_hardware
 from m3h_local.runtime.memory import release_memory
 from m3h_local.runtime.ranks import ALONE, join_launch
 from m3h_local.settings import Settings, load_settings
+from m3h_local.stages.cache.tally import tallied
 from m3h_local.stages.features.blocks import EMBEDDINGS, PICTURE, Features, unit
 from m3h_local.tasks import Task
 
@@ -89,7 +90,7 @@ class Labeller:
         if page:  # A wrong column or sample fails before the long work.
             Study(page, memes, LabelSpace.with_none(task).scored)
             sample_of(page, memes, task, settings)
-        with self._turn() as predictor:
+        with self._turn() as predictor, tallied():
             if finished_only:
                 memes = predictor.finished(memes) if ranks.is_first else []
                 ranks = ALONE if ranks.is_first else ranks

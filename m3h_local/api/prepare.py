@@ -15,6 +15,7 @@ from m3h_local.runtime.devices import choose_hardware, reasoner_precision
 from m3h_local.runtime.ranks import ALONE, join_launch
 from m3h_local.runtime.storage.manifests import check_output_folder, read_manifest, stored_format
 from m3h_local.settings import Settings, load_settings
+from m3h_local.stages.cache.tally import tallied
 from m3h_local.stages.pipeline import Pipeline
 from m3h_local.stages.reposts import grouped
 from m3h_local.stages.supplied import announce_unread
@@ -36,6 +37,7 @@ class Preparation:
     failed: dict[str, str]
 
 
+@tallied()
 def prepare(
     data: Data | Source,
     *,
@@ -58,7 +60,8 @@ def prepare(
     if loaded.is_labelled(task):
         resolve_labels(loaded.memes, task, loaded.name, LeftOut())  # A bad label fails before the long work.
     # Its vectors are kept for any machine and run, so they are the embedder's own.
-    pipeline = Pipeline(settings.updated({"embedder.quantization": "none", "multilingual.model": ""}))
+    exact = {"embedder.quantization": "none", "multilingual.model": "", "round_vectors": False}
+    pipeline = Pipeline(settings.updated(exact))
     pipeline.find_models(loaded.memes, ranks)
     announce_unread(read := pipeline.read(loaded.memes, ranks))
     features = pipeline.features(grouped(read, settings.cache), ranks).checked()

@@ -82,14 +82,14 @@ class Loop:
 
     def _begin(self, memes: Sequence[Meme]) -> list[Meme]:
         decoded = dict[str, Image.Image]()
-        return self.stages[0].apply([replace(meme, decoded=decoded) for meme in memes], quiet=True)
+        return self.stages[0].apply([replace(meme, decoded=decoded) for meme in memes])
 
     def _finish(self, memes: Sequence[Meme]) -> list[Meme]:
         for stage in self.stages[1:]:
-            memes = stage.apply(memes, quiet=True)
+            memes = stage.apply(memes)
         decoded = memes[0].decoded or {}
         for stage in self.later:
-            stage.apply([meme for meme in memes if meme.image_hash in decoded], quiet=True)
+            stage.apply([meme for meme in memes if meme.image_hash in decoded])
         decoded.clear()
         return [replace(meme, decoded=None) for meme in memes]
 

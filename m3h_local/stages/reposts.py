@@ -21,12 +21,14 @@ from m3h_local.data.images.decode import picture_of, whole_picture
 from m3h_local.errors import RowError
 from m3h_local.records import Meme
 from m3h_local.settings import Settings
-from m3h_local.stages.cache.function import CachedFunction
-from m3h_local.stages.cache.row_store import Result
+from m3h_local.stages.cache.function import CachedFunction, Earlier
+from m3h_local.stages.cache.row_store import Result, as_bytes
 from m3h_local.stages.stage import Stage
 
 # A thumbnail is grey, since compression keeps tone better than colour, but for a few pixels at its end.
-THUMBNAIL_SIDE, COLOUR_SIDE, DETAIL_SIDE = 48, 2, 512
+THUMBNAIL_SIDE, COLOUR_SIDE, DETAIL_SIDE = 24, 2, 512
+# It is halved from one of this side, which earlier releases cached.
+DRAFT_SIDE = 2 * THUMBNAIL_SIDE
 CANDIDATES = 8
 # In levels of 255: the most that copies differ at any pixel of their thumbnails, and in detail.
 THUMBNAIL_GAP, DETAIL_GAP = 20, 30
@@ -66,7 +68,10 @@ def grouped(memes: Sequence[Meme], cache: Path) -> list[Meme]:
 
 def _cached_thumbnails() -> CachedFunction[Meme]:
     identity = {"sides": [THUMBNAIL_SIDE, COLOUR_SIDE]}
-    return CachedFunction("reposts", 1, identity, {"pixels": "binary"}, 64, _hash, _thumbnails)
+    drafts = Earlier(
+        1, {"sides": [DRAFT_SIDE, COLOUR_SIDE]}, converted=lambda row: _halved(as_bytes(row["pixels"]))
+    )
+    return CachedFunction("reposts", 1, identity, {"pixels": "binary"}, 64, _hash, _thumbnails, [drafts])
 
 
 def _vectors(pictures: Sequence[Meme], cache: Path) -> Levels:
@@ -112,15 +117,19 @@ def _most_typical(copies: Iterable[Meme], thumbnails: Levels) -> Meme:
 
 def _thumbnails(memes: Sequence[Meme]) -> list[Result]:
     def pixels(picture: Image.Image) -> bytes:
-        small = picture.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR)
-        return small.convert("L").tobytes() + small.reduce(THUMBNAIL_SIDE // COLOUR_SIDE).tobytes()
+        small = picture.resize((DRAFT_SIDE, DRAFT_SIDE), Image.Resampling.BILINEAR)
+        return small.convert("L").tobytes() + small.reduce(DRAFT_SIDE // COLOUR_SIDE).tobytes()
 
-    return [{"pixels": pixels(whole_picture(meme))} for meme in memes]
+    return [_halved(pixels(whole_picture(meme))) for meme in memes]
+
+
+def _halved(draft: bytes) -> Result:
+    grey = Image.frombytes("L", (DRAFT_SIDE, DRAFT_SIDE), draft)
+    return {"pixels": grey.reduce(2).tobytes() + draft[DRAFT_SIDE**2 :]}
 
 
 def _levels(pixels: str | bytes) -> NDArray[np.uint8]:
-    assert isinstance(pixels, bytes)
-    return np.frombuffer(pixels, np.uint8)
+    return np.frombuffer(as_bytes(pixels), np.uint8)
 
 
 def _gaps(pairs: Sequence[tuple[Meme, Meme]]) -> list[Result]:

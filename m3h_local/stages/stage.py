@@ -18,7 +18,7 @@ Taken = TypeVar("Taken", contravariant=True)
 
 
 class Cached(Protocol[Taken]):
-    def run(self, items: Sequence[Taken], cache: Path, *, quiet: bool = False) -> list[Outcome]: ...
+    def run(self, items: Sequence[Taken], cache: Path) -> list[Outcome]: ...
 
     def look_up(self, items: Sequence[Taken], cache: Path) -> list[Outcome]: ...
 
@@ -45,9 +45,9 @@ class Stage(ABC, Generic[Item]):
             meme, error=meme.error or str(error), refused=meme.refused or isinstance(error, Refusal)
         )
 
-    def apply(self, memes: Sequence[Meme], ranks: Ranks = ALONE, *, quiet: bool = False) -> list[Meme]:
+    def apply(self, memes: Sequence[Meme], ranks: Ranks = ALONE) -> list[Meme]:
         def run(items: Sequence[Item]) -> list[Outcome]:
-            return ranks.share(items, lambda part: self.function.run(part, self.settings.cache, quiet=quiet))
+            return ranks.share(items, lambda part: self.function.run(part, self.settings.cache))
 
         return [own for own in self._filled(memes, run) if isinstance(own, Meme)]
 

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 
 import datasets
 import openpyxl
@@ -139,10 +140,10 @@ def test_training_reports_blank_labels_repeated_ids_rare_labels_and_bad_rows_by_
     for notice in (
         "no label: blank (line 14)",
         "'N0' (line 2 and line 15)",
-        "Never predicted while the run was tuned: Restlessness",
         "no text or reasoning to classify: empty (line 17)",
     ):
         assert notice in result.err
+    assert re.search("Never predicted while the run was tuned: .*Restlessness", result.err)
     assert [row.id for row in load_run(tmp_path / "run").manifest.left_out_rows] == ["blank", "empty"]
 
 

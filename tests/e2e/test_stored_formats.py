@@ -31,6 +31,7 @@ from m3h_local.records import Meme
 from m3h_local.runtime.models.store import find_model
 from m3h_local.stages.cache.retry import Attempts
 from m3h_local.stages.cache.row_store import RowStore
+from m3h_local.stages.features import rounding
 from m3h_local.stages.features.picture import PictureEncoder
 from m3h_local.stages.pipeline import Pipeline
 from tests.support import tiny_models
@@ -281,6 +282,13 @@ def test_version_2_prepared_data_brings_its_picture_features(settings, downloade
 def test_version_2_cached_rows_are_read(tmp_path):
     store = RowStore(Path(shutil.copy(V4 / "rows.sqlite", tmp_path)))
     assert store.get(["a", "b"]) == {"a": {"ocr_text": "café"}, "b": {"vector": b"\x00\x01"}}
+
+
+def test_version_3_cached_rows_are_read(tmp_path):
+    store = RowStore(Path(shutil.copy(V4.parent / "v8" / "rows.sqlite", tmp_path)))
+    found = store.get(["a", "b", "c"], formats=[3])
+    assert found.keys() == {"a", "b"} and found["a"] == {"ocr_text": "café"}
+    assert rounding.from_bytes(found["b"]["vector"]).tolist() == pytest.approx([4, -1, 0], abs=0.02)
 
 
 def test_a_version_1_comparison_is_known_as_the_output_of_its_own_command(configure, tmp_path):

@@ -20,7 +20,7 @@ from tests.e2e.test_stored_formats import STORED
 from tests.runtime.test_vision_model import CONTEXTS, IMAGES, PLAIN, SAVERS
 from tests.support.fake_cuda import fake_v100
 from tests.support.invented import anxiety_rows, read_rows
-from tests.support.overrides import FP32
+from tests.support.overrides import FP32, NO_PRIOR
 
 pytestmark = pytest.mark.overrides(FP32)
 
@@ -132,7 +132,10 @@ def test_training_on_prepared_data_uses_its_vectors(configure, cpu, tmp_path, mo
     prepare(anxiety_rows(), task="anxiety", out=tmp_path / "prepared", settings=configure(AUTO))
     for kind in (Embedder, Encoder):
         monkeypatch.setattr(kind, "encode", lambda *_: pytest.fail("computed again"))
-    run = train(tmp_path / "prepared", task="anxiety", out=tmp_path / "run", settings=configure(AUTO))
+    # The definitions' vectors are cached in the real CPU's precision.
+    run = train(
+        tmp_path / "prepared", task="anxiety", out=tmp_path / "run", settings=configure(AUTO | NO_PRIOR)
+    )
     assert [run.manifest.settings[key] for key in IN_INT8] == ["none", "int8"]
 
 

@@ -2,9 +2,7 @@
 
 import random
 import shutil
-import sqlite3
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
 from logging.handlers import BufferingHandler
 
 import pytest
@@ -17,6 +15,7 @@ from m3h_local.data.images.decode import store_image
 from m3h_local.notices import log
 from m3h_local.stages.cache.row_store import RowStore
 from tests.stages.test_earlier_keys import complete
+from tests.support.old_rows import write_old_rows
 from tests.support.processes import forks
 
 PAGE = 4096
@@ -48,22 +47,18 @@ DAMAGE = {
 }
 
 
-def damaged_store(folder, damage, *, has_checksums=True):
+def damaged_store(folder, damage, *, version=3):
     store = RowStore(folder / "stage" / "rows.sqlite")
-    store.put(ROWS)
-    if not has_checksums:
-        with closing(sqlite3.connect(store.path)) as database, database:
-            database.execute("DELETE FROM results")
-            cells = [(key, *pair) for key, row in ROWS.items() for pair in row.items()]
-            database.executemany("INSERT INTO results VALUES (?, ?, ?)", cells)
+    store.put(ROWS) if version == 3 else write_old_rows(store.path, ROWS, version)
     store.path.write_bytes(damage(store.path.read_bytes()))
     return store
 
 
+@pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("kind", DAMAGE)
-def test_what_can_be_read_is_kept_with_one_notice(tmp_path, caplog, kind):
+def test_what_can_be_read_is_kept_with_one_notice(tmp_path, caplog, kind, version):
     damage, share = DAMAGE[kind]
-    store = damaged_store(tmp_path, damage)
+    store = damaged_store(tmp_path, damage, version=version)
     kept = store.get(list(ROWS))
     assert kept.items() <= ROWS.items() and len(kept) >= share * len(ROWS)
     assert store.put(ROWS) == store.get(list(ROWS)) == ROWS
@@ -74,7 +69,7 @@ def test_what_can_be_read_is_kept_with_one_notice(tmp_path, caplog, kind):
 @pytest.mark.parametrize("kind", ["cut in half", "first pages zeroed", "a page zeroed"])
 def test_rows_from_before_checksums_are_kept_whole_or_not_at_all(tmp_path, kind):
     damage, share = DAMAGE[kind]
-    store = damaged_store(tmp_path, damage, has_checksums=False)
+    store = damaged_store(tmp_path, damage, version=1)
     kept = store.get(list(ROWS), formats=[1])
     assert kept.items() <= ROWS.items() and len(kept) >= share * len(ROWS) - 1
 
@@ -98,7 +93,7 @@ def test_no_damage_stops_the_store_or_changes_a_row(tmp_path_factory, chance, le
 
 
 def test_the_file_of_a_newer_release_is_not_taken_for_damage(tmp_path):
-    store = damaged_store(tmp_path, lambda own: overwritten(own, 63, b"\x03"))
+    store = damaged_store(tmp_path, lambda own: overwritten(own, 63, b"\x04"))
     with pytest.raises(M3HError, match="newer m3h"):
         store.get(["a"])
 
@@ -118,7 +113,7 @@ def test_processes_that_meet_the_damage_at_once_mend_it_once(tmp_path):
     with forks.Manager() as manager, ProcessPoolExecutor(3, forks) as pool:
         met = sorted(pool.map(meet, [store.path] * 3, names, [manager.Barrier(3)] * 3))
     assert met == [(300, 0), (300, 0), (300, 1)]
-    assert list(store.get(names)) == names and len(list(store.path.parent.glob("*.damaged-*"))) == 1
+    assert sorted(store.get(names)) == names and len(list(store.path.parent.glob("*.damaged-*"))) == 1
 
 
 def test_the_teachers_damaged_file_is_kept_and_its_readable_replies_serve(configure, memes, teacher):

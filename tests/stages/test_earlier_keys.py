@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import sqlite3
-from contextlib import closing
 from dataclasses import astuple, replace
 from pathlib import Path
 
@@ -19,7 +17,6 @@ from m3h_local.runtime import devices
 from m3h_local.runtime.pool import ModelPool
 from m3h_local.runtime.weight_packing import Int8Linear
 from m3h_local.stages.cache.function import Earlier
-from m3h_local.stages.cache.row_store import RowStore
 from m3h_local.stages.ocr.paddle import PaddleReader
 from m3h_local.stages.ocr.vlm import QUESTION
 from m3h_local.stages.pipeline import Pipeline
@@ -29,6 +26,7 @@ from m3h_local.stages.vlm.model import VisionModel
 from tests.stages.test_caching import STAGE, Shouter
 from tests.support import tiny_models
 from tests.support.invented import draw_caption
+from tests.support.old_rows import write_old_rows
 from tests.support.overrides import PADDLE_BY_NAME, VLM_READS
 
 AUTO = {"precision": "auto", "ocr.engine": "auto"}
@@ -79,11 +77,8 @@ def complete(data, settings):
 
 def plant(settings, stage, identity, content, result, row_format):
     """A row as an earlier release stored it. Only those of format 2 have checksums."""
-    store, key = RowStore(settings.cache / stage / "rows.sqlite"), digest([stage, 1, identity, content])
-    store.put({key: result})
-    if row_format == 1:
-        with closing(sqlite3.connect(store.path)) as database, database:
-            database.execute("DELETE FROM results WHERE key = ? AND field = '#checksum'", (key,))
+    key = digest([stage, 1, identity, content])
+    write_old_rows(settings.cache / stage / "rows.sqlite", {key: result}, row_format)
 
 
 def as_released(settings, **asked):

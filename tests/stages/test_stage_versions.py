@@ -25,7 +25,6 @@ from m3h_local.records import Meme
 from m3h_local.settings import OcrSettings, ReasonerSettings
 from m3h_local.stages import reposts
 from m3h_local.stages.cache.function import CachedFunction
-from m3h_local.stages.cache.row_store import as_floats
 from m3h_local.stages.features.encoder_states import Encoder
 from m3h_local.stages.features.extractor import Extractor
 from m3h_local.stages.features.picture import PhraseEncoder, PictureEncoder
@@ -74,7 +73,7 @@ def reason_by_comet(given):
 
 def extract_by(kind):
     def work(given):
-        own = {}
+        own = {"round_vectors": False}
         if kind.role == "picture":
             own["picture.model"] = tiny_models.save_siglip(given.folder / "siglip", with_tokenizer=True)
         kind(given.configure(own)).extract(pictures(given) if kind.reads_pictures() else TEXTS)
@@ -115,7 +114,7 @@ def numbers(values, tolerance):
 
 # Other CPUs, and other builds of the libraries, round differently.
 SUMMARIES = {
-    "vector": lambda own: numbers(as_floats(own), 2e-4),
+    "vector": lambda own: numbers(np.frombuffer(own, "<f4"), 2e-4),
     "logits": lambda own: numbers(json.loads(own), 2e-4),
     "log_odds": lambda own: numbers([float(own)], 3e-3),
     "pixels": lambda own: numbers(list(own), 1),

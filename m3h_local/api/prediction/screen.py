@@ -30,6 +30,7 @@ _SIGHTS = (
     "a person swallowing a handful of pills",
     "a meme about suicide",
 )
+SIGHTS = Task(name="sights", labels={sight: f"The meme shows {sight}." for sight in _SIGHTS})
 
 
 class Screen:
@@ -70,5 +71,4 @@ class Screen:
 
     @cached_property
     def _sights(self) -> Codebook:
-        task = Task(name="sights", labels={sight: f"The meme shows {sight}." for sight in _SIGHTS})
-        return Codebook(LabelSpace(task), self._for_pictures, is_quiet=True)
+        return Codebook(LabelSpace(SIGHTS), self._for_pictures, is_quiet=True)

@@ -15,6 +15,7 @@ _FIXED_SETTINGS = (
     "retrieval.examples",
     "retrieval.votes",
     "retrieval.index",
+    "round_vectors",
 )
 # The beginnings of the keys that shape what is learnt. Any other carries over only if the user chose it.
 _RECIPE = (
@@ -33,7 +34,7 @@ def settings_to_predict(run: Run, machine: Settings) -> Settings:
     fixed = (*_FIXED_SETTINGS, *(f"{role}." for role in optional_roles()))
     values: dict[str, object] = {f"{role}.model": "" for role in (*optional_roles(), "multilingual")}
     # As in every run that does not record them.
-    values |= {**dict.fromkeys(QUANTIZED, "none"), "post_text": []}
+    values |= {**dict.fromkeys(QUANTIZED, "none"), "post_text": [], "round_vectors": False}
     values |= {key: value for key, value in run.manifest.settings.items() if key.startswith(fixed)}
     values |= {f"{role}.model": model.name for role, model in run.manifest.models.items()}
     asked = machine.flat()

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple
 
 from m3h_local.errors import Miss, RowError
 from m3h_local.files import digest
-from m3h_local.notices import count, log
+from m3h_local.stages.cache import tally
 from m3h_local.stages.cache.maps import Maps
 from m3h_local.stages.cache.retry import Attempts, Item, Outcome
 from m3h_local.stages.cache.row_store import FORMATS, Result, RowStore
@@ -22,6 +22,7 @@ class Earlier(NamedTuple):
     # Only rows in these formats of the store serve. That tells apart releases that shared a key.
     formats: Collection[int] = FORMATS
     serves: Callable[[Result], bool] = bool
+    converted: Callable[[Result], Result] = dict
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class CachedFunction(Generic[Item]):
     # Batches of like length spend little on padding.
     longest_first: bool = False
 
-    def run(self, items: Sequence[Item], cache: Path, *, quiet: bool = False) -> list[Outcome]:
+    def run(self, items: Sequence[Item], cache: Path) -> list[Outcome]:
         keys, distinct = self._keyed(items)
         if not distinct:
             return []
@@ -51,14 +52,14 @@ class CachedFunction(Generic[Item]):
         rows = maps.read(fingerprint)
         found = dict(zip(distinct, rows, strict=True)) if rows else self._stored(distinct, cache)
         if len(found) == len(distinct):
-            return self._served(keys, distinct, found, quiet)
+            return self._served(keys, distinct, found)
         outcomes = self._map(distinct, fingerprint, maps, cache)
         return [outcomes[key] for key in keys]
 
     def look_up(self, items: Sequence[Item], cache: Path) -> list[Outcome]:
         """Computes nothing. What the cache lacks is a `Miss`."""
         keys, distinct = self._keyed(items)
-        return self._served(keys, distinct, self._stored(distinct, cache), quiet=False)
+        return self._served(keys, distinct, self._stored(distinct, cache))
 
     def _key(self, content: object) -> str:
         """The one source of keys, for whole maps and single rows alike."""
@@ -73,12 +74,11 @@ class CachedFunction(Generic[Item]):
         return keys, dict(pairs)
 
     def _served(
-        self, keys: Sequence[str], items: Mapping[str, Item], found: Mapping[str, Result], quiet: bool
+        self, keys: Sequence[str], items: Mapping[str, Item], found: Mapping[str, Result]
     ) -> list[Outcome]:
         if last := next(reversed(list(found)), None):
             self._attempts.note(items[last], found[last])
-            if not quiet:
-                log.info(f"{self.name}: {count(len(found), 'result')} from the cache.")
+        tally.note(self.name, found, computed=False)
         return [found.get(key) or Miss() for key in keys]
 
     def _store(self, cache: Path) -> RowStore:
@@ -92,7 +92,7 @@ class CachedFunction(Generic[Item]):
                 digest([self.name, then.version, then.identity, own]): key for key, own in lacking.items()
             }
             rows = self._store(cache).get(list(keys), then.formats)
-            found |= {keys[key]: row for key, row in rows.items() if then.serves(row)}
+            found |= {keys[key]: then.converted(row) for key, row in rows.items() if then.serves(row)}
         return found
 
     @cached_property
@@ -107,10 +107,12 @@ class CachedFunction(Generic[Item]):
 
         def add_results(keys: list[str]) -> dict[str, list[Any]]:
             results = self._stored({key: items[key] for key in keys}, cache)
+            tally.note(self.name, results, computed=False)
             if missing := [key for key in keys if key not in results]:
                 new = dict(zip(missing, attempts.outcomes([items[key] for key in missing]), strict=True))
                 failures.update({key: error for key, error in new.items() if isinstance(error, RowError)})
                 results |= store.put({key: row for key, row in new.items() if not isinstance(row, RowError)})
+                tally.note(self.name, results.keys() & missing, computed=True)
             for key in keys:
                 attempts.note(items[key], failures.get(key) or results[key])
             return {name: [results.get(key, {}).get(name) for key in keys] for name in self.columns}
@@ -128,6 +130,7 @@ class CachedFunction(Generic[Item]):
             new_fingerprint=fingerprint,
             desc=self.name,
         )
-        if not failures:  # Failures are never cached.
+        # Failures are never cached. Vectors and pixels are most of a cache, so they are not kept twice.
+        if not failures and "binary" not in self.columns.values():
             maps.write(fingerprint, rows, store.size)
         return dict(zip(items, rows.to_list(), strict=True)) | failures

@@ -1,7 +1,9 @@
 """Keeps each costly result as it arrives, so that it survives a crash and serves other datasets."""
 
+import base64
 import errno
 import fcntl
+import hashlib
 import json
 import shutil
 import sqlite3
@@ -13,25 +15,25 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import msgpack
 
 from m3h_local.errors import M3HError
 from m3h_local.notices import count, log
-from m3h_local.records import Floats
 from m3h_local.runtime.storage.atomic import disk_full, staged, sweep
 from m3h_local.runtime.storage.obstacles import make_way, name_for_damaged
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FORMATS = range(1, FORMAT_VERSION + 1)
-# A field of each row since version 2. A file that both versions wrote in has rows of both formats.
-CHECKSUM = "#checksum"
+# A file has rows in the format of each release that wrote in it. In version 1 a row has a line for each
+# field, and in version 2 one more for its checksum. In version 3 it is one packed line, under a shorter key.
+CHECKSUM, PACKED = "#checksum", "#"
 SCHEMA = "CREATE TABLE IF NOT EXISTS results (key TEXT, field TEXT, value, PRIMARY KEY (key, field))"
 # A row's fields are numbered in succession, so one beside a gap may have lost some.
 _DROP_DOUBTFUL = f"""DELETE FROM results WHERE key IN (
     SELECT key FROM results
     WHERE rowid + 1 NOT IN (SELECT rowid FROM results)
         OR rowid - 1 NOT IN (SELECT rowid FROM results) AND rowid > 1
-    EXCEPT SELECT key FROM results WHERE field = '{CHECKSUM}')"""
+    EXCEPT SELECT key FROM results WHERE field IN ('{CHECKSUM}', '{PACKED}'))"""
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 # See sqlite.org/fileformat.html. Page 1 describes the file, and page 2 is the root of its first table.
 PAGE_BYTES, PAGE_COUNT, TABLE_LEAF = 4096, slice(28, 32), b"\x0d"
@@ -74,11 +76,7 @@ class RowStore:
             new = {key: result for key, result in results.items() if key not in stored}
             database.executemany(
                 "INSERT INTO results VALUES (?, ?, ?)",
-                [
-                    (key, *pair)
-                    for key, own in new.items()
-                    for pair in (*own.items(), (CHECKSUM, _checksum(own)))
-                ],
+                [(_short(key), PACKED, _packed(own)) for key, own in new.items()],
             )
             return stored | new
 
@@ -141,17 +139,18 @@ class RowStore:
     ) -> dict[str, Result]:
         """In one statement: each takes and drops the file's locks, and on NFS each lock is a round trip."""
         query = "SELECT key, field, value FROM results WHERE key IN (SELECT value FROM json_each(?))"
+        asked = {stored: key for key in keys for stored in (key, _short(key))}
         found: dict[str, Result] = {}
-        for key, field, value in database.execute(query, (json.dumps(list(keys)),)):
+        for key, field, value in database.execute(query, (json.dumps(list(asked)),)):
             found.setdefault(key, {})[field] = value
-        if not all(map(_is_intact, found.values())):
+        if not (found.keys() <= asked.keys() and all(map(_is_intact, found, found.values()))):
             raise Damage("a row differs from its checksum")
         # A row without a checksum is either old or has lost it.
-        if self.path not in _sound and any(CHECKSUM not in own for own in found.values()):
+        if self.path not in _sound and 1 in map(_format, found.values()):
             if database.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
                 raise Damage("it fails its check")
             _sound.add(self.path)
-        return {key: own for key, own in found.items() if (2 if own.pop(CHECKSUM, None) else 1) in formats}
+        return {asked[key]: _result(own) for key, own in found.items() if _format(own) in formats}
 
     def _mend(self) -> None:
         """Puts a file of the rows that are still whole in its place."""
@@ -165,7 +164,7 @@ class RowStore:
             )
             database.execute(_DROP_DOUBTFUL)
             rows = groupby(database.execute("SELECT * FROM results ORDER BY key"), lambda cells: cells[0])
-            intact = {key: _is_intact({field: value for _, field, value in own}) for key, own in rows}
+            intact = {key: _is_intact(key, {field: value for _, field, value in own}) for key, own in rows}
             broken = [(key,) for key in intact if not intact[key]]
             database.executemany("DELETE FROM results WHERE key IS ?", broken)
             copy = self.keeps_damaged and shutil.copyfile(self.path, name_for_damaged(self.path))
@@ -175,9 +174,9 @@ class RowStore:
         )
 
 
-def as_floats(stored: str | bytes) -> Floats:
+def as_bytes(stored: str | bytes) -> bytes:
     assert isinstance(stored, bytes)
-    return np.frombuffer(stored, dtype="<f4")
+    return stored
 
 
 @contextmanager
@@ -196,11 +195,33 @@ def _code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def _is_intact(row: Result) -> bool:
+def _short(key: str) -> str:
+    """With a key this short, five vectors of 768 bytes fit a page."""
+    return PACKED + base64.b85encode(hashlib.sha256(key.encode()).digest()).decode()[:15]
+
+
+def _packed(result: Result) -> bytes:
+    content = msgpack.packb(result)
+    return bytes(zlib.crc32(content).to_bytes(4) + content)
+
+
+def _format(row: Result) -> int:
+    return 3 if PACKED in row else 2 if CHECKSUM in row else 1
+
+
+def _result(row: Result) -> Result:
+    if PACKED in row:
+        return dict(msgpack.unpackb(as_bytes(row[PACKED])[4:]))
+    return {field: own for field, own in row.items() if field != CHECKSUM}
+
+
+def _is_intact(key: object, row: Result) -> bool:
     if not all(isinstance(field, str) and isinstance(own, str | bytes) for field, own in row.items()):
         return False
-    result = {field: own for field, own in row.items() if field != CHECKSUM}
-    return row[CHECKSUM] == _checksum(result) if CHECKSUM in row else all(map(str.isidentifier, row))
+    if str(key).startswith(PACKED) or PACKED in row:
+        own = row.get(PACKED)
+        return isinstance(own, bytes) and len(own) > 4 and own[:4] == zlib.crc32(own[4:]).to_bytes(4)
+    return row[CHECKSUM] == _checksum(_result(row)) if CHECKSUM in row else all(map(str.isidentifier, row))
 
 
 def _checksum(result: Result) -> str:
@@ -217,7 +238,9 @@ def _remains(damaged: Path, scratch: Path) -> Iterator[tuple[Any, ...]]:
     shutil.copyfile(damaged, scratch)
     with damaged.open("rb") as pages, scratch.open("rb+", buffering=0) as copy:
         first = _first_page()
-        while page := pages.read(PAGE_BYTES):
+        # SQLite would fill a page that is cut short with zeros.
+        copy.truncate(damaged.stat().st_size // PAGE_BYTES * PAGE_BYTES)
+        while len(page := pages.read(PAGE_BYTES)) == PAGE_BYTES:
             if not page.startswith(TABLE_LEAF):
                 continue
             copy.seek(0)

@@ -49,18 +49,11 @@ class Encoder(Extractor):
         return np.hstack([own.cpu().numpy() for own in means])
 
     def _load(self) -> tuple[Any, Any]:
-        import torch
         from transformers import AutoModel
 
-        from m3h_local.runtime.weight_packing import pack_weights
-
         tokenizer = self.stored.tokenizer()
-        model = self.stored.load(AutoModel, dtype=torch.float32).requires_grad_(False)
+        model = self.stored.load(AutoModel, dtype="float32").requires_grad_(False)
         model = model.get_encoder() if model.config.is_encoder_decoder else model
         if max(self.settings.encoder.layers) > (depth := model.config.num_hidden_layers):
             raise M3HError(f"{self.stored.name} has no layer past {depth}. Lower the setting encoder.layers.")
-        for module in model.modules():
-            if isinstance(module, torch.nn.Linear) and not self.is_int8:
-                module.to(self.hardware.dtype)
-        pack_weights(model.to(self.hardware.device), int8=self.is_int8)
-        return tokenizer, model
+        return tokenizer, self.readied(model)

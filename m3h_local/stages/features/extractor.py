@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,11 +18,16 @@ from m3h_local.runtime.devices import Hardware, choose_hardware, chosen_precisio
 from m3h_local.runtime.models.store import StoredModel
 from m3h_local.runtime.ranks import ALONE, Ranks
 from m3h_local.settings import Settings
-from m3h_local.stages.cache.function import CachedFunction
-from m3h_local.stages.cache.row_store import Result, as_floats
+from m3h_local.stages.cache.function import CachedFunction, Earlier
+from m3h_local.stages.cache.row_store import Result, as_bytes
+from m3h_local.stages.features import rounding, shipped
 from m3h_local.stages.features.blocks import Block, Features
 from m3h_local.stages.stage import Stage
 
+if TYPE_CHECKING:
+    from torch import nn
+
+Model = TypeVar("Model", bound="nn.Module")
 # A text of so few bytes fits any model, so none is loaded to count its tokens.
 SURELY_READ_BYTES = 128
 
@@ -41,6 +46,8 @@ class Extractor(Stage[Input]):
     version: ClassVar[int] = 1
     # The section of the settings that names its model, if it has one.
     role: ClassVar[str] = ""
+    # Whether its vectors in eight bits are so unlike those in floats that neither may serve for the other.
+    keeps_int8_apart: ClassVar[bool] = True
 
     @classmethod
     def is_wanted(cls, settings: Settings) -> bool:
@@ -102,25 +109,35 @@ class Extractor(Stage[Input]):
     @cached_property
     def function(self) -> CachedFunction[Input]:  # type: ignore[override]
         identity = {"revision": self.revision, "precision": chosen_precision(self.settings), **self.options}
-        identity |= {"quantization": "int8"} if self.is_int8 else {}
+        quantization = {"quantization": "int8"} if self.is_int8 else {}
         batch_size, content = self.settings.embedder.batch_size, attrgetter("key.content")
+        rounds = self.settings.round_vectors
+        unrounded = identity | (quantization if self.keeps_int8_apart else {})
+        in_floats = Earlier(self.version, unrounded, converted=lambda row: self._result(_floats(row)))
         return CachedFunction(
             self.name,
             self.version,
-            identity,
+            identity | quantization | ({"stored": "rounded"} if rounds else {}),
             {"vector": "binary"},
             batch_size,
             content,
             self._compute,
+            earlier=[in_floats] * rounds,
             longest_first=True,
         )
 
     def inputs(self, meme: Meme) -> list[Input]:
         keys = (self._key(meme, block) for block in self.blocks)
-        return [Input(key, meme) for key in keys if key.content and key not in meme.vectors]
+        return [
+            Input(key, meme)
+            for key in keys
+            if key.content and not (key in meme.vectors or self._shipped(key))
+        ]
 
     def fill(self, meme: Meme, item: Input, result: Result) -> Meme:
-        return replace(meme, vectors={**meme.vectors, item.key: as_floats(result["vector"])})
+        rounds = self.settings.round_vectors
+        vector = rounding.from_bytes(as_bytes(result["vector"])) if rounds else _floats(result)
+        return replace(meme, vectors={**meme.vectors, item.key: vector})
 
     def fail(self, meme: Meme, error: RowError) -> Meme:
         return replace(meme, image_error=str(error)) if self.reads_pictures() else super().fail(meme, error)
@@ -131,7 +148,10 @@ class Extractor(Stage[Input]):
         if self.reads_pictures() and (unread := {m.image_hash: m for m in done if self.inputs(m)}):
             causes = [f"{meme.reference} ({meme.image_error})" for meme in unread.values()]
             log.warning(f"The words alone are used for {some(causes)}.")
-        found = {block: [m.vectors.get(self._key(m, block)) for m in done] for block in self.blocks}
+        found = {
+            block: [self._vector(*pair, block) for pair in zip(memes, done, strict=True)]
+            for block in self.blocks
+        }
         width = next((len(own) for each in found.values() for own in each if own is not None), 0)
         absent = np.zeros(width, np.float32)
         blocks = {
@@ -142,12 +162,23 @@ class Extractor(Stage[Input]):
         }
         return Features([replace(m, error=own.error) for m, own in zip(memes, done, strict=True)], blocks)
 
+    def _vector(self, given: Meme, done: Meme, block: Block) -> Floats | None:
+        """One that the meme brought along is rounded as any other, so that its source makes no difference."""
+        if stored := self._shipped(key := self._key(done, block)):
+            return rounding.from_bytes(stored)
+        if key in given.vectors and self.settings.round_vectors:
+            return rounding.from_bytes(rounding.to_bytes(given.vectors[key]))
+        return done.vectors.get(key)
+
+    def _shipped(self, key: VectorKey) -> bytes | None:
+        rounds = self.settings.round_vectors
+        return shipped.vectors().get(shipped.name_of(self.name, self.version, key)) if rounds else None
+
     def _key(self, meme: Meme, block: Block) -> VectorKey:
         contents = {"text": meme.text, "reasoning": meme.sections.text, "picture": meme.image_hash}
         # What prepared data brings along is in floats.
-        return VectorKey(
-            self.role, self.revision + " int8" * self.is_int8, plain_letters(contents[block.reads])
-        )
+        revision = self.revision + " int8" * (self.keeps_int8_apart and self.is_int8)
+        return VectorKey(self.role, revision, plain_letters(contents[block.reads]))
 
     def _compute(self, inputs: Sequence[Input]) -> list[Result]:
         read = [whole_picture(own.meme) if self.reads_pictures() else own.key.content for own in inputs]
@@ -155,7 +186,26 @@ class Extractor(Stage[Input]):
             vectors = self.encode(read)
         if not np.isfinite(vectors).all():
             raise FloatingPointError("its output is not finite. Try --set precision=fp32")
-        return [{"vector": vector.tobytes()} for vector in vectors.astype("<f4")]
+        return list(map(self._result, vectors.astype("<f4")))
+
+    def _result(self, vector: Floats) -> Result:
+        return {"vector": rounding.to_bytes(vector) if self.settings.round_vectors else vector.tobytes()}
+
+    def readied(self, model: Model) -> Model:
+        """Only its linear layers leave fp32, as under autocast, which would convert them at every call."""
+        import torch
+
+        from m3h_local.runtime.inference import speed_up
+
+        for module in model.modules():
+            if isinstance(module, torch.nn.Linear) and not self.is_int8:
+                module.to(self.hardware.dtype)
+        speed_up(model.to(self.hardware.device), int8=self.is_int8)
+        return model
+
+
+def _floats(result: Result) -> Floats:
+    return np.frombuffer(as_bytes(result["vector"]), "<f4")
 
 
 def past_limit(text: str, tokenizer: Any, limit: int) -> str:

@@ -1,12 +1,14 @@
 """A frozen vision model's vector for a picture and, from SigLIP, for a phrase that describes one."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from m3h_local.records import Floats
+from m3h_local.runtime.devices import uses_int8
 from m3h_local.runtime.models.files import VOCABULARIES, read_config
 from m3h_local.runtime.models.store import DATA_ONLY
 from m3h_local.stages.features.blocks import PICTURE, Block, unit
@@ -15,6 +17,12 @@ from m3h_local.stages.features.extractor import Extractor, past_limit
 
 class PictureEncoder(Extractor):
     blocks, name, role = (PICTURE,), "picture-features", "picture"
+    keeps_int8_apart = False
+
+    @cached_property
+    def is_int8(self) -> bool:
+        """Only for the kind of model that has been tried so, and for vectors that are rounded anyway."""
+        return self.settings.round_vectors and uses_int8("auto", self.settings) and _is_siglip(self)
 
     def encode(self, inputs: Sequence[Image.Image]) -> Floats:
         processor, model = self.pool.loaded(self.role, self._load, "pictures")
@@ -29,7 +37,7 @@ class PictureEncoder(Extractor):
         with self.stored.loading() as folder:
             processor = AutoImageProcessor.from_pretrained(folder, **DATA_ONLY)
         model = _both_towers(self)
-        return processor, getattr(model, "vision_model", model).to(self.hardware.device)
+        return processor, self.readied(getattr(model, "vision_model", model))
 
 
 class PhraseEncoder(Extractor):
@@ -39,7 +47,7 @@ class PhraseEncoder(Extractor):
     def can_read(self) -> bool:
         folder = self.stored.folder
         has_tokenizer = any(any(folder.glob(pattern)) for pattern in VOCABULARIES)
-        return has_tokenizer and read_config(folder).get("model_type") == "siglip"
+        return has_tokenizer and _is_siglip(self)
 
     def encode(self, inputs: Sequence[str]) -> Floats:
         tokenizer, model = self.pool.loaded(self.role, self._load, "phrases")
@@ -61,6 +69,10 @@ class PhraseEncoder(Extractor):
 
     def _load(self) -> tuple[Any, Any]:
         return self.stored.tokenizer(), _both_towers(self).text_model.to(self.hardware.device)
+
+
+def _is_siglip(user: Extractor) -> bool:
+    return read_config(user.stored.folder).get("model_type") == "siglip"
 
 
 def _both_towers(user: Extractor) -> Any:

@@ -54,8 +54,6 @@ class Embedder(Extractor):
     def _load(self) -> "SentenceTransformer":
         from sentence_transformers import SentenceTransformer
 
-        from m3h_local.runtime.weight_packing import pack_weights
-
         # A run's vectors must match those of another machine. Autocast over fp32 weights keeps the cosine
         # to fp32's above 0.9999, where bf16 weights give 0.998.
         device = str(self.hardware.device)
@@ -63,6 +61,4 @@ class Embedder(Extractor):
             model = SentenceTransformer(folder, device=device, **DATA_ONLY, model_kwargs={"dtype": "float32"})
             if hasattr(model.tokenizer, "get_added_vocab"):
                 check_vocabulary(model.tokenizer)
-        if self.is_int8:
-            pack_weights(model, int8=True)
-        return model
+        return self.readied(model)

@@ -66,9 +66,9 @@ class Ocr(Stage[Meme]):
         assert self._reader
         return _with_text(meme, result, self._reader.source)
 
-    def apply(self, memes: Sequence[Meme], ranks: Ranks = ALONE, *, quiet: bool = False) -> list[Meme]:
-        done = super().apply(memes, ranks, quiet=quiet)
-        return self._second.apply(done, ranks, quiet=quiet) if _has_unread(done) and self._second else done
+    def apply(self, memes: Sequence[Meme], ranks: Ranks = ALONE) -> list[Meme]:
+        done = super().apply(memes, ranks)
+        return self._second.apply(done, ranks) if _has_unread(done) and self._second else done
 
     def look_up(self, memes: Sequence[Meme]) -> list[Meme | Miss]:
         found = super().look_up(memes)

@@ -67,7 +67,7 @@ class Consultation(ABC, Generic[Item]):
         subjects = {self._subject(item): item for item in items}
         self._outcomes = ranks.gather(self._consult(subjects) if ranks.is_first else {})[0]
 
-    def run(self, items: Sequence[Item], cache: Path, *, quiet: bool = False) -> list[Outcome]:
+    def run(self, items: Sequence[Item], cache: Path) -> list[Outcome]:
         return [self._outcomes[self._subject(item)] for item in items]
 
     def look_up(self, items: Sequence[Item], cache: Path) -> list[Outcome]:
