@@ -29,6 +29,7 @@ from m3h_local.runtime.pool import ModelPool
 from m3h_local.runtime.ranks import ALONE, Ranks, join_launch
 from m3h_local.runtime.storage.manifests import check_output_folder
 from m3h_local.settings import Settings, load_settings
+from m3h_local.stages.cache.tally import tallied
 from m3h_local.stages.pipeline import Pipeline
 from m3h_local.stages.supplied import announce_unread
 from m3h_local.tasks import Task
@@ -95,6 +96,7 @@ def _going_on(earlier: Run, machine: Settings) -> Settings:
     return settings
 
 
+@tallied()
 def _trained(
     inputs: TrainingInputs, task: Task, settings: Settings, ranks: Ranks, zero_config: dict[str, Any] | None
 ) -> Run | None:
@@ -114,7 +116,7 @@ def _trained(
     labels = labels_for(task, data, earlier)
     pipeline = Pipeline(settings, ModelPool(revisions(earlier, settings)))
     pipeline.find_models(data.labelled, ranks)
-    models, bart, questioner = pipeline.models, None, Questioner(labels.outputs, pipeline)
+    models, bart, questioner = {}, None, Questioner(labels.outputs, pipeline)
     ranks.from_first(lambda: questioner.is_ready_for(data.labelled))
     if settings.classifier.head != "linear":
         from m3h_local.classifier.bart.backbone import Backbone
@@ -127,9 +129,10 @@ def _trained(
     unlabelled = pipeline.read(unlabelled, ranks, text_only=True, redo=False)
     data = read_all(data, pipeline, ranks)
     announce_unread([*data.labelled, *data.validation])
-    if not earlier and pipeline.choose_embedder(data.labelled, task, ranks):
-        settings, models = pipeline.settings, models | pipeline.models
+    if not earlier:
+        pipeline.choose_embedder(data.labelled, task, ranks)
     rows = training_set(data, labels, pipeline, left_out, ranks)
+    settings, models = pipeline.settings, pipeline.models | models
     left_out.announce()
     check_labels(rows.training.own.memes, "the usable rows")
     if inputs.validation is not None and not rows.validation:

@@ -85,6 +85,11 @@ class Pipeline:
         self.extractors[place] = BridgedEmbedder(settings, self.pool)
         return True
 
+    def go_without(self, role: str) -> None:
+        self.extractors.remove(self.extractor(role))
+        self.settings = self.settings.updated({f"{role}.model": ""}, chosen=False)
+        self.pool.release(role)
+
     def as_supplied(self, memes: Sequence[Meme]) -> list[Meme]:
         memes = with_post_text(memes, self.settings.post_text)
         return as_supplied(memes, self.settings.reasoner.engine, self.settings.redo)

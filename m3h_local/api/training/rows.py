@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from m3h_local.api.training.encoder_trial import is_encoder_idle
 from m3h_local.classifier.run.training_data import TrainingData
 from m3h_local.classifier.training_set import TrainingSet
 from m3h_local.data.labelled import without_reposts
@@ -66,6 +67,8 @@ def training_set(
     rows = TrainingSet.of(labels, Features(training + validation), len(training)).with_extra_views(views)
     if not any(meme.reasoning_source for meme in rows.training.memes if not meme.error):
         rows = replace(rows, features=rows.features.without_reasoning())
+    if is_encoder_idle(rows, pipeline, ranks):
+        pipeline.go_without("encoder")
     features = pipeline.features([*rows.memes, *background], ranks).checked()
     rows = replace(rows, features=features.take(range(len(rows))))
     for meme, view in zip(rows.memes, rows.view, strict=True):
