@@ -41,7 +41,7 @@ def pack_weights(model: nn.Module, but: Collection[nn.Module] = (), *, int8: boo
     dtypes = []
     if has_kernels():
         dtypes = [torch.float32, *[torch.bfloat16] * torch.ops.mkldnn._is_mkldnn_bf16_supported()]
-    last_input = LastInput()
+    last_input, has_freed = LastInput(), False
     for layer in (module for module in model.modules() if type(module) is nn.Linear and module not in but):
         weight = layer.weight.detach()
         if int8:
@@ -53,7 +53,8 @@ def pack_weights(model: nn.Module, but: Collection[nn.Module] = (), *, int8: boo
             continue
         # peft reads its shape and type. It takes no memory, and any use of it would be noticed.
         layer.weight = nn.Parameter(weight.new_full((), torch.nan).expand_as(weight), requires_grad=False)
-    if platform.libc_ver()[0] == "glibc":
+        has_freed = True
+    if has_freed and platform.libc_ver()[0] == "glibc":
         # It would keep the freed originals, which can be over a gigabyte.
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -1,7 +1,6 @@
 import csv
 import io
 import json
-import re
 
 import datasets
 import openpyxl
@@ -132,7 +131,12 @@ def test_excel_shows_the_zeros_of_a_formatted_id(read, tmp_path):
 
 def test_training_reports_blank_labels_repeated_ids_rare_labels_and_bad_rows_by_row(m3h, tmp_path):
     rows = [[row["id"], row["text"], row["label"]] for row in anxiety_rows(4)]
-    rows += [["blank", "a", " "], ["N0", "b", "NV"], ["rare", "c", "RST"], ["empty", "", "NV"]]
+    rows += [
+        ["blank", "a", " "],
+        ["N0", rows[0][1] + " again", "NV"],
+        ["rare", "c", "RST"],
+        ["empty", "", "NV"],
+    ]
     (tmp_path / "t.csv").write_text(delimited([HEADER, *rows]))
     data = ["--train", tmp_path / "t.csv", "--head", "linear"]
     result = m3h("train", "--task", "anxiety", *data, "--out", tmp_path / "run")
@@ -140,10 +144,10 @@ def test_training_reports_blank_labels_repeated_ids_rare_labels_and_bad_rows_by_
     for notice in (
         "no label: blank (line 14)",
         "'N0' (line 2 and line 15)",
+        "Never predicted while the run was tuned: Restlessness",
         "no text or reasoning to classify: empty (line 17)",
     ):
         assert notice in result.err
-    assert re.search("Never predicted while the run was tuned: .*Restlessness", result.err)
     assert [row.id for row in load_run(tmp_path / "run").manifest.left_out_rows] == ["blank", "empty"]
 
 
