@@ -155,7 +155,7 @@ def _models(settings: Settings, run: Run | None) -> Iterator[Check]:
         except (M3HError, OSError) as error:
             is_absent = isinstance(error, ModelUnavailableError)
             if is_absent and need.fallback:
-                fix = f"Without it {need.fallback}. Get it with `m3h models fetch`."
+                fix = f"Without it {need.fallback}. Use `m3h models fetch --out DIR` and --models DIR."
                 yield Check(need.setting, "warning", f"{need.name} is not on this machine", fix)
             elif is_absent and error.__cause__:
                 fix = "It is downloaded on first use. Offline, use `m3h models fetch` and --models DIR."

@@ -50,9 +50,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         arguments.append(arguments.pop(0))  # DeepSpeed's launcher puts it before the command's name.
     os.environ.setdefault(HUGE_PAGES, "1")
     gc.set_threshold(ALLOCATIONS_BEFORE_COLLECTING)
-    route_notices()
     try:
         adopt_launch()
+        route_notices()  # Only the first rank speaks.
         app(arguments, prog_name="m3h")
     except M3HError as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -59,6 +59,13 @@ def test_going_on_keeps_the_head_unless_a_launch_would_have_no_bart(then, is_lau
     assert with_head(kept, given, earlier, is_launched=is_launched).classifier.head == now
 
 
+def test_going_on_with_a_setting_of_bart_adds_it():
+    given = load_settings("cpu", overrides={"device": "cpu", "training.epochs": 1})
+    earlier = SimpleNamespace(manifest=SimpleNamespace(settings={"preset": "cpu"}))
+    kept = given.updated({"classifier.head": "linear"})
+    assert with_head(kept, given, earlier, is_launched=False).classifier.head == "blend"
+
+
 def test_the_default_run_has_only_the_linear_head_and_says_so(own_values, table, tmp_path, caplog, no_hub):
     values = {key: own for key, own in own_values.items() if not key.startswith(("classifier.", "training."))}
     with caplog.at_level(logging.INFO, "m3h"):

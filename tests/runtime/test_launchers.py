@@ -104,6 +104,7 @@ def test_mpirun_and_slurms_variables_give_the_run_of_deepspeeds_launcher(config_
                 own.kill()
         assert not any(own.returncode for own in processes), said
         assert "ZeRO stage 2 on 2 ranks" in said and said.count("Wrote ") == 1, said
+        assert said.count("Training on ") == 1, said
 
     script = [sys.executable, "scripts/train.py"]
     launch(["scripts/train.py"], *flags("deepspeed"))
@@ -116,4 +117,5 @@ def test_mpirun_and_slurms_variables_give_the_run_of_deepspeeds_launcher(config_
         for name in ("deepspeed", "mpi", "slurm")
     )
     assert all(torch.equal(own[key], first[key]) for own in others for key in first)
+    assert len({own.read_bytes() for own in tmp_path.glob("*/bart/adapter_config.json")}) == 1
     assert load_run(tmp_path / "mpi").manifest.decision == load_run(tmp_path / "deepspeed").manifest.decision

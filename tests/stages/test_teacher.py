@@ -307,12 +307,34 @@ def taught(configure, tmp_path, number, **values):
 )
 def test_replies_that_are_cut_short_stop_the_job_and_are_not_cached(configure, teacher, tmp_path, reply):
     teacher.script = {100 + number: [reply] for number in range(24)}
-    with pytest.raises(M3HError, match=r"teacher\.reasoning_effort=none"):
-        taught(configure, tmp_path, 24, concurrency=16)
+    with pytest.raises(M3HError, match=r"max_tokens=2400, or .* teacher\.reasoning_effort=none"):
+        taught(configure, tmp_path, 24, concurrency=16, reasoning_effort="low")
     assert len(teacher.requests) == 10
     teacher.script = {}
     assert all(meme.sections.text for meme in taught(configure, tmp_path, 12))
     assert len(teacher.requests) == 22
+
+
+def test_the_advice_leaves_out_what_was_already_sent(configure, teacher, tmp_path):
+    teacher.script[100] = [completion("", finish_reason="length")]
+    (meme,) = taught(configure, tmp_path, 1)
+    assert "teacher.max_tokens=2400" in meme.error and "reasoning_effort" not in meme.error
+
+
+def test_replies_of_the_former_default_are_pointed_out_once(configure, teacher, tmp_path, caplog):
+    taught(configure, tmp_path, 2, model="gpt-4o")
+    for _ in range(2):
+        taught(configure, tmp_path, 3)
+    assert caplog.text.count("replies of gpt-4o for 2 images") == caplog.text.count("replies of gpt-4o") == 1
+
+
+def test_a_server_that_refuses_the_newer_limit_gets_the_older(configure, teacher, tmp_path):
+    teacher.script[100] = [
+        failure(400, None, "Unrecognized request argument supplied: max_completion_tokens")
+    ]
+    assert all(meme.sections.text for meme in taught(configure, tmp_path, 2))
+    limits = [(own["max_tokens"], own.get("max_completion_tokens")) for own in teacher.requests]
+    assert limits == [(600, 600), (600, None), (600, None)]
 
 
 def test_thinking_is_dropped_whether_or_not_it_was_opened(configure, teacher, tmp_path):

@@ -17,11 +17,11 @@ def with_head(settings: Settings, given: Settings, earlier: Run | None, *, is_la
     """`given` are the command's own settings, and `settings` have those of the earlier run too."""
     if "classifier.head" in given.chosen:
         return settings
-    if is_launched and settings.classifier.head == "linear":
-        log.info("Under DeepSpeed, BART is trained beside the linear head. --head linear skips it.")
+    wants_bart = is_launched or any(key.startswith(_OF_BART) for key in given.chosen)
+    if wants_bart and settings.classifier.head == "linear":
+        log.info("The run had no BART, which this command adds. --head linear skips it.")
         return settings.updated({"classifier.head": "blend"}, chosen=False)
     is_kept = earlier and earlier.manifest.settings["preset"] == settings.preset
-    wants_bart = is_launched or any(key.startswith(_OF_BART) for key in given.chosen)
     if is_kept or wants_bart or settings.preset != "cpu" or wants_gpu(settings):
         return settings
     log.info("Without a GPU, only the linear head is trained. --head blend adds BART.")

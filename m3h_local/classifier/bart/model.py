@@ -40,7 +40,8 @@ class BartClassifier(Network):
         lora = LoraConfig(r=settings.lora_rank, lora_alpha=settings.lora_alpha, target_modules=LORA_TARGETS)
         self.backbone: Any = get_peft_model(backbone, lora)
         fuse_layers(self.backbone, has_cue=bool(self.cue))
-        lora.base_model_name_or_path = stored.name
+        # peft holds them in a set, which it would save in another order each time.
+        lora.base_model_name_or_path, lora.target_modules = stored.name, sorted(LORA_TARGETS)
         self.lora = lora
         width = config.d_model * (2 if self.cue else 1)
         self.head = BartClassificationHead(width, config.d_model, labels, settings.dropout)

@@ -37,6 +37,8 @@ from m3h_local.stages.reasoning.teacher_client import (
 
 VERSION = 1
 MAX_CONSECUTIVE_FAULTS = 10
+# Users have paid for its replies without ever naming it.
+FORMER_MODEL = "gpt-4o"
 
 
 class Consultation(ABC, Generic[Item]):
@@ -131,8 +133,8 @@ class Consultation(ABC, Generic[Item]):
                             not isinstance(outcome, Unfinished)
                         )
                         raise M3HError(
-                            f"Stopped: {outcome}.{check} Then repeat the command; the replies so far are "
-                            "cached."
+                            f"Stopped: {outcome}.{check} Then repeat the command; any whole replies so far "
+                            "are cached."
                         )
                     yield running.pop(future), outcome
 
@@ -153,6 +155,11 @@ class Teacher(Consultation[Meme]):
 
     noun = "image"
 
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        is_default = "teacher.model" not in settings.chosen and self.settings.model != FORMER_MODEL
+        self._former = Teacher(settings.updated({"teacher.model": FORMER_MODEL})) if is_default else None
+
     @cached_property
     def _identity(self) -> dict[str, object]:
         identity = {"model": self.settings.model, "address": self.address, "prompt": TEACHER_PROMPT}
@@ -161,6 +168,15 @@ class Teacher(Consultation[Meme]):
     def function(self) -> "Teacher":
         return self
 
+    def consult(self, items: Sequence[Meme], ranks: Ranks) -> None:
+        pictures = list({meme.image_hash for meme in items})
+        if self._former and (paid := self._former._known(pictures).keys() - self._known(pictures).keys()):
+            log.warning(
+                f"The cache has the replies of {FORMER_MODEL} for {count(len(paid), 'image')} that the "
+                f"default teacher has not seen. To use those, pass --set teacher.model={FORMER_MODEL}."
+            )
+        super().consult(items, ranks)
+
     def _subject(self, item: Meme) -> str:
         return item.image_hash
 
@@ -168,7 +184,7 @@ class Teacher(Consultation[Meme]):
         reply = self._paid(client.ask(picture_of(item)))
         answer_key, declined_key = self._keys(item.image_hash)
         if reply.declined == CUT_SHORT:
-            raise Unfinished(CUT_SHORT)
+            raise Unfinished.under(self.settings)
         if reply.declined:
             self._store.put({declined_key: {"declined": reply.declined}})
             return _declined(reply.declined)

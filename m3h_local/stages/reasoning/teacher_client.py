@@ -29,10 +29,9 @@ SPENT = ("insufficient_quota", "billing_not_active", "billing_hard_limit_reached
 FILTERED = ("content_policy_violation", "content_filter", "moderation_blocked")
 REFUSED = "the teacher refused"
 OFF_FORMAT = "the teacher's answer lacks the three sections"
-CUT_SHORT = (
-    "the teacher's answer was empty or cut short. Raise teacher.max_tokens, or keep a model from spending "
-    "them on hidden reasoning with --set teacher.reasoning_effort=none"
-)
+CUT_SHORT = "the teacher's answer was empty or cut short"
+# Ollama and llama-cpp-python read only the older name for the limit, and OpenAI's models refuse it.
+LIMIT_NAMES = ("max_tokens", "max_completion_tokens")
 
 
 class ServerUnreachable(ModelFault):
@@ -45,6 +44,14 @@ class Rejected(ModelFault):
 
 class Unfinished(ModelFault):
     """It was paid for, but is neither an answer nor a refusal."""
+
+    @classmethod
+    def under(cls, settings: TeacherSettings) -> "Unfinished":
+        hidden = ", or turn hidden reasoning off with --set teacher.reasoning_effort=none"
+        return cls(
+            f"{CUT_SHORT} within {settings.max_tokens:,} tokens. Allow more with --set teacher.max_tokens="
+            f"{4 * settings.max_tokens}{hidden * (settings.effort.get('reasoning_effort') != 'none')}"
+        )
 
 
 class NoLogProbabilities(M3HError):
@@ -103,34 +110,33 @@ class TeacherClient:
             http_client=http,
         )
         self.rate_limit = RateLimit()
-        # Ollama and llama-cpp-python read only the older name for the limit, and OpenAI's models refuse it.
-        self._sends_older_limit = self.address != OPENAI
+        self._limit_names = list(LIMIT_NAMES[self.address == OPENAI :])
 
     def ask(self, image: Image.Image) -> Reply:
         """Raises ModelFault for what may pass or concerns this image, and M3HError for what concerns all."""
         content = _content(TEACHER_PROMPT, image, LONGEST_SIDE)
-        options = {"max_completion_tokens": self.settings.max_tokens, **sampling(self.settings)}
-        return self.rate_limit.within(lambda: self._request(content, options, self._read))
+        tokens, options = self.settings.max_tokens, sampling(self.settings)
+        return self.rate_limit.within(lambda: self._request(content, tokens, options, self._read))
 
     def first_token(self, prompt: str, image: Image.Image | None) -> Reply:
         content = _content(prompt, image, QUESTION_SIDE)
-        options: dict[str, Any] = {
-            "max_completion_tokens": 1,
-            "logprobs": True,
-            "top_logprobs": LIKELIEST_TOKENS,
-        }
-        options |= self.settings.effort
-        return self.rate_limit.within(lambda: self._request(content, options, _read_first_token))
+        options = {"logprobs": True, "top_logprobs": LIKELIEST_TOKENS, **self.settings.effort}
+        return self.rate_limit.within(lambda: self._request(content, 1, options, _read_first_token))
 
-    def _request(self, content: Any, options: dict[str, Any], read: Callable[[Any, float], Reply]) -> Reply:
+    def _request(
+        self, content: Any, tokens: int, options: dict[str, Any], read: Callable[[Any, float], Reply]
+    ) -> Reply:
         import openai
 
         start = time.monotonic()
-        older = {"max_tokens": options["max_completion_tokens"]} if self._sends_older_limit else {}
+        limits: dict[str, Any] = dict.fromkeys(self._limit_names, tokens)
         # Raised from None throughout: a server may quote the key, and a traceback would show it.
         try:
             completion = self.sdk.chat.completions.create(
-                model=self.settings.model, messages=[{"role": "user", "content": content}], **options, **older
+                model=self.settings.model,
+                messages=[{"role": "user", "content": content}],
+                **options,
+                **limits,
             )
             return read(completion, time.monotonic() - start)
         except openai.APITimeoutError:
@@ -140,9 +146,10 @@ class TeacherClient:
         except openai.APIStatusError as error:
             if error.code in FILTERED:
                 return Reply(Sections(), REFUSED, time.monotonic() - start)
-            if older and error.status_code == 400 and "max_tokens" in f"{error.param} {error.body}":
-                self._sends_older_limit = False
-                return self._request(content, options, read)
+            named = [name for name in limits if name in f"{error.param} {error.body}"]
+            if error.status_code == 400 and named and len(limits) > 1:
+                self._limit_names = [name for name in limits if name != named[0]]
+                return self._request(content, tokens, options, read)
             if "logprobs" in options and "logprobs" in f"{error.param} {error.body}":
                 raise NoLogProbabilities from None
             raise self._fault(error) from None
