@@ -21,6 +21,11 @@ class Encoder(Extractor):
     )
 
     @property
+    def is_rounded(self) -> bool:
+        """Its largest dimensions are 40 times the usual spread, so a byte would blur the others."""
+        return False
+
+    @property
     def options(self) -> Mapping[str, object]:
         return self.settings.encoder.model_dump(exclude={"model", "quantization"})
 

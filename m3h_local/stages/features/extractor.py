@@ -71,6 +71,10 @@ class Extractor(Stage[Input]):
         return False
 
     @property
+    def is_rounded(self) -> bool:
+        return self.settings.round_vectors
+
+    @property
     def options(self) -> Mapping[str, object]:
         """The settings that change its vectors, and so are part of their keys in the cache."""
         return {}
@@ -111,18 +115,17 @@ class Extractor(Stage[Input]):
         identity = {"revision": self.revision, "precision": chosen_precision(self.settings), **self.options}
         quantization = {"quantization": "int8"} if self.is_int8 else {}
         batch_size, content = self.settings.embedder.batch_size, attrgetter("key.content")
-        rounds = self.settings.round_vectors
         unrounded = identity | (quantization if self.keeps_int8_apart else {})
         in_floats = Earlier(self.version, unrounded, converted=lambda row: self._result(_floats(row)))
         return CachedFunction(
             self.name,
             self.version,
-            identity | quantization | ({"stored": "rounded"} if rounds else {}),
+            identity | quantization | ({"stored": "rounded"} if self.is_rounded else {}),
             {"vector": "binary"},
             batch_size,
             content,
             self._compute,
-            earlier=[in_floats] * rounds,
+            earlier=[in_floats] * self.is_rounded,
             longest_first=True,
         )
 
@@ -135,8 +138,7 @@ class Extractor(Stage[Input]):
         ]
 
     def fill(self, meme: Meme, item: Input, result: Result) -> Meme:
-        rounds = self.settings.round_vectors
-        vector = rounding.from_bytes(as_bytes(result["vector"])) if rounds else _floats(result)
+        vector = rounding.from_bytes(as_bytes(result["vector"])) if self.is_rounded else _floats(result)
         return replace(meme, vectors={**meme.vectors, item.key: vector})
 
     def fail(self, meme: Meme, error: RowError) -> Meme:
@@ -166,13 +168,14 @@ class Extractor(Stage[Input]):
         """One that the meme brought along is rounded as any other, so that its source makes no difference."""
         if stored := self._shipped(key := self._key(done, block)):
             return rounding.from_bytes(stored)
-        if key in given.vectors and self.settings.round_vectors:
+        if key in given.vectors and self.is_rounded:
             return rounding.from_bytes(rounding.to_bytes(given.vectors[key]))
         return done.vectors.get(key)
 
     def _shipped(self, key: VectorKey) -> bytes | None:
-        rounds = self.settings.round_vectors
-        return shipped.vectors().get(shipped.name_of(self.name, self.version, key)) if rounds else None
+        return (
+            shipped.vectors().get(shipped.name_of(self.name, self.version, key)) if self.is_rounded else None
+        )
 
     def _key(self, meme: Meme, block: Block) -> VectorKey:
         contents = {"text": meme.text, "reasoning": meme.sections.text, "picture": meme.image_hash}
@@ -189,7 +192,7 @@ class Extractor(Stage[Input]):
         return list(map(self._result, vectors.astype("<f4")))
 
     def _result(self, vector: Floats) -> Result:
-        return {"vector": rounding.to_bytes(vector) if self.settings.round_vectors else vector.tobytes()}
+        return {"vector": rounding.to_bytes(vector) if self.is_rounded else vector.tobytes()}
 
     def readied(self, model: Model) -> Model:
         """Only its linear layers leave fp32, as under autocast, which would convert them at every call."""

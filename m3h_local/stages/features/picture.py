@@ -22,7 +22,7 @@ class PictureEncoder(Extractor):
     @cached_property
     def is_int8(self) -> bool:
         """Only for the kind of model that has been tried so, and for vectors that are rounded anyway."""
-        return self.settings.round_vectors and uses_int8("auto", self.settings) and _is_siglip(self)
+        return self.is_rounded and uses_int8("auto", self.settings) and _is_siglip(self)
 
     def encode(self, inputs: Sequence[Image.Image]) -> Floats:
         processor, model = self.pool.loaded(self.role, self._load, "pictures")
