@@ -18,6 +18,7 @@ from usearch.index import Index
 
 from m3h_local.data.groups import assign_groups
 from m3h_local.data.images.decode import picture_of, whole_picture
+from m3h_local.data.images.resize import WHOLE_SIDE, shrunk
 from m3h_local.errors import RowError
 from m3h_local.records import Meme
 from m3h_local.settings import Settings
@@ -116,11 +117,12 @@ def _most_typical(copies: Iterable[Meme], thumbnails: Levels) -> Meme:
 
 
 def _thumbnails(memes: Sequence[Meme]) -> list[Result]:
-    def pixels(picture: Image.Image) -> bytes:
-        small = picture.resize((DRAFT_SIDE, DRAFT_SIDE), Image.Resampling.BILINEAR)
-        return small.convert("L").tobytes() + small.reduce(DRAFT_SIDE // COLOUR_SIDE).tobytes()
+    return [_halved(_draft(whole_picture(meme))) for meme in memes]
 
-    return [_halved(pixels(whole_picture(meme))) for meme in memes]
+
+def _draft(picture: Image.Image) -> bytes:
+    small = shrunk(picture, WHOLE_SIDE).resize((DRAFT_SIDE, DRAFT_SIDE), Image.Resampling.BILINEAR)
+    return small.convert("L").tobytes() + small.reduce(DRAFT_SIDE // COLOUR_SIDE).tobytes()
 
 
 def _halved(draft: bytes) -> Result:
@@ -138,7 +140,14 @@ def _gaps(pairs: Sequence[tuple[Meme, Meme]]) -> list[Result]:
 
 def _gap(one: Meme, other: Meme) -> int:
     """The largest difference in tone, once a slight blur has taken out the traces of compression."""
-    small, large = sorted((picture_of(meme).convert("L") for meme in (one, other)), key=lambda own: own.width)
+    pictures = picture_of(one), picture_of(other)
+    # Halving hides faint differences, and so would the blur.
+    if (
+        np.abs(np.subtract(*(_levels(_draft(own)).astype(np.int16) for own in pictures))).max()
+        > THUMBNAIL_GAP
+    ):
+        return 255
+    small, large = sorted((own.convert("L") for own in pictures), key=lambda own: own.width)
     scale = min(1, DETAIL_SIDE / max(small.size))
     size = (max(1, round(small.width * scale)), max(1, round(small.height * scale)))
     tones = [

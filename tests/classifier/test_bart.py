@@ -16,6 +16,7 @@ from m3h_local.data.task_files import load_task
 from m3h_local.runtime.models.store import find_model
 from m3h_local.settings import TrainingSettings
 from tests.support.invented import anxiety_rows, write_rows
+from tests.support.overrides import FP32
 
 PROMPTS = [[0, 50, 60, 70, 80, 2], [0, 90, 2]]
 ATTENTIONS = ("encoder.layers.0.self_attn", "decoder.layers.0.self_attn", "decoder.layers.0.encoder_attn")
@@ -54,7 +55,7 @@ def test_all_four_projections_and_the_head_are_trained_saved_and_reloaded(run, s
 
 @pytest.mark.slow
 def test_the_saved_epoch_is_the_best_and_scores_as_it_did_in_training(configure, tmp_path):
-    settings = configure({"classifier.head": "bart", "training.epochs": 12})
+    settings = configure(FP32 | {"classifier.head": "bart", "training.epochs": 12})
     rows = anxiety_rows(18)
     validation = write_rows(tmp_path / "validation.jsonl", rows[36:])
     training = write_rows(tmp_path / "training.jsonl", rows[:36])

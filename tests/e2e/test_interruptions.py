@@ -38,7 +38,7 @@ def commands(scrape, run, tmp_path):
         ("predict", ANSWER, 3, 6),
         ("prepare", ANSWER, 7, 2),
         # Within the transaction that stores the second batch.
-        ("predict", "m3h_local.stages.cache.row_store._checksum", 3, 7),
+        ("predict", "m3h_local.stages.cache.row_store._packed", 3, 7),
         ("predict", "m3h_local.data.exports.asdict", 5, 0),
         ("prepare", "m3h_local.data.prepared.write_manifest", 1, 0),
     ],

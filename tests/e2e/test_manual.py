@@ -113,7 +113,7 @@ def check_what_it_wrote(arguments, printed):
         assert len(rows) == len(list(Path(values.get("--images", arguments[1])).rglob("*.*")))
         assert all(row.status == "ok" and row.labels for row in rows)
     if arguments[0] == "train":
-        usual = head_of(values["--from"]) if "--from" in values else "blend"
+        usual = head_of(values["--from"]) if "--from" in values else "linear"
         assert head_of(values["--out"]) == values.get("--head", usual)
     assert json.loads(printed) if "--json" in arguments else printed
 

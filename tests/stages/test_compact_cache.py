@@ -103,6 +103,14 @@ def test_a_released_thumbnail_serves_without_its_picture(settings, memes):
     assert function.look_up([meme], settings.cache) == function.compute([meme])
 
 
+def test_pictures_that_differ_only_in_faint_grain_stay_apart(settings, tmp_path):
+    down, across = np.indices((48, 48))
+    shades = (60 + 2 * across + sign * 15 * (-1) ** (down + across) for sign in (1, -1))
+    data = [{"image": Image.fromarray(own.astype(np.uint8))} for own in shades]
+    memes = reposts.grouped(load(data, load_task("anxiety"), settings).memes, settings.cache)
+    assert len({meme.group for meme in memes}) == len(data)
+
+
 def test_a_released_run_keeps_its_floats(settings, run):
     assert not settings_to_predict(load_run(STORED / "run"), settings).round_vectors
     assert settings_to_predict(load_run(run), settings).round_vectors
