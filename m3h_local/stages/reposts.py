@@ -93,8 +93,7 @@ def _neighbours(pictures: Iterable[Meme], thumbnails: Levels) -> dict[Meme, list
         meme: [
             memes[key]
             for key in index.search(vector, CANDIDATES + 1).keys
-            if memes[key] is not meme
-            and np.abs(vector.astype(np.int16) - vectors[key]).max() <= THUMBNAIL_GAP
+            if memes[key] is not meme and _largest_difference(vector, vectors[key]) <= THUMBNAIL_GAP
         ]
         for meme, vector in zip(memes, vectors, strict=True)
     }
@@ -142,10 +141,7 @@ def _gap(one: Meme, other: Meme) -> int:
     """The largest difference in tone, once a slight blur has taken out the traces of compression."""
     pictures = picture_of(one), picture_of(other)
     # Halving hides faint differences, and so would the blur.
-    if (
-        np.abs(np.subtract(*(_levels(_draft(own)).astype(np.int16) for own in pictures))).max()
-        > THUMBNAIL_GAP
-    ):
+    if _largest_difference(*(_levels(_draft(own)) for own in pictures)) > THUMBNAIL_GAP:
         return 255
     small, large = sorted((own.convert("L") for own in pictures), key=lambda own: own.width)
     scale = min(1, DETAIL_SIDE / max(small.size))
@@ -154,7 +150,11 @@ def _gap(one: Meme, other: Meme) -> int:
         own.resize(size, Image.Resampling.LANCZOS).filter(ImageFilter.GaussianBlur(1))
         for own in (small, large)
     ]
-    return int(np.abs(np.subtract(*(np.asarray(own, dtype=np.int16) for own in tones))).max())
+    return _largest_difference(*map(np.asarray, tones))
+
+
+def _largest_difference(one: NDArray[np.integer], other: NDArray[np.integer]) -> int:
+    return int(np.abs(one.astype(np.int16) - other).max())
 
 
 def _hash(meme: Meme) -> str:

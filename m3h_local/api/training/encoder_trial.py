@@ -1,8 +1,6 @@
 """Tries the encoder on some of the rows, since pictures often leave it nothing to add."""
 
-import numpy as np
-from scipy.special import log_expit, log_softmax
-
+from m3h_local.classifier.calibration import log_likelihood
 from m3h_local.classifier.ridge.fitting import fit_head
 from m3h_local.classifier.training_set import TrainingSet
 from m3h_local.files import digest
@@ -33,10 +31,7 @@ def is_encoder_idle(rows: TrainingSet, pipeline: Pipeline, ranks: Ranks) -> bool
     def likelihood(seen: Features) -> float:
         groups, penalty = [meme.group for meme in seen.memes], settings.training.linear_penalty
         _, logits = fit_head(seen, truth, groups, penalty, multi_label=task.multi_label)
-        logs = (
-            log_expit(np.where(truth, logits, -logits)) if task.multi_label else log_softmax(logits, 1)[truth]
-        )
-        return float(logs.sum() / len(truth))
+        return log_likelihood(logits.astype(float), truth, task.multi_label) / len(truth)
 
     others = Features(features.memes, {b: v for b, v in features.blocks.items() if b not in Encoder.blocks})
     if is_idle := ranks.from_first(lambda: likelihood(features) - likelihood(others) < LEAST_GAIN):

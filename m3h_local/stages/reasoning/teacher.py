@@ -168,14 +168,14 @@ class Teacher(Consultation[Meme]):
     def function(self) -> "Teacher":
         return self
 
-    def consult(self, items: Sequence[Meme], ranks: Ranks) -> None:
-        pictures = list({meme.image_hash for meme in items})
+    def _consult(self, subjects: Mapping[str, Meme]) -> dict[str, Outcome]:
+        pictures = list(subjects)
         if self._former and (paid := self._former._known(pictures).keys() - self._known(pictures).keys()):
             log.warning(
                 f"The cache has the replies of {FORMER_MODEL} for {count(len(paid), 'image')} that the "
                 f"default teacher has not seen. To use those, pass --set teacher.model={FORMER_MODEL}."
             )
-        super().consult(items, ranks)
+        return super()._consult(subjects)
 
     def _subject(self, item: Meme) -> str:
         return item.image_hash
