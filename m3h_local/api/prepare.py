@@ -11,7 +11,7 @@ from m3h_local.data.sources import load
 from m3h_local.data.task_files import load_task
 from m3h_local.files import digest
 from m3h_local.records import Meme
-from m3h_local.runtime.devices import choose_hardware, reasoner_precision
+from m3h_local.runtime.devices import as_when_transcribing, choose_hardware, reasoner_precision
 from m3h_local.runtime.ranks import ALONE, join_launch
 from m3h_local.runtime.storage.manifests import check_output_folder, read_manifest, stored_format
 from m3h_local.settings import Settings, load_settings
@@ -55,7 +55,8 @@ def prepare(
     ranks = join_launch(choose_hardware(settings).device, training=False) if launched else ALONE
     loaded = load(data, task, settings)
     request = request_digest(loaded.memes, settings)
-    ours = (request, request_digest(loaded.memes, settings, as_earlier=True))
+    earlier = request_digest(loaded.memes, settings, as_earlier=True)
+    ours = (request, earlier, request_digest(loaded.memes, as_when_transcribing(settings)))
     check_output_folder(out, KIND, replace=force or _was_prepared_by(out, ours))
     if loaded.is_labelled(task):
         resolve_labels(loaded.memes, task, loaded.name, LeftOut())  # A bad label fails before the long work.

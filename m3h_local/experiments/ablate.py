@@ -18,7 +18,7 @@ from m3h_local.experiments.table_formats import write_tables
 from m3h_local.experiments.trials import Trial
 from m3h_local.files import digest
 from m3h_local.notices import log
-from m3h_local.runtime.devices import reasoner_precision
+from m3h_local.runtime.devices import as_when_transcribing, reasoner_precision
 from m3h_local.runtime.storage.atomic import check_writable
 from m3h_local.settings import Settings, load_settings
 from m3h_local.stages.features.registry import quantization_in_use
@@ -65,13 +65,16 @@ def ablate(
     recipe, rows_read = settings.portable(), [[meme.id, meme.labels] for meme in corpus.memes]
 
     def requests_over(keys: Collection[str]) -> list[str]:
-        """Today's, which names the precisions in use, and that of earlier releases."""
-        used = reasoner_precision(settings)
-        today = {"reasoner.quantization": used["quantization"], "precision": used["precision"]}
+        """Today's, which names the precisions in use, and those of earlier releases."""
+        named = [
+            {"reasoner.quantization": used["quantization"], "precision": used["precision"]}
+            | quantization_in_use(settings)
+            for used in map(reasoner_precision, (settings, as_when_transcribing(settings)))
+        ]
         earlier = {"reasoner.quantization": settings.reasoner.quantization_in_earlier_keys}
         return [
             digest([task.name, {key: asked[key] for key in keys}, folds, corpus.splits, rows_read])
-            for asked in (recipe | today | quantization_in_use(settings), recipe | earlier)
+            for asked in (recipe | own for own in (*named, earlier))
         ]
 
     request = requests_over(recipe)[0]

@@ -65,7 +65,7 @@ def distill(
     """
     task, settings, out = load_task(task), settings or load_settings(), Path(out).expanduser()
     check_output_folder(out, KIND, replace=force)
-    vision, left_out = VisionModel(settings), LeftOut()
+    vision, left_out = VisionModel(settings, in_floats=True), LeftOut()
     base = vision.stored  # Found and checked before the teacher is paid.
     check_can_learn(vision)
     training = _lessons(data, task, settings, left_out)

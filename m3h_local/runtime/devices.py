@@ -54,12 +54,17 @@ def uses_int8(quantization: str, settings: Settings) -> bool:
 
 
 def reasoner_precision(settings: Settings, *, may_round: bool = True) -> dict[str, str]:
-    """What `auto` stands for here. A model that transcribes stays in floats, since eight bits lose words."""
+    """What `auto` stands for here."""
     quantization = settings.reasoner.quantization
     if quantization == "auto":
-        rounds = may_round and settings.ocr.engine != "vlm" and uses_int8("auto", settings)
-        quantization = "int8" if rounds else "none"
+        quantization = "int8" if may_round and uses_int8("auto", settings) else "none"
     return {"quantization": quantization, "precision": chosen_precision(settings)}
+
+
+def as_when_transcribing(settings: Settings) -> Settings:
+    """Stored results of `--ocr vlm` may name floats where `auto` now means eight bits."""
+    was_in_floats = (settings.ocr.engine, settings.reasoner.quantization) == ("vlm", "auto")
+    return settings.updated({"reasoner.quantization": "none"} if was_in_floats else {}, chosen=False)
 
 
 @cache

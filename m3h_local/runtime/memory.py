@@ -1,7 +1,9 @@
 """How much memory a batch may take, how much a piece of work took, and giving it back."""
 
+import ctypes
 import gc
 import math
+import platform
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,6 +36,13 @@ def release_memory() -> None:
     if torch := sys.modules.get("torch"):  # Without it, no model has been loaded.
         gc.collect()
         torch.cuda.empty_cache()
+        trim_heap()
+
+
+def trim_heap() -> None:
+    """glibc would keep the memory of freed weights, which can be over a gigabyte."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def batch_that_fits(device: "torch.device", bytes_each: int, items: int) -> int:

@@ -4,9 +4,7 @@ On request they become 8-bit integers, for oneDNN's kernels, which need no calib
 has its own scale, so a row's result does not depend on the others in its batch.
 """
 
-import ctypes
 import math
-import platform
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
@@ -14,6 +12,8 @@ from weakref import ref
 
 import torch
 from torch import Tensor, nn
+
+from m3h_local.runtime.memory import trim_heap
 
 # Without VNNI, a CPU adds two products of a byte and a weight in 16 bits. Larger weights would overflow them.
 WEIGHT_LEVELS, INPUT_LEVELS, INPUT_ZERO = 63, 127, 128
@@ -36,8 +36,13 @@ def has_kernels() -> bool:
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability()[:3] == "AVX"
 
 
-def pack_weights(model: nn.Module, but: Collection[nn.Module] = (), *, int8: bool = False) -> None:
-    """It leaves quantised layers as they are and, unless to `int8`, those that this CPU has no kernel for."""
+def pack_weights(
+    model: nn.Module, but: Collection[nn.Module] = (), *, int8: bool = False, dtype: torch.dtype | None = None
+) -> None:
+    """It leaves quantised layers as they are and, unless to `int8`, those that this CPU has no kernel for.
+
+    The parameters that are not packed take the `dtype`, if one is given.
+    """
     dtypes = []
     if has_kernels():
         dtypes = [torch.float32, *[torch.bfloat16] * torch.ops.mkldnn._is_mkldnn_bf16_supported()]
@@ -52,11 +57,18 @@ def pack_weights(model: nn.Module, but: Collection[nn.Module] = (), *, int8: boo
         else:
             continue
         # peft reads its shape and type. It takes no memory, and any use of it would be noticed.
-        layer.weight = nn.Parameter(weight.new_full((), torch.nan).expand_as(weight), requires_grad=False)
-        has_freed = True
-    if has_freed and platform.libc_ver()[0] == "glibc":
-        # It would keep the freed originals, which can be over a gigabyte.
-        ctypes.CDLL(None).malloc_trim(0)
+        blank = weight.new_full((), torch.nan, dtype=dtype)
+        layer.weight, has_freed = nn.Parameter(blank.expand_as(weight), requires_grad=False), True
+    if has_freed:
+        _let_go_of_originals(model, dtype)
+
+
+def _let_go_of_originals(model: nn.Module, dtype: torch.dtype | None) -> None:
+    for own in model.parameters():
+        # One tensor that still points into a checkpoint keeps all of that file mapped.
+        if type(own) is nn.Parameter and own.is_floating_point() and all(own.stride()):
+            own.data = own.data.to(dtype or own.dtype, copy=own.is_cpu)
+    trim_heap()
 
 
 @dataclass

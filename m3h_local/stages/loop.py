@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -75,7 +76,7 @@ class Loop:
         read = self._begin(windows[0])
         with ThreadPoolExecutor(1) as pool:
             for window in windows[1:]:
-                ahead = pool.submit(self._begin, window)
+                ahead = pool.submit(copy_context().run, self._begin, window)
                 yield read
                 read = ahead.result()
         yield read

@@ -37,7 +37,7 @@ FEWEST_PICTURES = 16
 
 
 class Pipeline:
-    """Unless it is to keep the reasoner, it frees that after each reading, to make room."""
+    """Unless it is to keep the reasoner, it frees that and OCR after each reading, to make room."""
 
     def __init__(
         self, settings: Settings, pool: ModelPool | None = None, *, keep_reasoner: bool = False
@@ -45,7 +45,6 @@ class Pipeline:
         self.settings, self.pool, self._keep_reasoner = settings, pool or ModelPool(), keep_reasoner
         self._given, vision = settings, VisionModel(settings, self.pool)
         self.ocr, self.reasoning, self.answering = Ocr(vision), Reasoning(vision), Answering(vision)
-        # In order. OCR comes first also because transcribing settles the precision of the reasoner's model.
         self.stages: list[Stage[Any]] = [self.ocr, self.reasoning]
         # Those whose models have been found, and those that wait for `find_models`.
         self.extractors: list[Extractor] = []
@@ -137,7 +136,7 @@ class Pipeline:
 
     def free_reasoner(self) -> None:
         if not self._keep_reasoner:
-            self.pool.release("reasoner", "comet")
+            self.pool.release("reasoner", "comet", "ocr")
 
     def finished(self, memes: Sequence[Meme], *, text_only: bool = False) -> list[bool]:
         """Whether each meme's slow work is cached: its reading if it needs any, else its features."""
@@ -165,10 +164,13 @@ class Pipeline:
         batch = self.settings.reasoner.batch_size
         reads_ahead = len(stages) > 1 and self.ocr.is_on_cpu and wants_gpu(self.settings)
         window = batch * math.ceil(FEWEST_PICTURES / batch)
-        try:
-            return Loop(stages, window, batch, later, reads_ahead).run(memes, ranks)
-        finally:
-            self.free_reasoner()
+        # Two copies of one model take turns in memory.
+        for together in [[own] for own in stages] if self.ocr.has_own_copy else [stages]:
+            try:
+                memes = Loop(together, window, batch, later, reads_ahead).run(memes, ranks)
+            finally:
+                self.free_reasoner()
+        return list(memes)
 
 
 def _find_multilingual(settings: Settings) -> None:

@@ -1,11 +1,15 @@
 """Models in 8 bits, and when they are used."""
 
+import gc
+
 import numpy as np
+import psutil
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
+from transformers import AutoModelForImageTextToText
 
 from m3h_local import load_run, load_settings, predict, prepare, train
 from m3h_local.classifier.run.continuation import settings_to_predict
@@ -104,13 +108,30 @@ def test_a_reasoner_in_8_bits_has_nearly_the_same_logits(configure, tmp_path, na
     assert 0 < torch.nn.functional.cosine_similarity(*logits).neg().add(1).median() < 0.05
 
 
-def test_a_reasoner_that_has_to_transcribe_goes_back_to_floats(configure, cpu):
+def test_a_rounded_reasoner_transcribes_with_a_copy_in_floats(configure, cpu):
     cpu("avx2")
     vision = VisionModel(configure(AUTO | {"ocr.engine": "auto"}))
     vision.answer(IMAGES, CONTEXTS, [CAUSE], PLAIN)
     assert isinstance(vision.model.lm_head, Int8Linear)
-    assert VlmReader(vision).read(IMAGES) == VlmReader(VisionModel(configure())).read(IMAGES)
-    assert not isinstance(vision.model.lm_head, Int8Linear)
+    reader = VlmReader(vision)
+    assert reader.read(IMAGES) == VlmReader(VisionModel(configure())).read(IMAGES)
+    assert not isinstance(reader.vision.model.lm_head, Int8Linear)
+
+
+@pytest.mark.parametrize("name", ["llava", "smolvlm"])
+def test_a_narrow_checkpoint_is_rounded_as_if_widened_first_and_then_unmapped(configure, tmp_path, name):
+    folder = SAVERS[name](tmp_path / "model")
+    AutoModelForImageTextToText.from_pretrained(folder).bfloat16().save_pretrained(folder)
+    settings = configure({"reasoner.model": folder, "reasoner.quantization": "int8"})
+    vision, wide = VisionModel(settings), VisionModel(settings, in_floats=True)
+    pack_weights(wide.model, int8=True)
+    inputs = vision.prompter.encode(IMAGES[:1], CONTEXTS[:1], CAUSE)
+    with torch.inference_mode():
+        assert torch.equal(vision.model(**inputs).logits, wide.model(**inputs).logits)
+    narrow = VisionModel(configure({"reasoner.model": folder, "precision": "bf16"}))
+    pack_weights(narrow.model, int8=True)
+    gc.collect()
+    assert not [own for own in psutil.Process().memory_maps() if own.path.startswith(str(folder))]
 
 
 @pytest.mark.slow

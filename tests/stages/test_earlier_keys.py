@@ -110,15 +110,44 @@ def test_comet_names_its_precision_too(configure, cpu, tmp_path):
 
 @pytest.mark.parametrize("engine", ["vlm", "auto"])
 @pytest.mark.overrides(PADDLE_BY_NAME)
-def test_a_job_that_transcribes_reasons_in_floats_though_its_text_is_cached(
-    configure, memes, rounded, no_hub, engine
-):
+def test_a_job_transcribes_in_floats_and_reasons_in_eight_bits(configure, memes, rounded, no_hub, engine):
     settings = configure(AUTO | {"ocr.engine": engine})
     unbroken = complete(memes, settings)
     shutil.rmtree(settings.cache / "reasoning")
     resumed = complete(memes, settings)
-    assert rounded == [False] * 3
+    assert rounded == [False, True, True]
     assert [meme.sections for meme in resumed] == [meme.sections for meme in unbroken]
+
+
+def test_the_two_copies_of_a_model_are_never_in_memory_together(configure, memes, monkeypatch):
+    pipeline, held, load_model = Pipeline(configure(AUTO | VLM_READS)), [], VisionModel._load
+
+    def watched(self):
+        held.append(pipeline.pool.holds("reasoner", not self.is_int8))
+        return load_model(self)
+
+    monkeypatch.setattr(VisionModel, "_load", watched)
+    pipeline.read(read(memes, pipeline.settings))
+    assert held == [False, False]
+
+
+def test_what_is_cached_in_floats_serves_auto_but_not_eight_bits_by_name(configure, captioned, rounded):
+    def answered(asked):
+        settings = configure(AUTO | asked)
+        memes = [replace(meme, answers={"Is it night?": None}) for meme in complete(captioned, settings)]
+        return Pipeline(settings).answered(memes)
+
+    exact = answered(FLOATS)
+    assert answered({}) == exact and rounded == [False]
+    assert answered(INT8)[0].answers != exact[0].answers and rounded == [False, True]
+
+
+def test_data_that_was_transcribed_and_explained_in_floats_is_prepared_again(configure, memes, tmp_path):
+    for asked in (FLOATS, {}):
+        done = prepare(
+            memes, task="anxiety", out=tmp_path / "out", settings=configure(AUTO | VLM_READS | asked)
+        )
+    assert (done.n, done.failed) == (3, {})
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from m3h_local.records import Meme
 from m3h_local.runtime.models.store import StoredModel
 from m3h_local.stages import pipeline
 from m3h_local.stages.cache.function import CachedFunction
+from m3h_local.stages.cache.tally import tallied
 from m3h_local.stages.loop import Loop
 from m3h_local.stages.stage import Stage
 from tests.support import tiny_models
@@ -99,6 +100,14 @@ def test_the_next_memes_are_read_while_these_are_reasoned_about(settings):
         Shouting(settings, "second", reason),
     ]
     assert Loop(stages, 2, 2, reads_ahead=True).run(numbered(range(6))) == numbered(range(6))
+
+
+def test_what_is_read_ahead_is_counted(settings, caplog):
+    with caplog.at_level("INFO", "m3h"), tallied():
+        Loop([Shouting(settings, "first"), Shouting(settings)], 2, 2, reads_ahead=True).run(
+            numbered(range(6))
+        )
+    assert "first: 6 results computed, and 0 from the cache." in caplog.text
 
 
 @pytest.mark.overrides(VLM_READS)

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +90,9 @@ class KernelRidgeHead:
 
     def contributions(self, features: Features) -> dict[Block, Floats]:
         """What each block adds to each logit. It is nothing for a meme that lacks the block."""
+        for known, added in self._latest:
+            if known is features:
+                return added
         vectors, names = Vectors.of(features, self.terms, self.scaling), fit_names(features, self.fits)
         added = {}
         for block in filter(lambda block: block.name in self.fits["whole"].weights, vectors.blocks):
@@ -96,7 +100,13 @@ class KernelRidgeHead:
             for name, fit in self.fits.items():
                 if block.name in fit.weights and (rows := vectors.have(block) & (names == name)).any():
                     added[block][rows] = self._added(fit, block, vectors, rows)
+        self._latest[:] = [(features, added)]
         return added
+
+    @cached_property
+    def _latest(self) -> list[tuple[Features, dict[Block, Floats]]]:
+        """The evidence takes apart the logits that were just computed."""
+        return []
 
     def by_part(self, features: Features) -> dict[str, Floats]:
         """How far the text, the picture and the reasoning each move each logit. Votes count as text."""

@@ -24,6 +24,8 @@ def local_answers(vision: VisionModel) -> CachedFunction[Asked]:
             found += vision.log_odds_of_yes(picture, text, [Question(own, OPENING) for own in questions])
         return [{"log_odds": f"{own:.3f}"} for own in found]
 
-    identity = vision.identity | {"tiling": False, "opening": OPENING}
-    columns = {"log_odds": "string"}
-    return CachedFunction(NAME, 1, identity, columns, QUESTIONS_A_BATCH, lambda own: own.content, compute)
+    asked: dict[str, object] = {"tiling": False, "opening": OPENING}
+    identity, columns, exact = vision.identity | asked, {"log_odds": "string"}, vision.exact_results(asked)
+    return CachedFunction(
+        NAME, 1, identity, columns, QUESTIONS_A_BATCH, lambda own: own.content, compute, exact
+    )

@@ -49,7 +49,7 @@ class CachedFunction(Generic[Item]):
         # A map may hold rows from an earlier key, which a function without that key must not get.
         asked = [*(repr(own[:3]) for own in self.earlier), *distinct]
         maps, fingerprint = Maps(cache / self.name / "maps"), self._key(asked)
-        rows = maps.read(fingerprint)
+        rows = maps.read(fingerprint) if self._keeps_maps else None
         found = dict(zip(distinct, rows, strict=True)) if rows else self._stored(distinct, cache)
         if len(found) == len(distinct):
             return self._served(keys, distinct, found)
@@ -60,6 +60,11 @@ class CachedFunction(Generic[Item]):
         """Computes nothing. What the cache lacks is a `Miss`."""
         keys, distinct = self._keyed(items)
         return self._served(keys, distinct, self._stored(distinct, cache))
+
+    @property
+    def _keeps_maps(self) -> bool:
+        """Vectors and pixels are most of a cache, so they are not kept twice."""
+        return "binary" not in self.columns.values()
 
     def _key(self, content: object) -> str:
         """The one source of keys, for whole maps and single rows alike."""
@@ -130,7 +135,6 @@ class CachedFunction(Generic[Item]):
             new_fingerprint=fingerprint,
             desc=self.name,
         )
-        # Failures are never cached. Vectors and pixels are most of a cache, so they are not kept twice.
-        if not failures and "binary" not in self.columns.values():
+        if self._keeps_maps and not failures:  # Failures are never cached.
             maps.write(fingerprint, rows, store.size)
         return dict(zip(items, rows.to_list(), strict=True)) | failures

@@ -51,6 +51,11 @@ class Ocr(Stage[Meme]):
     def is_on_cpu(self) -> bool:
         return isinstance(self._reader, PaddleReader)
 
+    @property
+    def has_own_copy(self) -> bool:
+        """Of the reasoner's model, in another precision."""
+        return isinstance(self._reader, VlmReader) and self._reader.vision.is_int8 != self._vision.is_int8
+
     def inputs(self, meme: Meme) -> list[Meme]:
         # Predictions and prepared data bring their unread rows along.
         is_retried = meme.unread_text and self.settings.ocr.languages and not meme.image_error

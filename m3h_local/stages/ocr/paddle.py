@@ -33,7 +33,8 @@ def is_installed() -> bool:
 
 
 class PaddleReader:
-    batch_size = 16
+    # Every batch ends with idle cores, so one takes all the pictures that are held at a time.
+    batch_size = 24
 
     def __init__(self, settings: Settings, pool: ModelPool | None = None) -> None:
         self.settings, self._pool = settings, pool or ModelPool()

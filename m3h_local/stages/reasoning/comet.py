@@ -37,7 +37,7 @@ class CometReasoner:
         }
         earlier = Earlier(1, identity | {"precision": self.settings.precision})
         batch_size = self.settings.reasoner.batch_size
-        return timed_reasoning(identity, earlier, batch_size, _event, self._loaded, self._reason)
+        return timed_reasoning(identity, [earlier], batch_size, _event, self._loaded, self._reason)
 
     def _reason(self, memes: Sequence[Meme]) -> list[Sections]:
         tokenizer, model = self._loaded()

@@ -36,9 +36,10 @@ class LocalReasoner:
             asked["adapter"] = self.adapter.stored.revision
         # Where the precision was `auto`, rows of format 2 under the name of floats may be in eight bits.
         shuns_int8 = (self.settings.quantization, self.vision.settings.precision) == ("none", "auto")
+        unnamed = Earlier(1, self.vision.earlier_identity | asked, [1] if shuns_int8 else FORMATS)
         return timed_reasoning(
             self.vision.identity | asked,
-            Earlier(1, self.vision.earlier_identity | asked, [1] if shuns_int8 else FORMATS),
+            [*self.vision.exact_results(asked), unnamed],
             self.settings.batch_size,
             content=lambda meme: [meme.image_hash, context(meme.ocr_text)],
             load=lambda: self.vision.model,

@@ -10,7 +10,7 @@ from m3h_local.stages.cache.row_store import Result
 
 def timed_reasoning(
     identity: Mapping[str, object],
-    earlier: Earlier,
+    earlier: Sequence[Earlier],
     batch_size: int,
     content: Callable[[Meme], object],
     load: Callable[[], object],
@@ -24,4 +24,4 @@ def timed_reasoning(
         return [{**sections._asdict(), "seconds": seconds} for sections in written]
 
     columns = dict.fromkeys((*Sections._fields, "seconds"), "string")
-    return CachedFunction("reasoning", 1, identity, columns, batch_size, content, compute, [earlier])
+    return CachedFunction("reasoning", 1, identity, columns, batch_size, content, compute, earlier)

@@ -1,6 +1,6 @@
 """Any image-text-to-text model of transformers behind one interface, loaded on first use."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
@@ -13,20 +13,21 @@ from m3h_local.runtime.memory import batch_that_fits
 from m3h_local.runtime.models.store import DATA_ONLY, StoredModel
 from m3h_local.runtime.pool import ModelPool
 from m3h_local.settings import Settings
+from m3h_local.stages.cache.function import Earlier
 from m3h_local.stages.vlm.architecture import Architecture, full_precision_layers
 from m3h_local.stages.vlm.prompts import Prompter, Question
 from m3h_local.stages.vlm.rules import Decoding, Rules, check_finite
 
 # A rough allowance, as each model has its own needs. A batch that still runs out of memory is halved.
 STOCK_BYTES_A_MEME = 500_000_000
+IN_FLOATS = {"quantization": "none"}
 # By meme, then by question.
 Written = list[list[list[int]]]
 
 
 class VisionModel:
-    def __init__(self, settings: Settings, pool: ModelPool | None = None) -> None:
-        self.settings, self.pool = settings, pool or ModelPool()
-        self._transcribes = False
+    def __init__(self, settings: Settings, pool: ModelPool | None = None, *, in_floats: bool = False) -> None:
+        self.settings, self.pool, self._in_floats = settings, pool or ModelPool(), in_floats
 
     @cached_property
     def stored(self) -> StoredModel:
@@ -39,8 +40,14 @@ class VisionModel:
     @property
     def identity(self) -> dict[str, object]:
         # `auto` rounds only the kinds of model whose real weights have been tried so.
-        may_round = self.architecture.takes_trees and not self._transcribes
-        return self.earlier_identity | reasoner_precision(self.settings, may_round=may_round)
+        used = reasoner_precision(self.settings, may_round=self.architecture.takes_trees)
+        is_spared = self._in_floats and used["quantization"] == "int8"
+        return self.earlier_identity | used | (IN_FLOATS if is_spared else {})
+
+    def exact_results(self, asked: Mapping[str, object]) -> list[Earlier]:
+        """`auto` rounds to save time, so it takes what is already cached in floats."""
+        is_rounded = self.is_int8 and self.settings.reasoner.quantization == "auto"
+        return [Earlier(1, {**self.identity, **IN_FLOATS, **asked})] * is_rounded
 
     @property
     def earlier_identity(self) -> dict[str, object]:
@@ -99,12 +106,6 @@ class VisionModel:
     def placed(self, inputs: Any) -> Any:
         return inputs.to(self.model.device, self.model.dtype)
 
-    def stay_in_floats(self) -> None:
-        """From now on, unless eight bits were asked for."""
-        was_int8, self._transcribes = self.is_int8, True
-        if was_int8 and not self.is_int8:
-            self.pool.release("reasoner")
-
     @cached_property
     def prompter(self) -> Prompter:
         return Prompter(self.stored, self.architecture, self.settings.reasoner.tiling)
@@ -115,12 +116,13 @@ class VisionModel:
 
     @property
     def model(self) -> Any:
-        return self.pool.loaded("reasoner", self._load)
+        return self.pool.loaded("reasoner", self._load, self.is_int8)
 
     def _load(self) -> Any:
         from transformers import AutoConfig, AutoModelForImageTextToText, BitsAndBytesConfig
 
         from m3h_local.runtime.cpu_attention import fastest_attention
+        from m3h_local.runtime.weight_packing import pack_weights
 
         hardware, options = choose_hardware(self.settings), dict[str, Any]()
         log.info(f"Loading {self.stored.title} on {hardware.device} in {hardware.precision}.")
@@ -136,9 +138,16 @@ class VisionModel:
             )
         if self.architecture.takes_trees:
             options["attn_implementation"] = {"vision_config": fastest_attention(hardware)}
-        return self.stored.load(
-            AutoModelForImageTextToText, dtype=hardware.dtype, device_map={"": hardware.device}, **options
-        )
+        # Widening a whole checkpoint, only to round it, would take three times its size.
+        is_widened_later = self.is_int8 and hardware.precision == "fp32" and self.architecture.takes_trees
+        options |= {
+            "dtype": "auto" if is_widened_later else hardware.dtype,
+            "device_map": {"": hardware.device},
+        }
+        model = self.stored.load(AutoModelForImageTextToText, **options)
+        if is_widened_later:
+            pack_weights(model, int8=True, dtype=hardware.dtype)
+        return model
 
     def _as_trees(
         self,
@@ -208,7 +217,8 @@ class VisionModel:
 
     def _under(self, adapter: StoredModel | None) -> AbstractContextManager[object]:
         """The adapter is never merged, since the same weights must go on transcribing without it."""
-        if adapter is None and not self.pool.holds("reasoner", "adapted"):
+        variant = ("adapted", self.is_int8)
+        if adapter is None and not self.pool.holds("reasoner", variant):
             return nullcontext()
 
         def adapt() -> Any:
@@ -221,5 +231,5 @@ class VisionModel:
                     model, folder, autocast_adapter_dtype=False, torch_device="cpu"
                 )
 
-        adapted = self.pool.loaded("reasoner", adapt, "adapted")
+        adapted = self.pool.loaded("reasoner", adapt, variant)
         return nullcontext() if adapter else adapted.disable_adapter()
