@@ -12,7 +12,7 @@ import tempfile
 from itertools import chain, combinations, islice
 from pathlib import Path
 
-from benchmarks.commands import seconds_of_m3h
+from benchmarks.commands import cost_of_m3h
 from m3h_local.classifier.definitions.wording import SUBJECTS
 from m3h_local.files import read_rows
 
@@ -30,7 +30,7 @@ def job(memes: str, size: int, flags: list[str]) -> tuple[float, list[int]]:
     with tempfile.TemporaryDirectory() as folder:
         (task := Path(folder, "task.toml")).write_text(codebook(size), encoding="utf-8")
         command = ["predict", memes, f"--task={task}", f"--cache={folder}/cache", f"--out={folder}/p.jsonl"]
-        seconds, rows = seconds_of_m3h(*command, *flags), read_rows(Path(folder, "p.jsonl"))
+        seconds, rows = cost_of_m3h(*command, *flags).seconds, read_rows(Path(folder, "p.jsonl"))
         return seconds, [sum(own is not None for own in (row["answers"] or {}).values()) for row in rows]
 
 

@@ -1,84 +1,88 @@
-"""Shows that `predict` scales: ten times the rows should take ten times as long, and little more memory.
+"""Shows that `predict` scales: ten times the memes should take ten times as long, and little more memory.
 
-    python -m benchmarks.scaling
+    python -m benchmarks.scaling                    # invented captions and pictures, with tiny models
+    python -m benchmarks.scaling --images scrape/   # a tenth of a folder and all of it, with no reasoner
 
-It labels invented rows of supplied text with tiny models, from a cold cache, each size in its own process.
+Each size starts from an empty cache. Other flags, such as --config, go to `m3h predict`.
 """
 
 import argparse
 import json
-import os
 import random
-import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
-import m3h_local
+from PIL import Image
+
+from benchmarks.commands import CHECKOUT, Cost, bytes_in, cost_of_m3h
+from benchmarks.speed.measuring import apart
 from m3h_local.files import RESOURCES
 
 STARTER = RESOURCES / "starter" / "anxiety.jsonl"
-TINY_MODELS = Path(__file__).parents[1] / "tests" / "stored" / "v1"
-MOST_TIME, MOST_MEMORY = 12, 1.5
+TINY_MODELS = CHECKOUT / "tests" / "stored" / "v1"
+MOST_TIME, MOST_MEMORY = 11, 1.3
+Row = dict[str, object]
 
 
-@dataclass(frozen=True)
-class Cost:
-    seconds: float
-    megabytes: float
+def invented_rows(folder: Path, count: int) -> list[Row]:
+    """Every caption and picture is distinct."""
+    lines, draw = STARTER.read_bytes().splitlines(), random.Random(0)
+    words = [word for line in lines for word in json.loads(line)["ocr_text"].split()]
+    rows: list[Row] = []
+    for number in range(count):
+        patches = Image.frombytes("RGB", (6, 6), draw.randbytes(3 * 6 * 6))
+        patches.resize((96, 96)).save(picture := folder / f"{number}.jpg")
+        rows.append({"image": str(picture), "text": " ".join(draw.choices(words, k=30))})
+    return rows
 
 
-def write_table(path: Path, rows: int) -> None:
-    """Every row is distinct, and about as long as one of AxiOM's."""
-    words = [
-        word for line in STARTER.read_bytes().splitlines() for word in json.loads(line)["ocr_text"].split()
-    ]
-    draw = random.Random(0)
-    lengths = {"text": 30, "cause_effect": 50, "figurative_understanding": 50, "mental_state": 50}
-    with path.open("w", encoding="utf-8") as file:
-        for number in range(rows):
-            row = {field: " ".join(draw.choices(words, k=length)) for field, length in lengths.items()}
-            file.write(json.dumps({"id": number} | row) + "\n")
+def tiny_run(folder: Path) -> Path:
+    """It reads pictures too."""
+    from m3h_local import load_settings, train
+    from tests.support.tiny_models import save_siglip
+
+    models = {"embedder.model": str(TINY_MODELS / "embedder"), "encoder.model": "", "multilingual.model": ""}
+    models["picture.model"] = save_siglip(folder / "siglip")
+    settings = load_settings(
+        "cpu", overrides={"cache": folder / "cache", "reasoner.engine": "none", **models}
+    )
+    labels = ("Nervousness", "Restlessness")
+    rows = [row | {"labels": labels[at % 2]} for at, row in enumerate(invented_rows(folder, 500))]
+    train(rows, task="anxiety", out=folder / "run", settings=settings)
+    return folder / "run"
 
 
-def measure(folder: Path, rows: int) -> Cost:
-    table, out = folder / f"{rows}.jsonl", folder / f"{rows}-labels.jsonl"
-    write_table(table, rows)
-    flags = [
-        "--run",
-        folder / "run",
-        "--out",
-        out,
-        "--cache",
-        folder / f"cache-{rows}",
-        "--set",
-        "device=cpu",
-    ]
-    started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "m3h_local", "predict", table, *map(str, flags)])
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - started
-    if status or len(out.read_bytes().splitlines()) != rows:
-        sys.exit(f"predict failed on {rows:,} rows.")
-    return Cost(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+def measure(folder: Path, rows: list[Row], flags: list[str]) -> Cost:
+    table, out, cache = (folder / f"{len(rows)}-{name}" for name in ("in.jsonl", "out.jsonl", "cache"))
+    table.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    cost = cost_of_m3h("predict", table, "--reasoner=none", "--out", out, "--cache", cache, *flags)
+    if len(out.read_bytes().splitlines()) != len(rows):
+        sys.exit(f"predict lost some of {len(rows):,} rows.")
+    print(
+        f"{len(rows):>7,} memes: {cost.seconds:6.1f} s, {cost.gigabytes:.2f} GB at the peak, "
+        f"{bytes_in(cache) / len(rows):,.0f} bytes of cache each",
+        flush=True,
+    )
+    return cost
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=5000, help="the smaller size")
-    rows = parser.parse_args().rows
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--rows", type=int, default=50_000, help="The larger size, at most.")
+    parser.add_argument("--images", type=Path, help="A folder that holds only memes.")
+    given, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        models = {f"{role}.model": str(TINY_MODELS / role) for role in ("embedder", "classifier")}
-        models["encoder.model"] = ""
-        settings = m3h_local.load_settings("cpu", overrides={"cache": folder, "device": "cpu", **models})
-        m3h_local.train(STARTER, task="anxiety", out=folder / "run", settings=settings)
-        small, large = measure(folder, rows), measure(folder, 10 * rows)
-    for size, cost in ((rows, small), (10 * rows, large)):
-        print(f"{size:>7,} rows: {cost.seconds:6.1f} s, {cost.megabytes:,.0f} MB at the peak")
-    slower, larger = large.seconds / small.seconds, large.megabytes / small.megabytes
+        if given.images:
+            files = sorted(given.images.resolve().iterdir())[: given.rows]
+            rows: list[Row] = [{"image": str(file)} for file in files]
+            flags.append("--task=anxiety")
+        else:
+            flags.append(f"--run={apart(tiny_run, folder)}")
+            rows = invented_rows(folder, given.rows)
+        small, large = measure(folder, rows[::10], flags), measure(folder, rows, flags)
+    slower, larger = large.seconds / small.seconds, large.gigabytes / small.gigabytes
     print(f"{slower:.1f} times the time (at most {MOST_TIME}), {larger:.2f} times the memory ({MOST_MEMORY})")
     sys.exit(slower > MOST_TIME or larger > MOST_MEMORY)
 

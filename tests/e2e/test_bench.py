@@ -44,6 +44,6 @@ def test_each_stage_runs_beside_its_baseline(config_file, run, table, monkeypatc
 @pytest.mark.slow
 def test_the_whole_job_is_timed_with_each_way_of_reasoning(settings, memes):
     printed = "\n".join(job.compare(memes, None, settings))
-    assert printed.count("memes an hour; 3 in") == printed.count("identical output: True") == 2
+    assert printed.count("memes an hour; 3 in") == printed.count("identical output: True") == 3
     assert "with reasoning for 3" in printed
-    assert "with 3 labels the same" in printed
+    assert printed.count("3 labels as with no reasoner") == 3
