@@ -37,8 +37,8 @@ from m3h_local.tasks import Task
 class Labeller:
     """Labels memes with a `run`, or from a `task`'s definitions.
 
-    Each model loads on first use and stays until `close`. Without `keep_reasoner`, the vision-language model
-    is freed whenever it has finished, which lowers the peak of memory. Calls from several threads take turns.
+    Each model loads on first use and stays until `close`. Without `keep_reasoner`, OCR and the reasoner
+    are freed whenever they have finished, which lowers the peak of memory. Calls from several threads take turns.
     """
 
     def __init__(
