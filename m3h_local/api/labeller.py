@@ -38,7 +38,8 @@ class Labeller:
     """Labels memes with a `run`, or from a `task`'s definitions.
 
     Each model loads on first use and stays until `close`. Without `keep_reasoner`, OCR and the reasoner
-    are freed whenever they have finished, which lowers the peak of memory. Calls from several threads take turns.
+    are freed whenever they have finished, which lowers the peak of memory. Calls from several threads take
+    turns.
     """
 
     def __init__(

@@ -52,8 +52,8 @@ def route_progress() -> None:
 
 
 def _as_line(bar: Any, msg: str | None = None, pos: int | None = None) -> bool:
-    if msg is None:
-        # A closed bar is disabled, and ends its own line.
+    # A closed bar is disabled, and ends its own line. A full one is about to be closed.
+    if msg is None and (bar.disable or bar.n != bar.total):
         bar.fp.write(bar.format_meter(**bar.format_dict | {"ncols": 0}) + ("" if bar.disable else "\n"))
         bar.fp.flush()
     return False

@@ -47,7 +47,7 @@ def report(
     if as_json:
         print_json(result)
         return
-    if written := [str(own) for own in (out, shares.table) if own]:
+    if written := [str(own) for own in (out, shares.table, wanted.figures) if own]:
         print(f"Wrote {' and '.join(written)}.")
     _print_findings(result, wanted.width_as_fraction)
 

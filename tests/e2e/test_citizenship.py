@@ -63,7 +63,11 @@ def test_a_log_file_gets_progress_in_lines_and_no_library_warning():
         "list(tqdm(range(2), 'slow', delay=0, mininterval=0))",
         TQDM_DELAY="30",
     ).stderr.decode()
-    assert [line.split()[:3] for line in logged.split("\n")[-3:]] == [["slow:", "100%", "2/2"]] * 2 + [[]]
+    assert [line.split()[:3] for line in logged.split("\n")[-3:]] == [
+        ["slow:", "50%", "1/2"],
+        ["slow:", "100%", "2/2"],
+        [],
+    ]
     assert not any(noise in logged for noise in ("\r", "\x1b", "quick", "noise"))
 
 

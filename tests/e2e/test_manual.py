@@ -108,6 +108,7 @@ def check_what_it_wrote(arguments, printed):
     values = dict(pairwise(arguments))
     for path in (Path(values[flag]) for flag in ("--out", "--report", "--figures") if flag in values):
         assert any(path.iterdir()) if path.is_dir() else path.stat().st_size, path
+        assert arguments[0] != "report" or str(path) in printed
     if arguments[0] == "predict":
         rows, _ = parse_predictions(read_predictions_table(Path(values["--out"])), None)
         assert len(rows) == len(list(Path(values.get("--images", arguments[1])).rglob("*.*")))

@@ -319,7 +319,10 @@ def test_an_added_row_replaces_the_same_meme_but_not_its_namesake(m3h, tmp_path)
     namesake = {"id": starter[1]["id"], "text": "another meme", "label": "Impending Doom"}
     added = invented.write_rows(tmp_path / "added.jsonl", [same, namesake])
     flags = ("--task", "anxiety", "--head", "linear", "--out", tmp_path / "run")
-    assert "adds 2 rows, and replaces 1." in m3h("train", "--train", "starter", "--add", added, *flags).err
+    assert (
+        "has 2 rows, and labels 1 meme again."
+        in m3h("train", "--train", "starter", "--add", added, *flags).err
+    )
     data = m3h_local.load_run(tmp_path / "run").manifest.data
     assert sum(part.rows for part in data.values()) == len(starter) + 1
 

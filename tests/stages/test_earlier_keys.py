@@ -119,6 +119,18 @@ def test_a_job_transcribes_in_floats_and_reasons_in_eight_bits(configure, memes,
     assert [meme.sections for meme in resumed] == [meme.sections for meme in unbroken]
 
 
+def test_eight_bits_by_name_leave_the_text_as_it_is(configure, memes, rounded, caplog):
+    with caplog.at_level("INFO", "m3h"):
+        for asked in (INT8, FLOATS):
+            complete(memes, configure(AUTO | VLM_READS | asked))
+    assert rounded == [False, True, False]
+    assert [own.split(" in ")[-1] for own in caplog.messages if own.startswith("Loading")] == [
+        "fp32.",
+        "eight bits.",
+        "fp32.",
+    ]
+
+
 def test_the_two_copies_of_a_model_are_never_in_memory_together(configure, memes, monkeypatch):
     pipeline, held, load_model = Pipeline(configure(AUTO | VLM_READS)), [], VisionModel._load
 
@@ -192,6 +204,13 @@ def test_text_is_read_again_only_if_it_was_cached_before_the_second_look(configu
         plant(settings, "ocr", identity, meme.image_hash, {"ocr_text": then}, row_format)
     for _ in range(2):
         assert [meme.ocr_text == then for meme in complete(memes, settings)] == [False, True, False]
+
+
+def test_text_that_was_released_in_eight_bits_still_serves_who_asked_for_those(configure, memes):
+    settings = configure(AUTO | VLM_READS | INT8 | {"reasoner.engine": "none"})
+    identity = as_released(settings, question=astuple(QUESTION), tokens=6, quantization="int8")
+    plant(settings, "ocr", identity, read(memes, settings)[0].image_hash, {"ocr_text": "then"}, 2)
+    assert complete(memes, settings)[0].ocr_text == "then"
 
 
 @pytest.mark.overrides(VLM_READS)

@@ -52,7 +52,8 @@ class TrainingInputs:
         )
         for addition in map(tables.read, self.add):
             data, contests = data.with_added(rows := trainable_memes(addition, task, left_out))
-            log.info(f"{addition.name} adds {count(len(rows), 'row')}, and replaces {len(contests):,}.")
+            known = count(len(contests), "meme")
+            log.info(f"{addition.name} has {count(len(rows), 'row')}, and labels {known} again.")
             for loser, winner in (pair for pair in contests if pair[0].labels != pair[1].labels):
                 before, after = (", ".join(own.labels) for own in (loser, winner))
                 log.info(f"  {winner.id} is {after}, which was decided later than {before}.")

@@ -23,9 +23,8 @@ _COMMENTARY = re.compile(
 
 class VlmReader:
     def __init__(self, vision: VisionModel) -> None:
-        # In eight bits it loses words, so those have to be asked for.
-        is_spared = vision.settings.reasoner.quantization == "auto"
-        self.vision = vision = VisionModel(vision.settings, vision.pool, in_floats=is_spared)
+        # In eight bits it loses words.
+        self.vision = vision = VisionModel(vision.settings, vision.pool, in_floats=True)
         self.max_tokens = vision.settings.ocr.max_tokens
         self.batch_size = vision.settings.reasoner.batch_size
         self.source = f"vlm:{vision.stored.title}"

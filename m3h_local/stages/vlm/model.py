@@ -21,6 +21,7 @@ from m3h_local.stages.vlm.rules import Decoding, Rules, check_finite
 # A rough allowance, as each model has its own needs. A batch that still runs out of memory is halved.
 STOCK_BYTES_A_MEME = 500_000_000
 IN_FLOATS = {"quantization": "none"}
+QUANTIZED: dict[object, str] = {"int8": "eight bits", "nf4": "NF4"}
 # By meme, then by question.
 Written = list[list[list[int]]]
 
@@ -125,7 +126,8 @@ class VisionModel:
         from m3h_local.runtime.weight_packing import pack_weights
 
         hardware, options = choose_hardware(self.settings), dict[str, Any]()
-        log.info(f"Loading {self.stored.title} on {hardware.device} in {hardware.precision}.")
+        weights = QUANTIZED.get(self.identity["quantization"], hardware.precision)
+        log.info(f"Loading {self.stored.title} on {hardware.device} in {weights}.")
         if self.settings.reasoner.quantization == "nf4":
             with self.stored.loading() as folder:
                 unquantised = full_precision_layers(AutoConfig.from_pretrained(folder, **DATA_ONLY))
