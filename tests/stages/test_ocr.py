@@ -3,6 +3,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import onnxruntime
 import pytest
 import torch
 from PIL import Image, ImageDraw, ImageFont, ImageOps
@@ -30,6 +31,19 @@ def test_paddle_reads_memes_a_panel_at_a_time(configure, paddle, run, tmp_path):
     assert read.ocr_text == "one more email before bed\nstill awake at sunrise"
     assert read.ocr_source == "paddle:PP-OCRv6_small_rec"
     assert (blank.ocr_text, blank.status) == ("", "ok")
+
+
+@pytest.mark.downloads
+def test_a_short_line_is_padded_little(configure, paddle, tmp_path, monkeypatch):
+    shapes, run = [], onnxruntime.InferenceSession.run
+
+    def watched(session, names, feeds):
+        shapes.extend(own.shape for own in feeds.values())
+        return run(session, names, feeds)
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", watched)
+    (read,) = PaddleReader(configure(paddle)).read([Image.open(draw_caption(tmp_path / "a.png", "me"))])
+    assert (read.text, shapes[-1]) == ("me", (1, 3, 48, 160))
 
 
 @pytest.mark.downloads

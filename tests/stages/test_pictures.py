@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
+from transformers import AutoImageProcessor, AutoModel
 
 from m3h_local import M3HError, compare, evaluate, fetch_models, inspect, predict, prepare, train
 from m3h_local.data.groups import identity_marks
@@ -36,6 +37,17 @@ def rows(tmp_path):
         row |= {"image": str(tmp_path / f"{row['id']}.png"), "ocr_source": "supplied"}
         Image.new("RGB", (40, 40), tuple(colour)).save(row["image"])
     return rows
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.03)])
+def test_each_picture_of_a_batch_gets_the_stock_models_vector(seeing, siglip, precision, tolerance):
+    noise = np.random.default_rng(0).integers(256, size=(9, 4, 4, 3), dtype=np.uint8)
+    pictures = list(map(Image.fromarray, noise))
+    pixels = AutoImageProcessor.from_pretrained(siglip)(pictures, return_tensors="pt").pixel_values
+    stock = AutoModel.from_pretrained(siglip).vision_model(pixels).pooler_output.detach().numpy()
+    ours = PictureEncoder(seeing.updated({"precision": precision})).encode(pictures)
+    distances = np.linalg.norm(ours[:, None] - stock, axis=2) / np.linalg.norm(stock, axis=1)
+    assert distances.argmin(axis=1).tolist() == list(range(9)) and distances.diagonal().max() < tolerance
 
 
 def without(rows, field):

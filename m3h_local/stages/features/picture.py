@@ -14,6 +14,9 @@ from m3h_local.runtime.models.store import DATA_ONLY
 from m3h_local.stages.features.blocks import PICTURE, Block, unit
 from m3h_local.stages.features.extractor import Extractor, past_limit
 
+# More would outgrow its cache, and every layer would have to ask the system for memory.
+PICTURES_ON_A_CPU = 4
+
 
 class PictureEncoder(Extractor):
     blocks, name, role = (PICTURE,), "picture-features", "picture"
@@ -27,9 +30,10 @@ class PictureEncoder(Extractor):
     def encode(self, inputs: Sequence[Image.Image]) -> Floats:
         processor, model = self.pool.loaded(self.role, self._load, "pictures")
         pixels = processor(list(inputs), return_tensors="pt").pixel_values
+        parts = pixels.split(PICTURES_ON_A_CPU if self.hardware.device.type == "cpu" else len(pixels))
         with self.hardware.autocast():
-            vectors = model(pixel_values=pixels.to(self.hardware.device)).pooler_output.flatten(1)
-        return np.asarray(vectors.float().cpu())
+            vectors = [model(pixel_values=own.to(self.hardware.device)).pooler_output for own in parts]
+        return np.concatenate([own.flatten(1).float().cpu().numpy() for own in vectors])
 
     def _load(self) -> tuple[Any, Any]:
         from transformers import AutoImageProcessor
@@ -78,6 +82,11 @@ def _is_siglip(user: Extractor) -> bool:
 def _both_towers(user: Extractor) -> Any:
     from transformers import AutoModel
 
-    return user.pool.loaded(
-        user.role, lambda: user.stored.load(AutoModel, dtype="float32").requires_grad_(False)
-    )
+    from m3h_local.runtime.cpu_attention import fastest_attention
+
+    def load() -> Any:
+        attention = {"vision_config": fastest_attention(user.hardware)} if _is_siglip(user) else None
+        model = user.stored.load(AutoModel, dtype="float32", attn_implementation=attention)
+        return model.requires_grad_(False)
+
+    return user.pool.loaded(user.role, load)

@@ -26,6 +26,8 @@ from m3h_local.stages.ocr.second_look import read_with_care
 
 # Each holds its own copy of the networks and their working memory.
 MOST_PIPELINES = 4
+# PaddleOCR would pad a short line to twice this width, which is slower and reads no better.
+LEAST_LINE_WIDTH = 160
 
 
 def is_installed() -> bool:
@@ -85,7 +87,11 @@ class PaddleReader:
         idle = SimpleQueue[Any]()
         for _ in range(pipelines):
             # Lines in a batch are padded to the longest, which costs time and spaces between words.
-            idle.put(self.start(text_recognition_batch_size=1, engine_config=engine))
+            pipeline = self.start(text_recognition_batch_size=1, engine_config=engine)
+            # It has no option for this.
+            resizing = pipeline.paddlex_pipeline.text_rec_model.pre_tfs["ReisizeNorm"]
+            resizing.rec_image_shape = [*resizing.rec_image_shape[:2], LEAST_LINE_WIDTH]
+            idle.put(pipeline)
         return idle
 
     def start(self, **options: object) -> Any:
